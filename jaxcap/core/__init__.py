@@ -1,0 +1,1 @@
+"""What every layer shares: fits, input checks, linear algebra and iteration. Private."""

@@ -1,0 +1,171 @@
+"""Input checks. Shapes are always checked, and values whenever they are concrete."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+T = TypeVar("T")
+Check = Callable[[str, Any], Any]
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def choice(what: str, name: Any, options: Mapping[str, T]) -> T:
+    if not isinstance(name, str) or name not in options:
+        raise ValueError(f"unknown {what} {name!r}; choose from {', '.join(options)}")
+    return options[name]
+
+
+def as_numbers(name: str, value: Any) -> Any:
+    """A real array from an array, a nested list or a data frame."""
+    if isinstance(value, jax.Array):
+        array = value
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not rectangular: its rows differ in length") from error
+        if array.dtype.kind not in "biufc":
+            return _numbers_from_objects(name, array, getattr(value, "columns", None))
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} must be real, not complex")
+    return array
+
+
+def _numbers_from_objects(name: str, array: np.ndarray, columns: Any) -> np.ndarray:
+    for index, item in np.ndenumerate(array):
+        try:
+            float(item)
+        except (TypeError, ValueError):
+            where = f" in row {index[0]}" if index else ""
+            if array.ndim == 2:
+                where += f", column {index[1] if columns is None else columns[index[1]]!r}"
+            raise ValueError(f"{name} must hold numbers, but has {str(item)!r}{where}") from None
+    return array.astype(float)
+
+
+def as_matrix(name: str, value: Any) -> Any:
+    matrix = as_numbers(name, value)
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} must have shape (patterns, inputs), not {matrix.shape}")
+    if 0 in matrix.shape:
+        raise ValueError(f"{name} has no {'columns' if len(matrix) else 'rows'}")
+    return matrix
+
+
+def check_finite(name: str, array: Any, mask: Any = True) -> None:
+    if is_traced(array, mask):
+        return
+    bad = ~np.isfinite(np.asarray(array)).reshape(len(array), -1).all(axis=1) & np.asarray(mask)
+    if bad.any():
+        raise ValueError(f"{name} has NaN or infinity in row {bad.argmax()}")
+
+
+def as_inputs(x: Any, finite: bool = True) -> Array:
+    """Patterns as a float matrix. Integers and booleans become the default float."""
+    x = as_matrix("x", x)
+    if finite:
+        check_finite("x", x)
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return jnp.asarray(x, float)
+    return jnp.asarray(x, jnp.float32 if x.dtype.itemsize < 4 else None)
+
+
+def one_per_row(name: str, array: T, rows: int) -> T:
+    if (shape := np.shape(array)) != (rows,):  # type: ignore[arg-type]
+        raise ValueError(f"{name} must have shape ({rows},), one per row of x, not {shape}")
+    return array
+
+
+def as_training_set(x: Any, y: Any, mask: Any) -> tuple[Array, Any, Any]:
+    """Checked patterns, labels and mask. Rows that are switched off may hold anything."""
+    x = as_matrix("x", x)
+    y = one_per_row("y", as_numbers("y", y), len(x))
+    mask = np.ones(len(x), bool) if mask is None else as_numbers("mask", mask)
+    one_per_row("mask", mask, len(x))
+    if not is_traced(mask) and not np.isin(mask, (0, 1)).all():
+        raise ValueError("mask must hold booleans, one per row, not row numbers or weights")
+    mask = mask.astype(bool)
+    check_finite("x", x, mask)
+    check_finite("y", y, mask)
+    if not is_traced(y, mask):
+        labels = set(np.unique(np.asarray(y)[np.asarray(mask)]).tolist())
+        if not (labels <= {-1, 1} or labels <= {0, 1}):
+            raise ValueError(
+                f"y must hold two labels, ±1, 0/1 or booleans, but has {describe_labels(labels)}"
+            )
+    return as_inputs(x, finite=False), y, mask
+
+
+def describe_labels(labels: Any) -> str:
+    shown = ", ".join(map(repr, sorted(labels)[:5]))
+    return f"{len(labels)}: {shown}{', …' * (len(labels) > 5)}"
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -> int:
+    if isinstance(value, jax.Array | np.ndarray) and value.ndim == 0 and not is_traced(value):
+        value = value.item()
+    valid = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (valid and least <= value <= most and value == int(value)):
+        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
+    return int(value)
+
+
+def step_count(name: str, value: Any) -> Any:
+    return value if is_traced(value) else whole_number(name, value, least=0)
+
+
+def number_that(holds: Callable[[float], bool], wanted: str) -> Check:
+    """A check for one finite number, which may be traced."""
+
+    def check(name: str, value: Any) -> Any:
+        number = as_numbers(name, value)
+        if number.ndim == 0 and is_traced(number):
+            return number
+        if number.ndim != 0 or not (np.isfinite(number) and holds(float(number))):
+            raise ValueError(f"{name} must be {wanted}, not {value!r}")
+        return float(number)
+
+    return check
+
+
+real = number_that(lambda value: True, "a finite number")
+positive = number_that(lambda value: value > 0, "a positive number")
+non_negative = number_that(lambda value: value >= 0, "a number, zero or above")
+
+
+def finite_vector(name: str, value: Any) -> Any:
+    vector = as_numbers(name, value)
+    if vector.ndim != 1 or not len(vector):
+        raise ValueError(f"{name} must be a vector with one entry per input, not {vector.shape}")
+    check_finite(name, vector)
+    return vector
+
+
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def as_key(key: Any) -> Array:
+    """A typed JAX key. None means a fixed key."""
+    if key is None:
+        return seed_key(0)
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key)
+    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not typed or key.shape != ():
+        raise ValueError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}")
+    return key
+
+
+def seed_key(seed: Any) -> Array:
+    """As `jax.random.key`, but with all 64 bits of the seed also when x64 is off."""
+    words = divmod(whole_number("seed", seed, least=0, most=2**63 - 1), 2**32)
+    return jax.random.wrap_key_data(np.array(words, np.uint32), impl="threefry2x32")

@@ -1,0 +1,105 @@
+"""What a rule returns: the weights of one unit, and how the fit ended."""
+
+import dataclasses
+import enum
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcap.core.checks import as_inputs, choice
+from jaxcap.core.linalg import full_precision
+
+# A unit answers +1 where its field w·x + b lies strictly inside this interval.
+ON_INTERVALS = {"perceptron": (0.0, math.inf), "hyper_ridge": (-1.0, 1.0)}
+
+
+class Status(enum.IntEnum):
+    """How a fit ended. Failure is data: nothing raises inside compiled code.
+
+    >>> jaxcap.Status(2), jaxcap.Status(2).remedy
+    (<Status.DIVERGED: 2>, 'lower the rate')
+    """
+
+    OK = 0
+    MAX_STEPS = 1
+    DIVERGED = 2
+    RANK_DEFICIENT = 3
+    NOT_SEPARABLE = 4
+    NON_FINITE = 5
+
+    @property
+    def remedy(self) -> str:
+        """What to try next."""
+        return {
+            Status.OK: "nothing to mend",
+            Status.MAX_STEPS: "raise max_steps, unless the set cannot be stored at all",
+            Status.DIVERGED: "lower the rate",
+            Status.RANK_DEFICIENT: "the patterns are linearly dependent; the fit is still usable",
+            Status.NOT_SEPARABLE: "no weights store this set",
+            Status.NON_FINITE: "look for NaN, infinity or overflow in the input",
+        }[self]
+
+
+def first_status(*cases: tuple[Any, Any]) -> Array:
+    """The status of the first `(condition, status)` that holds, or else OK."""
+    status = jnp.int32(Status.OK)
+    for condition, value in reversed(cases):
+        status = jnp.where(condition, jnp.int32(value), status)
+    return status
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False)
+class Fit:
+    """A trained unit. It is a pytree, so it passes through `jit`, `vmap` and `grad`.
+
+    Attributes:
+        weights: shape (N,).
+        bias: the field of an input is `x @ weights + bias`.
+        status: a `Status`, as an integer array.
+        steps: the iterations taken; 0 for a closed form.
+        unit: "perceptron" answers +1 where the field is positive, and "hyper_ridge" where it
+            lies between −1 and 1.
+
+    >>> jaxcap.Fit(jnp.array([1.0, -1.0]), bias=0.5).predict([[2, 0], [0, 2]])
+    Array([ 1, -1], dtype=int32)
+    """
+
+    weights: Array
+    bias: Any = 0.0
+    status: Any = Status.OK
+    steps: Any = 0
+    unit: str = dataclasses.field(default="perceptron", kw_only=True, metadata={"static": True})
+
+    @full_precision
+    def activation(self, x: Any) -> Array:
+        """How far the field of each row of `x` lies on the +1 side; negative on the other."""
+        x = as_inputs(x, finite=False)
+        if jnp.shape(self.weights) != x.shape[1:]:
+            raise ValueError(
+                f"x has {x.shape[1]} columns but the weights have shape {jnp.shape(self.weights)}"
+                " (a batch of fits needs jax.vmap)"
+            )
+        return activation(x @ jnp.asarray(self.weights) + self.bias, self.unit)
+
+    def predict(self, x: Any) -> Array:
+        """The unit's answer, +1 or −1, to each row of `x`. On the boundary it is −1."""
+        return jnp.where(self.activation(x) > 0, jnp.int32(1), jnp.int32(-1))
+
+    def __repr__(self) -> str:
+        status = self.status
+        if not isinstance(status, jax.core.Tracer) and jnp.shape(status) == ():
+            status = Status(int(status)).name
+        return (
+            f"Fit({self.unit}, weights of shape {jnp.shape(self.weights)}, bias={self.bias}, "
+            f"status={status}, steps={self.steps})"
+        )
+
+
+def activation(field: Array, unit: str) -> Array:
+    """The signed distance from a field to the nearest end of the unit's on-interval."""
+    low, high = choice("unit", unit, ON_INTERVALS)
+    return field - low if high == math.inf else jnp.minimum(field - low, high - field)

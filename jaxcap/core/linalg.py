@@ -1,0 +1,130 @@
+"""Precision, norms, and factorisations that are safe under `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Forbid TF32 and bfloat16 products, which can flip the sign of a small stability."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def epsilon(array: Any) -> float:
+    return float(jnp.finfo(array.dtype).eps)
+
+
+def tolerance(array: Any) -> float:
+    """Where iterations stop: 4e-11 in float64 and 2e-5 in float32."""
+    return epsilon(array) ** (2 / 3)
+
+
+def or_one(divisor: Array) -> Array:
+    return jnp.where(divisor == 0, 1, divisor)
+
+
+def norm(array: Array, axis: int = -1) -> Array:
+    """The Euclidean norm, with gradient 0 rather than NaN at the origin."""
+    square = jnp.sum(array * array, axis)
+    return jnp.where(square == 0, 0, jnp.sqrt(or_one(square)))
+
+
+def wide_norm(array: Array, axis: int = -1) -> Array:
+    """`norm` for the user's raw numbers, whose squares may overflow or vanish."""
+    scale = or_one(lax.stop_gradient(jnp.abs(array).max(axis, keepdims=True)))
+    return norm(array / scale, axis) * scale.squeeze(axis)
+
+
+def unit_length(vectors: Array) -> Array:
+    """Scale along the last axis. The zero vector stays zero."""
+    return vectors / or_one(norm(vectors))[..., None]
+
+
+def _one_at_a_time_on_cpu(function: Callable[..., T]) -> Callable[..., T]:
+    """Make `vmap` loop on CPU, where batched LAPACK calls can deadlock JAX 0.10.
+
+    The result has no reverse-mode derivative: callers differentiate an optimality condition.
+    """
+    single = jax.custom_batching.custom_vmap(full_precision(function))
+
+    @single.def_vmap
+    def batched(size: int, is_batched: list[bool], *args: Array) -> tuple[T, Any]:
+        stacks = [
+            arg if has_axis else jnp.broadcast_to(arg, (size, *arg.shape))
+            for arg, has_axis in zip(args, is_batched, strict=True)
+        ]
+        result = lax.platform_dependent(
+            *stacks,
+            cpu=lambda *stacks: lax.map(lambda one: single(*one), stacks),
+            default=jax.vmap(full_precision(function)),
+        )
+        return result, jax.tree.map(lambda _: True, result)
+
+    return single
+
+
+@_one_at_a_time_on_cpu
+def inverse_cholesky(matrix: Array) -> Array:
+    """L⁻¹, where L Lᵀ = matrix. NaN unless the matrix is positive definite."""
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+
+
+@_one_at_a_time_on_cpu
+def cholesky_whiten(matrix: Array, rows: Array) -> Array:
+    """L⁻¹ rows, where L Lᵀ = matrix."""
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return lax.linalg.triangular_solve(factor, rows, left_side=True, lower=True)
+
+
+@_one_at_a_time_on_cpu
+def inverse_r(tall: Array) -> Array:
+    """R⁻¹, where Q R = tall."""
+    factor = jnp.linalg.qr(tall, mode="r")
+    identity = jnp.eye(len(factor), dtype=tall.dtype)
+    return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=False)
+
+
+@_one_at_a_time_on_cpu
+def solve_normal(square: Array, vector: Array) -> tuple[Array, Array]:
+    """(Sᵀ S)⁻¹ vector without forming Sᵀ S, and the ratio of S's largest pivot to its least."""
+    factors = jax.scipy.linalg.lu_factor(square)
+    pivots = jnp.abs(jnp.diagonal(factors[0]))
+    half = jax.scipy.linalg.lu_solve(factors, vector, trans=1)
+    return jax.scipy.linalg.lu_solve(factors, half), pivots.max() / pivots.min()
+
+
+@_one_at_a_time_on_cpu
+def shortest_solver(rows: Array) -> Array:
+    """The pseudo-inverse of independent rows, which zero rows may follow."""
+    # Householder QR copes with mixed scales when the large ones come first.
+    order = jnp.argsort(-jnp.abs(rows).max(axis=0))
+    q, r = jnp.linalg.qr(rows.T[order])
+    unused = jnp.diag(~rows.any(axis=1))
+    solver = lax.linalg.triangular_solve(r + unused, q, transpose_a=True)
+    return solver[jnp.argsort(order)]
+
+
+@_one_at_a_time_on_cpu
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    return lax.linalg.svd(matrix, full_matrices=False)
+
+
+@_one_at_a_time_on_cpu
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
+    return values, vectors

@@ -1,0 +1,43 @@
+"""Stabilities and errors of a fit on a pattern set."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcap.core.fit import Fit
+from jaxcap.core.linalg import or_one, wide_norm
+from jaxcap.core.patterns import Patterns, as_patterns
+
+
+def stabilities(fit: Fit, x: Any, y: Any, mask: Any = None) -> Array:
+    """The stability of each pattern: γ = y (w·x + b) / |w| for a perceptron.
+
+    For any unit it is the distance from the pattern to the nearest decision boundary, negative
+    on the wrong side. A pattern is an error when γ ≤ 0. Masked rows give +∞, so that `min` passes
+    over them. Zero weights count as of length 1.
+
+    >>> jaxcap.stabilities(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
+    Array([ 3., -4.], dtype=float32)
+    """
+    patterns, finite = as_patterns(x, y, mask)
+    return jnp.where(finite, pattern_stabilities(fit, patterns), jnp.nan)
+
+
+def training_error(fit: Fit, x: Any, y: Any, mask: Any = None) -> Array:
+    """The share of the patterns whose stability is not positive; 0 if all are masked.
+
+    >>> jaxcap.training_error(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
+    Array(0.5, dtype=float32)
+    """
+    patterns, finite = as_patterns(x, y, mask)
+    return jnp.where(finite, error_share(pattern_stabilities(fit, patterns), patterns), jnp.nan)
+
+
+def pattern_stabilities(fit: Fit, patterns: Patterns) -> Array:
+    length = or_one(wide_norm(jnp.asarray(fit.weights, patterns.x.dtype)))
+    return jnp.where(patterns.mask, patterns.y * fit.activation(patterns.x) / length, jnp.inf)
+
+
+def error_share(gamma: Array, patterns: Patterns) -> Array:
+    return jnp.sum(~(gamma > 0), dtype=gamma.dtype) / jnp.maximum(patterns.count, 1)

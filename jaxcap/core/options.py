@@ -1,0 +1,50 @@
+"""Options split for `jit`: numbers are traced, so a new value does not compile again."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Keyword arguments as a pytree whose only leaves are the traced ones."""
+
+    traced: tuple[Any, ...]
+    fixed: tuple[Any, ...] = dataclasses.field(metadata={"static": True})
+    structure: Any = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def split(cls, options: dict[str, Any], keep_numbers: Collection[str] = ()) -> "Options":
+        """Arrays are always traced, and Python numbers unless named in `keep_numbers`."""
+        leaves, structure = jax.tree.flatten_with_path(options)
+        traced: list[Any] = []
+        fixed: list[Hashable] = []
+        for path, leaf in leaves:
+            is_number = type(leaf) in (int, float) and path[0].key not in keep_numbers
+            if is_number or isinstance(leaf, jax.Array | np.ndarray):
+                traced.append(leaf)
+                fixed.append(None)
+            else:
+                # The type tells 1 from 1.0 and True, which hash alike.
+                fixed.append((hashable(leaf), type(leaf)))
+        return cls(tuple(traced), tuple(fixed), structure)
+
+    def joined(self, dtype: Any) -> dict[str, Any]:
+        """The keyword arguments again, with traced floats cast so that they promote nothing."""
+        traced = (
+            leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, np.floating) else leaf
+            for leaf in map(jnp.asarray, self.traced)
+        )
+        leaves = [next(traced) if leaf is None else leaf[0] for leaf in self.fixed]
+        return jax.tree.unflatten(self.structure, leaves)
+
+
+def hashable(value: Any) -> Any:
+    """A callable object that defines `==` has no hash; wrapped, it is told by identity."""
+    return functools.partial(value) if callable(value) and value.__hash__ is None else value

@@ -1,0 +1,95 @@
+"""A pattern set as rules see it: ±1 labels, a mask, and whether there is a threshold."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcap.core.checks import as_training_set
+
+
+class Centred(NamedTuple):
+    """A regression with its threshold taken out, and the means that put it back."""
+
+    x: Array
+    y: Array
+    size: Any  # how many of the rows can be independent
+    mean_x: Array
+    mean_y: Array
+
+    def bias(self, weights: Array, label_weight: Any = 1.0) -> Array:
+        """The threshold under which the mean pattern's field is `label_weight` × the mean label."""
+        return label_weight * self.mean_y - jnp.sum(self.mean_x * weights, axis=-1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Patterns:
+    """Rows outside the mask are finite, and their label is 0."""
+
+    x: Array
+    y: Array
+    fit_bias: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @property
+    def n(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def mask(self) -> Array:
+        return self.y != 0
+
+    @property
+    def count(self) -> Array:
+        return self.mask.sum(dtype=self.x.dtype)
+
+    def first(self, rows: Any) -> "Patterns":
+        """The leading rows, at the same shape. All such prefixes share one `x`."""
+        return dataclasses.replace(self, y=jnp.where(jnp.arange(len(self.y)) < rows, self.y, 0))
+
+    def mean(self, values: Array) -> Array:
+        return self.mask.astype(values.dtype) @ values / jnp.maximum(self.count, 1)
+
+    def aligned_fields(self, weights: Array, bias: Any = 0.0) -> Array:
+        """y (w·x + b), which is 0 outside the mask."""
+        return self.y * (self.x @ weights + bias)
+
+    def hebbian(self, strengths: Array) -> tuple[Array, Array]:
+        """Σ strength · y · x, and the matching change of the threshold."""
+        signed = strengths * self.y
+        return signed @ self.x, signed.sum() * self.fit_bias
+
+    def per_input(self, name: str, vector: Any) -> Array:
+        if jnp.shape(vector) != (self.n,):
+            raise ValueError(
+                f"{name} must have shape ({self.n},), one per column of x, not {jnp.shape(vector)}"
+            )
+        return jnp.asarray(vector, self.x.dtype)
+
+    def centred(self) -> Centred:
+        """Masked rows set to zero and, with a threshold, the means taken out."""
+        x, y, size = self.x, self.y, self.count
+        mean_x, mean_y = jnp.zeros_like(x[0]), jnp.zeros_like(y[0])
+        if self.fit_bias:
+            # Subtracting a row first leaves a constant column exactly zero.
+            origin = x[self.mask.argmax()]
+            offset, mean_y = self.mean(x - origin), self.mean(y)
+            x, y, size, mean_x = x - origin - offset, y - mean_y, size - 1, origin + offset
+        mask = self.mask
+        return Centred(
+            jnp.where(mask[:, None], x, 0), y * mask, jnp.maximum(size, 0), mean_x, mean_y
+        )
+
+
+def clean(x: Array, y: Array, mask: Array, fit_bias: bool = False) -> tuple[Patterns, Array]:
+    """Patterns from checked arrays, and whether they were finite. If not, they are left empty."""
+    finite = jnp.all(~mask | (jnp.isfinite(x).all(axis=1) & jnp.isfinite(y)))
+    mask = mask & finite
+    labels = jnp.where(mask, jnp.where(y > 0, 1, -1), 0).astype(x.dtype)
+    return Patterns(jnp.where(mask[:, None], x, 0), labels, fit_bias), finite
+
+
+def as_patterns(x: Any, y: Any, mask: Any) -> tuple[Patterns, Array]:
+    return clean(*as_training_set(x, y, mask))

@@ -1,0 +1,26 @@
+"""Random numbers that do not depend on the dtype or on JAX's x64 setting.
+
+A longer draw extends a shorter one along the first axis, which is what nests the sets.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def signs(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    """±1 with equal odds, 32 from each random word."""
+    *rows, columns = shape
+    words = jax.random.bits(key, (*rows, -(-columns // 32), 1), jnp.uint32)
+    bits = (words >> jnp.arange(32, dtype=jnp.uint32)) & 1
+    return (2 * bits.astype(dtype) - 1).reshape(*rows, -1)[..., :columns]
+
+
+def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    return jax.random.normal(key, shape, jnp.float32).astype(dtype)
+
+
+def coin(key: Array, shape: tuple[int, ...], chance: Any) -> Array:
+    return jax.random.uniform(key, shape, jnp.float32) < jnp.float32(chance)

@@ -1,0 +1,117 @@
+"""Run a one-trial program over many trials: on every core, within a memory budget.
+
+A short run is one compiled call per core. A long one is cut into calls of about half a second, so
+that it shows progress and answers Ctrl-C. The chunk length is traced and never compiles again.
+"""
+
+import concurrent.futures
+import functools
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from threadpoolctl import ThreadpoolController
+from tqdm.auto import tqdm
+
+from jaxcap.core.precision import computing_in
+
+# (settings, key, trial index, vectorize) -> a pytree of arrays
+Trial = Callable[[Any, Array, Array, bool], Any]
+
+MEMORY_LIMIT = 8 * 2**30  # for the trials in flight, and again for the results
+_WORKING_BUDGET = 2**30
+_CHUNK_SECONDS = 0.5
+_CPU_CHUNK = 128
+
+
+def check_memory(trial_bytes: float, result_bytes: float) -> None:
+    for size, what, remedy in (
+        (trial_bytes, "one trial needs", "lower n or the largest load"),
+        (result_bytes, "the results need", "use fewer trials or loads"),
+    ):
+        if size > MEMORY_LIMIT:
+            raise ValueError(
+                f"{what} about {size / 2**30:,.1f} GiB, over the limit of "
+                f"{MEMORY_LIMIT // 2**30} GiB: {remedy}"
+            )
+
+
+@functools.partial(jax.jit, static_argnames=("trial", "size", "vectorize"))
+def _chunk(
+    trial: Trial, size: int, vectorize: bool, settings: Any, key: Array, start: Array, count: Array
+) -> Any:
+    """`count` trials from `start`, in arrays with room for `size`."""
+    one = jax.jit(lambda index: trial(settings, key, index, vectorize))
+    if vectorize:
+        return jax.vmap(one)(start + jnp.arange(size, dtype=start.dtype))
+
+    def add(offset: Array, results: Any) -> Any:
+        return jax.tree.map(lambda a, new: a.at[offset].set(new), results, one(start + offset))
+
+    empty = jax.tree.map(lambda a: jnp.zeros((size, *a.shape), a.dtype), one.eval_shape(start))
+    return lax.fori_loop(jnp.zeros_like(count), count, add, empty)
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    """Call after compiling, which is when JAX loads its LAPACK."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+def run_trials(
+    trial: Trial, settings: Any, key: Array, trials: int, dtype: Any, trial_bytes: float
+) -> Any:
+    """The results of trials 0 … `trials` − 1 as NumPy arrays, with the trial as the last axis."""
+    vectorize = jax.default_backend() != "cpu"
+    at_once = max(1, int(_WORKING_BUDGET // trial_bytes))
+    size = min(trials, 4 * at_once) if vectorize else _CPU_CHUNK
+    workers = 1 if vectorize else min(_cores(), at_once, trials)
+
+    def run(start: int, count: int) -> tuple[int, Any, float]:
+        began = time.perf_counter()
+        with computing_in(dtype):
+            results = _chunk(trial, size, vectorize, settings, key, *np.int32([start, count]))
+            results = jax.tree.map(lambda array: np.asarray(array)[:count], results)
+        return start, results, (time.perf_counter() - began) / max(count, 1)
+
+    if vectorize:
+        chunks = [run(start, min(size, trials - start)) for start in range(0, trials, size)]
+    else:
+        run(0, 0)  # compiles once, and raises here what tracing finds wrong
+        # BLAS threads on top of ours make small factorisations several times slower.
+        with _blas().limit(limits=max(1, _cores() // workers)):
+            chunks = _share_out(run, trials, workers)
+    parts = [results for _, results, _ in sorted(chunks, key=lambda chunk: chunk[0])]
+    return jax.tree.map(lambda *arrays: np.moveaxis(np.concatenate(arrays), 0, -1), *parts)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _share_out(run: Callable[[int, int], Any], trials: int, workers: int) -> list[Any]:
+    """Keep every worker busy, with chunks sized by the pace of the last one to finish."""
+    chunks: list[Any] = []
+    running: dict[Any, int] = {}
+    start, count = 0, 1
+    with (
+        concurrent.futures.ThreadPoolExecutor(workers) as pool,
+        tqdm(total=trials, unit="trial", delay=2, leave=False, disable=None) as progress,
+    ):
+        while running or start < trials:
+            while len(running) < workers and start < trials:
+                count = min(count, trials - start)
+                running[pool.submit(run, start, count)] = count
+                start += count
+            done, _ = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
+            for future in done:
+                chunks.append(future.result())
+                progress.update(running.pop(future))
+            fair_share = -((start - trials) // workers)
+            count = max(1, min(int(_CHUNK_SECONDS / chunks[-1][2]), fair_share, _CPU_CHUNK))
+    return chunks

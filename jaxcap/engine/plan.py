@@ -1,0 +1,82 @@
+"""A sweep's arguments, checked and put in the form that the compiled program takes."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcap import tasks
+from jaxcap.core.checks import as_numbers, choice, whole_number
+from jaxcap.core.options import hashable
+from jaxcap.core.task import Task, static
+from jaxcap.engine.binding import BoundRule, bind
+
+MEASURES = ("training_error", "stored", "min_stability", "status", "steps", "generalization_error")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Everything but the key and the trials. Its leaves change without compiling again."""
+
+    rules: tuple[BoundRule, ...]
+    task: Task
+    n: int = static()
+    loads: tuple[int, ...] = static()  # pattern counts, in the user's order
+    nested: bool = static()
+    dtype: Any = static()
+    measures: tuple[tuple[str, Callable[..., Any]], ...] = static()
+
+
+def make_plan(
+    rules: Mapping[str, Any], n: Any, alphas: Any, task: Any, nested: bool, dtype: Any, measures: Any
+) -> Plan:
+    n, task = whole_number("n", n), as_task(task)
+    loads = pattern_counts(alphas, n)
+    task._check_size(n, max(loads))
+    bound = tuple(map(bind, rules.values()))
+    return Plan(bound, task, n, loads, bool(nested), dtype, _own_measures(measures))
+
+
+def as_task(task: Any) -> Task:
+    if isinstance(task, Task):
+        return task
+    return choice("task", task, {"random": tasks.random, "teacher": tasks.teacher})()
+
+
+def pattern_counts(alphas: Any, n: int) -> tuple[int, ...]:
+    """round(α n) for each load α."""
+    loads = np.atleast_1d(np.asarray(as_numbers("alphas", alphas), float))
+    if loads.ndim != 1:
+        raise ValueError(f"alphas must be a flat list of loads, not of shape {loads.shape}")
+    if not loads.size:
+        raise ValueError("alphas is empty: give at least one load")
+    if (bad := loads[~(np.isfinite(loads) & (loads > 0))]).size:
+        raise ValueError(f"alphas must be positive and finite, but one is {bad[0]:g}")
+    if round(loads.min() * n) == 0:
+        raise ValueError(
+            f"alphas has the load {loads.min():g}, which rounds to no patterns at n = {n}; "
+            f"the least is {1 / n:g}"
+        )
+    return tuple(round(load * n) for load in loads.tolist())
+
+
+def float_dtype(dtype: Any) -> np.dtype:
+    """The requested width. By default the widest that the device has."""
+    if dtype is None:
+        return np.dtype(np.float32 if jax.default_backend() == "tpu" else np.float64)
+    widths = {"float32": jnp.float32, "float64": jnp.float64}
+    return np.dtype(choice("dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, widths))
+
+
+def _own_measures(measures: Any) -> tuple[tuple[str, Callable[..., Any]], ...]:
+    if measures is None:
+        return ()
+    if not isinstance(measures, Mapping) or not all(map(callable, measures.values())):
+        raise ValueError("measures must map names to functions of (fit, x, y, mask)")
+    if taken := set(measures) & set(MEASURES):
+        raise ValueError(f"measures: {min(taken)!r} is built in; choose another name")
+    return tuple((str(name), hashable(measure)) for name, measure in measures.items())

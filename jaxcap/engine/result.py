@@ -1,0 +1,118 @@
+"""The result of a sweep."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxcap.core.checks import choice
+from jaxcap.core.fit import Status
+from jaxcap.engine import files, style
+
+if TYPE_CHECKING:
+    import xarray
+    from matplotlib.axes import Axes
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Sweep:
+    """The measures of every fit. `result[name]` is a NumPy array of shape (rule, alpha, trial).
+
+    Attributes:
+        rules: the rules' labels.
+        alphas: the realised loads, round(α n) / n.
+        n: the number of inputs.
+        arrays: every measure, by name.
+        settings: the rules' options, the task, the seed, the nesting and the dtype.
+
+    >>> result = jaxcap.sweep("pseudo_inverse", n=40, alphas=[0.5, 3], trials=20)
+    >>> result
+    Sweep of pseudo_inverse: n = 40, 2 loads from 0.5 to 3, 20 trials of the random task
+      measures: training_error, stored, min_stability, status, steps
+    """
+
+    rules: tuple[str, ...]
+    alphas: np.ndarray
+    n: int
+    arrays: dict[str, np.ndarray]
+    settings: dict[str, Any]
+
+    @property
+    def trials(self) -> int:
+        """The number of pattern sets."""
+        return self["status"].shape[-1]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return choice("measure", name, self.arrays)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.arrays
+
+    def mean(self, name: str) -> np.ndarray:
+        """The mean over all trials, failed fits included, with shape (rule, alpha)."""
+        return self[name].mean(axis=-1, dtype=float)
+
+    def sem(self, name: str) -> np.ndarray:
+        """The standard error of `mean`; NaN for a single trial."""
+        return standard_error(self[name])
+
+    def plot(self, name: str = "training_error", *, ax: "Axes | None" = None) -> "Axes":
+        """Draw a measure's mean and standard error against the load. Returns the axes."""
+        means, errors = self.mean(name), self.sem(name)
+        ax = style.axes(ax)
+        looks = style.looks([rule["name"] for rule in self.settings["rules"]])
+        for label, mean, error, look in zip(self.rules, means, errors, looks, strict=True):
+            style.markers(ax, self.alphas, mean, error, label, look)
+        style.finish(ax, style.LOAD, style.measure_label(name))
+        return ax
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """All measures, with the dimensions rule, alpha and trial. Needs the `xarray` extra."""
+        import xarray
+
+        return xarray.Dataset(
+            {name: (("rule", "alpha", "trial"), array) for name, array in self.arrays.items()},
+            coords={"rule": list(self.rules), "alpha": self.alphas, "trial": range(self.trials)},
+            attrs={"n": self.n, "seed": self.settings["seed"], "task": self._task},
+        )
+
+    def save(self, path: files.PathLike) -> None:
+        """Write an `.npz` file, to exactly this path, that `jaxcap.load` opens."""
+        files.write(path, "sweep", vars(self))
+
+    @classmethod
+    def _from_saved(cls, content: dict[str, Any]) -> "Sweep":
+        return cls(**content | {"rules": tuple(content["rules"])})
+
+    @property
+    def _task(self) -> str:
+        return self.settings["task"]["name"]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Sweep of {', '.join(self.rules)}: n = {self.n}, {len(self.alphas)} loads from "
+            f"{self.alphas.min():g} to {self.alphas.max():g}, {self.trials} trials of the "
+            f"{self._task} task",
+            f"measures: {', '.join(self.arrays)}",
+            describe_failures(self),
+        ]
+        return "\n  ".join(filter(None, lines))
+
+
+def standard_error(samples: np.ndarray) -> np.ndarray:
+    """Of the mean over the last axis."""
+    count = samples.shape[-1]
+    if count < 2:
+        return np.full(samples.shape[:-1], np.nan)
+    return samples.std(axis=-1, ddof=1, dtype=float) / np.sqrt(count)
+
+
+def describe_failures(result: Sweep) -> str:
+    """A count of the fits that did not end well. `NOT_SEPARABLE` is an answer, not a failure."""
+    counts = [
+        f"{label}: {count} of {statuses.size} {status.name} ({status.remedy})"
+        for label, statuses in zip(result.rules, result["status"], strict=True)
+        for status in Status
+        if status not in (Status.OK, Status.NOT_SEPARABLE) and (count := np.sum(statuses == status))
+    ]
+    return f"some fits did not end OK, and means include them. {'; '.join(counts)}" * bool(counts)

@@ -1,0 +1,25 @@
+"""Learning rules for one unit. They share one contract::
+
+    fit = rule(x, y, mask=None, key=None, fit_bias=False, **options)
+
+`x` has shape (P, N), and its dtype is the one computed in. `y` holds ±1, 0/1 or booleans. `mask`
+switches rows off. `key=None` means a fixed key. `fit_bias` adds a threshold outside the norm.
+Every rule is pure, works under `jit` and `vmap`, and returns a `Fit` whose status reports failure.
+"""
+
+from jaxcap.rules.feature_matrix import feature_matrix
+from jaxcap.rules.hebb import hebb
+from jaxcap.rules.inverse_hebb import inverse_hebb
+from jaxcap.rules.perceptron import perceptron
+from jaxcap.rules.pseudo_inverse import pseudo_inverse
+from jaxcap.rules.stabilization import stabilize, stabilized_inverse_hebb
+
+__all__ = [
+    "feature_matrix",
+    "hebb",
+    "inverse_hebb",
+    "perceptron",
+    "pseudo_inverse",
+    "stabilize",
+    "stabilized_inverse_hebb",
+]

@@ -1,0 +1,90 @@
+"""Distributions of the inputs."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcap.core import random
+from jaxcap.core.checks import as_matrix, check_finite, choice, number_that, real
+from jaxcap.core.task import static
+
+signed_mean = number_that(lambda mean: -1 < mean < 1, "between −1 and 1")
+_MEAN_CHECKS = {
+    "binary": signed_mean,
+    "gaussian": real,
+    "sparse": number_that(lambda mean: 0 < mean < 1, "the share of ones, between 0 and 1"),
+}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Inputs:
+    """Independent ±1, 0/1 or Gaussian inputs of a given mean; Gaussian ones may be correlated."""
+
+    kind: str = static()
+    mean: Any = 0.0
+    covariance: Any = None
+    root: Any = None  # the covariance's symmetric square root
+
+    @classmethod
+    def checked(cls, kind: str | None, mean: Any, covariance: Any) -> "Inputs":
+        if kind is None:
+            kind = "binary" if covariance is None else "gaussian"
+        check_mean = choice("kind of inputs", kind, _MEAN_CHECKS)
+        mean = check_mean("input_mean", (0.1 if kind == "sparse" else 0) if mean is None else mean)
+        if covariance is None:
+            return cls(kind, mean)
+        if kind != "gaussian":
+            raise ValueError(f"covariance needs gaussian inputs, not {kind}")
+        matrix = np.array(as_matrix("covariance", covariance), float)
+        return cls(kind, mean, matrix, _square_root(matrix))
+
+    def check_size(self, n: int) -> None:
+        if self.root is not None and len(self.root) != n:
+            raise ValueError(f"n is {n}, but the covariance is for {len(self.root)} inputs")
+
+    def settings(self) -> dict[str, Any]:
+        correlated = {} if self.covariance is None else {"covariance": self.covariance}
+        return {"inputs": self.kind, "input_mean": self.mean, **correlated}
+
+    def draw(self, key: Array, n: int, p: int) -> Array:
+        """Always in float32, so that the patterns do not depend on a sweep's dtype."""
+        mean = jnp.float32(self.mean)
+        if self.kind == "gaussian":
+            return self._correlate(random.normal(key, (p, n), jnp.float32)) + mean
+        if self.kind == "sparse":
+            return random.coin(key, (p, n), mean).astype(jnp.float32)
+        return lax.cond(
+            mean == 0,
+            lambda: random.signs(key, (p, n), jnp.float32),
+            lambda: biased_signs(key, (p, n), mean),
+        )
+
+    def fluctuations(self, weights: Array) -> Array:
+        """The vector v for which the field w·x is its mean plus v·z, with white z."""
+        if self.kind == "gaussian":
+            return self._correlate(weights)
+        mean = jnp.asarray(self.mean, weights.dtype)
+        return weights * jnp.sqrt((1 - mean) * (mean if self.kind == "sparse" else 1 + mean))
+
+    def _correlate(self, rows: Array) -> Array:
+        return rows if self.root is None else rows @ jnp.asarray(self.root, rows.dtype)
+
+
+def biased_signs(key: Array, shape: tuple[int, ...], mean: Any) -> Array:
+    return 2 * random.coin(key, shape, (1 + jnp.float32(mean)) / 2).astype(jnp.float32) - 1
+
+
+def _square_root(covariance: np.ndarray) -> np.ndarray:
+    check_finite("covariance", covariance)
+    rounding = 1e-6 * np.abs(covariance).max()
+    if covariance.shape != covariance.T.shape or np.abs(covariance - covariance.T).max() > rounding:
+        raise ValueError("covariance must be a square, symmetric matrix")
+    values, vectors = np.linalg.eigh(covariance)
+    if values[0] < -rounding:
+        raise ValueError(f"covariance has the negative eigenvalue {values[0]:.3g}")
+    return (vectors * np.sqrt(values.clip(0))) @ vectors.T
