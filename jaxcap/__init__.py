@@ -1,5 +1,30 @@
-from jaxcap import rules, tasks
+"""Storage capacity, stability and generalisation of single-layer networks, in JAX.
+
+The public names are those in `__all__`, here and in `rules`, `tasks` and `theory`. The examples in
+their docstrings assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
+"""
+
+from jaxcap import rules, tasks, theory
+from jaxcap._load import load
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.measures import stabilities, training_error
 from jaxcap.engine.result import Sweep
 from jaxcap.engine.sweep import make_sweep, sweep
+from jaxcap.figures.reproduction import Reproduction, reproduce, reproduce_all
+
+__all__ = [
+    "Fit",
+    "Reproduction",
+    "Status",
+    "Sweep",
+    "load",
+    "make_sweep",
+    "reproduce",
+    "reproduce_all",
+    "rules",
+    "stabilities",
+    "sweep",
+    "tasks",
+    "theory",
+    "training_error",
+]

@@ -9,7 +9,16 @@ from jax import Array, lax
 
 from jaxcap.core.iterate import iterate
 from jaxcap.core.least_squares import noise_floor
-from jaxcap.core.linalg import eigh, epsilon, full_precision, norm, or_one, svd, tolerance, unit_length
+from jaxcap.core.linalg import (
+    eigh,
+    epsilon,
+    full_precision,
+    norm,
+    or_one,
+    svd,
+    tolerance,
+    unit_length,
+)
 
 _LANCZOS_STEPS = 20
 _LANCZOS_RESTARTS = 50

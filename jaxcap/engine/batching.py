@@ -29,6 +29,10 @@ _CHUNK_SECONDS = 0.5
 _CPU_CHUNK = 128
 
 
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def check_memory(trial_bytes: float, result_bytes: float) -> None:
     for size, what, remedy in (
         (trial_bytes, "one trial needs", "lower n or the largest load"),
@@ -41,20 +45,31 @@ def check_memory(trial_bytes: float, result_bytes: float) -> None:
             )
 
 
-@functools.partial(jax.jit, static_argnames=("trial", "size", "vectorize"))
 def _chunk(
-    trial: Trial, size: int, vectorize: bool, settings: Any, key: Array, start: Array, count: Array
+    trial: Trial, vectorize: bool, settings: Any, key: Array, indices: Array, count: Array
 ) -> Any:
-    """`count` trials from `start`, in arrays with room for `size`."""
+    """The trials named by the first `count` indices, in arrays with room for them all."""
     one = jax.jit(lambda index: trial(settings, key, index, vectorize))
     if vectorize:
-        return jax.vmap(one)(start + jnp.arange(size, dtype=start.dtype))
+        return jax.vmap(one)(indices)
 
-    def add(offset: Array, results: Any) -> Any:
-        return jax.tree.map(lambda a, new: a.at[offset].set(new), results, one(start + offset))
+    def add(place: Array, results: Any) -> Any:
+        return jax.tree.map(lambda a, new: a.at[place].set(new), results, one(indices[place]))
 
-    empty = jax.tree.map(lambda a: jnp.zeros((size, *a.shape), a.dtype), one.eval_shape(start))
+    shapes = one.eval_shape(count)
+    empty = jax.tree.map(lambda a: jnp.zeros((len(indices), *a.shape), a.dtype), shapes)
     return lax.fori_loop(jnp.zeros_like(count), count, add, empty)
+
+
+@functools.cache
+def _compiled_chunk(on_cpu: bool) -> Any:
+    """On CPU the time goes to BLAS and LAPACK, so clever code generation only compiles slower."""
+    options: dict[str, Any] = {}
+    if on_cpu:
+        options["xla_backend_optimization_level"] = 1
+        if jax.__version_info__ < (0, 11):  # XLA has since dropped this option
+            options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(_chunk, static_argnames=("trial", "vectorize"), compiler_options=options)
 
 
 @functools.cache
@@ -64,10 +79,11 @@ def _blas() -> ThreadpoolController:
 
 
 def run_trials(
-    trial: Trial, settings: Any, key: Array, trials: int, dtype: Any, trial_bytes: float
+    trial: Trial, settings: Any, key: Array, indices: np.ndarray, dtype: Any, trial_bytes: float
 ) -> Any:
-    """The results of trials 0 … `trials` − 1 as NumPy arrays, with the trial as the last axis."""
-    vectorize = jax.default_backend() != "cpu"
+    """The results of these trials as NumPy arrays, with the trial as the last axis."""
+    trials, vectorize = len(indices), on_accelerator()
+    chunk = _compiled_chunk(on_cpu=not vectorize)
     at_once = max(1, int(_WORKING_BUDGET // trial_bytes))
     size = min(trials, 4 * at_once) if vectorize else _CPU_CHUNK
     workers = 1 if vectorize else min(_cores(), at_once, trials)
@@ -75,7 +91,8 @@ def run_trials(
     def run(start: int, count: int) -> tuple[int, Any, float]:
         began = time.perf_counter()
         with computing_in(dtype):
-            results = _chunk(trial, size, vectorize, settings, key, *np.int32([start, count]))
+            padded = indices.take(np.arange(start, start + size), mode="clip").astype(np.int32)
+            results = chunk(trial, vectorize, settings, key, padded, np.int32(count))
             results = jax.tree.map(lambda array: np.asarray(array)[:count], results)
         return start, results, (time.perf_counter() - began) / max(count, 1)
 

@@ -55,7 +55,9 @@ class BoundRule:
 
 def _unwrap(rule: Any) -> tuple[Any, dict[str, Any]]:
     if isinstance(rule, str):
-        return choice("rule", rule, {name: getattr(built_in, name) for name in built_in.__all__}), {}
+        return choice(
+            "rule", rule, {name: getattr(built_in, name) for name in built_in.__all__}
+        ), {}
     if not callable(rule):
         raise ValueError(f"a rule is a name or a function, not {rule!r}")
     if isinstance(rule, functools.partial) and not rule.args:
@@ -99,7 +101,9 @@ def labelled(rules: Any) -> dict[str, Any]:
     if isinstance(rules, Mapping):
         pairs = [(str(label), rule) for label, rule in rules.items()]
     else:
-        listed = [rules] if isinstance(rules, str) or not hasattr(rules, "__iter__") else list(rules)
+        listed = (
+            [rules] if isinstance(rules, str) or not hasattr(rules, "__iter__") else list(rules)
+        )
         names = collections.Counter(map(rule_name, listed))
         pairs = [(_label(rule, names[rule_name(rule)] > 1), rule) for rule in listed]
     if not pairs:

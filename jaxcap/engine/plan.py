@@ -15,6 +15,7 @@ from jaxcap.core.task import Task, static
 from jaxcap.engine.binding import BoundRule, bind
 
 MEASURES = ("training_error", "stored", "min_stability", "status", "steps", "generalization_error")
+UNVOUCHED = -1
 
 
 @jax.tree_util.register_dataclass
@@ -29,10 +30,19 @@ class Plan:
     nested: bool = static()
     dtype: Any = static()
     measures: tuple[tuple[str, Callable[..., Any]], ...] = static()
+    # Without the plain rule to redo what a fast path cannot vouch for, the program compiles in
+    # half the time. Such fits then have the status UNVOUCHED.
+    redo: bool = static(True)
 
 
 def make_plan(
-    rules: Mapping[str, Any], n: Any, alphas: Any, task: Any, nested: bool, dtype: Any, measures: Any
+    rules: Mapping[str, Any],
+    n: Any,
+    alphas: Any,
+    task: Any,
+    nested: bool,
+    dtype: Any,
+    measures: Any,
 ) -> Plan:
     n, task = whole_number("n", n), as_task(task)
     loads = pattern_counts(alphas, n)
@@ -69,7 +79,9 @@ def float_dtype(dtype: Any) -> np.dtype:
     if dtype is None:
         return np.dtype(np.float32 if jax.default_backend() == "tpu" else np.float64)
     widths = {"float32": jnp.float32, "float64": jnp.float64}
-    return np.dtype(choice("dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, widths))
+    return np.dtype(
+        choice("dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, widths)
+    )
 
 
 def _own_measures(measures: Any) -> tuple[tuple[str, Callable[..., Any]], ...]:

@@ -23,7 +23,7 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.core.rule import finished
 from jaxcap.core.task import Draw
 from jaxcap.engine.binding import BoundRule
-from jaxcap.engine.plan import Plan
+from jaxcap.engine.plan import UNVOUCHED, Plan
 
 Measures = dict[str, Array]
 
@@ -48,7 +48,7 @@ def run_trial(plan: Plan, key: Array, trial: Array, vectorize: bool) -> Measures
 
     def nested(rule: BoundRule, drawn: Draw) -> Measures:
         patterns = rule.patterns(drawn.sample.x, drawn.sample.y)
-        fits = _fit_nested(rule, patterns, rule_key, loads, vectorize)
+        fits = _fit_nested(rule, patterns, rule_key, loads, vectorize, plan.redo)
         return jax.vmap(functools.partial(_measure, plan, drawn, patterns))(fits, loads)
 
     def apart(rule: BoundRule, rows: Array) -> Measures:
@@ -75,26 +75,32 @@ def _each_rule(run: Callable[[BoundRule], Measures], rules: tuple[BoundRule, ...
     for members in groups.values():
         alike = [rules[index] for index in members]
         if len(alike) > 1 and jax.tree.leaves(alike):
-            results.append(lax.map(run, jax.tree.map(lambda *leaves: jnp.stack(leaves), *alike)))
+            results.append(lax.map(run, _stacked(alike)))
         else:
-            results.append(jax.tree.map(lambda a, k=len(alike): jnp.stack([a] * k), run(alike[0])))
+            results.append(_stacked([run(alike[0])] * len(alike)))
     position = np.argsort(np.concatenate(list(groups.values())))
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[position], *results)
 
 
+def _stacked(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)
+
+
 def _fit_nested(
-    rule: BoundRule, patterns: Patterns, key: Array, loads: np.ndarray, vectorize: bool
+    rule: BoundRule, patterns: Patterns, key: Array, loads: np.ndarray, vectorize: bool, redo: bool
 ) -> Fit:
     def load_by_load(rule: BoundRule, patterns: Patterns, key: Array) -> Fit:
         return over(vectorize, lambda rows: rule.fit(patterns.first(rows), key), loads)
 
     if rule.definition is None or rule.definition.fast_path is None:
         return load_by_load(rule, patterns, key)
-    fits = _fit_fast(*lax.stop_gradient((rule, patterns)), key, loads)
+    fits = _fit_fast(*lax.stop_gradient((rule, patterns)), key, loads, redo)
     return differentiated_as(load_by_load, fits, rule, patterns, key)
 
 
-def _fit_fast(rule: BoundRule, patterns: Patterns, key: Array, loads: np.ndarray) -> Fit:
+def _fit_fast(
+    rule: BoundRule, patterns: Patterns, key: Array, loads: np.ndarray, redo: bool
+) -> Fit:
     """The rule's fast path, then the plain rule on each load that it could not vouch for."""
     assert rule.definition is not None
     assert rule.definition.fast_path is not None
@@ -107,16 +113,18 @@ def _fit_fast(rule: BoundRule, patterns: Patterns, key: Array, loads: np.ndarray
     fits = jax.vmap(lambda fit: finished(fit, dtype))(fits)
     if trusted is None:
         return fits
+    trusted &= fits.status != Status.NON_FINITE
+    if not redo:
+        return dataclasses.replace(fits, status=jnp.where(trusted, fits.status, UNVOUCHED))
 
-    def redo(state: tuple[Fit, Array]) -> tuple[Fit, Array]:
+    def redo_one(state: tuple[Fit, Array]) -> tuple[Fit, Array]:
         fits, trusted = state
         index = trusted.argmin()
         fit = rule.fit(patterns.first(jnp.asarray(loads)[index]), key)
         fits = jax.tree.map(lambda stack, one: stack.at[index].set(one), fits, fit)
         return fits, trusted.at[index].set(True)
 
-    start = fits, trusted & (fits.status != Status.NON_FINITE)
-    return iterate(redo, start, lambda state: state[1].all(), len(loads))[0][0]
+    return iterate(redo_one, (fits, trusted), lambda state: state[1].all(), len(loads))[0][0]
 
 
 def _measure(plan: Plan, drawn: Draw, patterns: Patterns, fit: Fit, rows: Array) -> Measures:

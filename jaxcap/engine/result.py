@@ -1,6 +1,8 @@
 """The result of a sweep."""
 
 import dataclasses
+import warnings
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -94,7 +96,7 @@ class Sweep:
             f"{self.alphas.min():g} to {self.alphas.max():g}, {self.trials} trials of the "
             f"{self._task} task",
             f"measures: {', '.join(self.arrays)}",
-            describe_failures(self),
+            _describe_failures(self),
         ]
         return "\n  ".join(filter(None, lines))
 
@@ -107,11 +109,17 @@ def standard_error(samples: np.ndarray) -> np.ndarray:
     return samples.std(axis=-1, ddof=1, dtype=float) / np.sqrt(count)
 
 
-def describe_failures(result: Sweep) -> str:
+def warn_of_failures(result: Sweep, expected: Collection[str] = ()) -> None:
+    if failures := _describe_failures(result, expected):
+        warnings.warn(failures, RuntimeWarning, stacklevel=3)
+
+
+def _describe_failures(result: Sweep, expected: Collection[str] = ()) -> str:
     """A count of the fits that did not end well. `NOT_SEPARABLE` is an answer, not a failure."""
     counts = [
         f"{label}: {count} of {statuses.size} {status.name} ({status.remedy})"
         for label, statuses in zip(result.rules, result["status"], strict=True)
+        if label not in expected
         for status in Status
         if status not in (Status.OK, Status.NOT_SEPARABLE) and (count := np.sum(statuses == status))
     ]

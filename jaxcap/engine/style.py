@@ -16,6 +16,7 @@ PALETTE = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#332288"),
     *("#882255", "#999933", "#44AA99", "#AA4499", "#117733", "#777777", "#CC6677"),
 )
+SHADES = ("#440154", "#3B528B", "#21918C", "#5EC962", "#B5A300")  # for a quantity that is ordered
 _MARKERS = "oD^sv<*PXph>dH8"
 _RULE_ORDER = (
     *("inverse_hebb", "feature_matrix", "stabilized_inverse_hebb", "pseudo_inverse", "hebb"),

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,11 +11,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import as_key, seed_key, whole_number
-from jaxcap.engine.batching import check_memory, run_trials
+from jaxcap.engine.batching import check_memory, on_accelerator, run_trials
 from jaxcap.engine.binding import labelled, rule_settings
-from jaxcap.engine.plan import MEASURES, Plan, float_dtype, make_plan
+from jaxcap.engine.plan import MEASURES, UNVOUCHED, Plan, float_dtype, make_plan
 from jaxcap.engine.program import Measures, over, run_trial
-from jaxcap.engine.result import Sweep, describe_failures
+from jaxcap.engine.result import Sweep, warn_of_failures
+
+_SELDOM_SINGULAR = 50
 
 
 def sweep(
@@ -52,10 +53,26 @@ def sweep(
     >>> result["training_error"].shape, result.mean("stored")
     ((1, 2, 20), array([[1., 0.]]))
     """
+    result = quiet_sweep(rules, n, alphas, trials, task, seed, nested, dtype, measures)
+    warn_of_failures(result)
+    return result
+
+
+def quiet_sweep(
+    rules: Any,
+    n: int,
+    alphas: Any,
+    trials: int,
+    task: Any,
+    seed: int,
+    nested: bool = True,
+    dtype: Any = None,
+    measures: Any = None,
+) -> Sweep:
     by_label = labelled(rules)
     plan = make_plan(by_label, n, alphas, task, nested, float_dtype(dtype), measures)
     trials, key = _checked_trials(plan, trials), seed_key(seed)
-    arrays = run_trials(run_trial, plan, key, trials, plan.dtype, _trial_bytes(plan))
+    arrays = _run(plan, key, np.arange(trials))
     settings = {
         "rules": [rule_settings(rule) for rule in by_label.values()],
         "task": plan.task._settings(),
@@ -65,10 +82,21 @@ def sweep(
     }
     names = [*(name for name in MEASURES if name in arrays), *dict(plan.measures)]
     arrays = {name: arrays[name] for name in names}
-    result = Sweep(tuple(by_label), np.array(plan.loads) / plan.n, plan.n, arrays, settings)
-    if failures := describe_failures(result):
-        warnings.warn(failures, RuntimeWarning, stacklevel=2)
-    return result
+    return Sweep(tuple(by_label), np.array(plan.loads) / plan.n, plan.n, arrays, settings)
+
+
+def _run(plan: Plan, key: Array, trials: np.ndarray) -> dict[str, np.ndarray]:
+    """Large random sets are next to never singular, so the plain rule is compiled only on need."""
+
+    def run(redo: bool, trials: np.ndarray) -> dict[str, np.ndarray]:
+        program = dataclasses.replace(plan, redo=redo)
+        return run_trials(run_trial, program, key, trials, plan.dtype, _trial_bytes(plan))
+
+    arrays = run(plan.n < _SELDOM_SINGULAR or plan.dtype != np.float64, trials)
+    if (again := np.any(arrays["status"] == UNVOUCHED, axis=(0, 1))).any():
+        for name, values in run(True, trials[again]).items():
+            arrays[name][..., again] = values
+    return arrays
 
 
 def make_sweep(
@@ -119,7 +147,7 @@ def _all_trials(plan: Plan, key: Array, trials: int) -> Measures:
 def _trial_bytes(plan: Plan) -> float:
     """An estimate, in float64, of the patterns, their factorisations and each load's fields."""
     n, p, loads = plan.n, max(plan.loads), len(plan.loads)
-    copies = 1 if jax.default_backend() == "cpu" else loads
+    copies = loads if on_accelerator() else 1
     return 8.0 * ((8 + 2 * copies) * (p + n) * n + loads * (8 * p + 32 * n))
 
 

@@ -24,7 +24,12 @@ class _State(NamedTuple):
 
 @rule(initial=optional(finite_vector), kappa=optional(non_negative), max_passes=step_count)
 def perceptron(
-    patterns: Patterns, key: Array, *, initial: Any = None, kappa: Any = None, max_passes: int = 1000
+    patterns: Patterns,
+    key: Array,
+    *,
+    initial: Any = None,
+    kappa: Any = None,
+    max_passes: int = 1000,
 ) -> Fit:
     """Present the patterns in turn, and add y x to w whenever X = y (w·x + b) ≤ 0.
 

@@ -46,7 +46,9 @@ def stabilized_inverse_hebb(
     Reference: Coombes and Campbell (1996), eqs. 5 and 6.
     """
     primed = DEFINITIONS[inverse_hebb].learn(lax.stop_gradient(patterns), key)
-    return _stabilize(patterns, _normalised(primed.weights, primed.bias), rate, sharpness, max_steps)
+    return _stabilize(
+        patterns, _normalised(primed.weights, primed.bias), rate, sharpness, max_steps
+    )
 
 
 @rule((), initial=optional(finite_vector), **_CHECKS)

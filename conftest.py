@@ -1,0 +1,42 @@
+"""Set-up shared by the tests and by the examples in docstrings and the manual."""
+
+import os
+
+# The tests' time is nearly all compilation of tiny programs, which this halves.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get("XLA_FLAGS", "")
+os.environ["MPLBACKEND"] = "agg"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import settings
+from matplotlib import pyplot
+
+import jaxcap
+from jaxcap.core.precision import computing_in
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _surroundings(doctest_namespace, tmp_path, monkeypatch):
+    doctest_namespace.update(jax=jax, jnp=jnp, np=np, jaxcap=jaxcap)
+    monkeypatch.chdir(tmp_path)
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def x64():
+    with computing_in(np.float64):
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_compiled_code():
+    """Each compiled kernel holds memory maps, of which a process has a limited number."""
+    yield
+    jax.clear_caches()

@@ -1,0 +1,21 @@
+"""Open any file that jaxcap has saved."""
+
+from typing import Any
+
+from jaxcap.core.checks import choice
+from jaxcap.engine import files
+from jaxcap.engine.result import Sweep
+from jaxcap.figures.reproduction import Reproduction
+
+_KINDS: dict[str, Any] = {"sweep": Sweep, "reproduction": Reproduction}
+
+
+def load(path: files.PathLike) -> Any:
+    """The result that was saved to `path`. Loading runs no code from the file.
+
+    >>> jaxcap.sweep("pseudo_inverse", n=40, alphas=[0.5, 3], trials=20).save("run.npz")
+    >>> jaxcap.load("run.npz").alphas
+    array([0.5, 3. ])
+    """
+    with files.reading(path) as (kind, content):
+        return choice("kind of result", kind, _KINDS)._from_saved(content)

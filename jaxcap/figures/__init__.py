@@ -1,0 +1,1 @@
+"""The papers' figures: their sweeps, claims and plots. Private: use `jaxcap.reproduce`."""

@@ -1,0 +1,107 @@
+"""Coombes and Campbell's four figures."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxcap.engine import style
+from jaxcap.engine.result import standard_error
+from jaxcap.figures import coombes_claims, coombes_sweeps
+from jaxcap.figures.figure import Arrays, Figure
+
+_LABELS = {
+    "inverse_hebb": "Inverse-Hebb",
+    "feature_matrix": "Feature Matrix",
+    "stabilized_inverse_hebb": "Inverse-Hebb, stabilised",
+}
+
+
+def _simulations(arrays: Arrays, measure: str) -> Iterator[tuple[Any, Any, str, style.Look]]:
+    names = arrays["rules"].tolist()
+    for name, samples, look in zip(names, arrays[measure], style.looks(names), strict=True):
+        if name in _LABELS:
+            yield samples.mean(axis=-1), standard_error(samples), _LABELS[name], look
+
+
+def _draw_stabilities(figure: Any, arrays: Arrays) -> None:
+    ax, kappa = figure.subplots(), arrays["theory_kappa"]
+    ax.plot(kappa, arrays["gardner_capacity"], color=style.THEORY, label="Gardner's optimum")
+    ax.plot(
+        kappa,
+        arrays["feature_matrix_capacity"],
+        "--",
+        color=style.THEORY,
+        label=r"$1/(1+\kappa^2)$",
+    )
+    for mean, error, label, look in _simulations(arrays, "min_stability"):
+        style.markers(ax, mean, arrays["alphas"], None, label, look, x_error=error)
+    ax.set(ylim=(0, 2.05))
+    style.finish(ax, style.measure_label("min_stability"), style.LOAD, "upper right")
+
+
+def _against_load(measure: str, legend_at: Any, **curves: tuple[str, str]) -> Any:
+    """A drawing of one measure, with theory `curves` given as array=(label, line style)."""
+
+    def draw(figure: Any, arrays: Arrays) -> None:
+        ax = figure.subplots()
+        for name, (label, dash) in curves.items():
+            ax.plot(arrays["theory_alphas"], arrays[name], dash, color=style.THEORY, label=label)
+        for mean, error, label, look in _simulations(arrays, measure):
+            style.markers(ax, arrays["alphas"], mean, error, label, look)
+        ax.set(xlim=(0, 1.02 * np.max(arrays["alphas"])))
+        style.finish(ax, style.LOAD, style.measure_label(measure), legend_at)
+
+    return draw
+
+
+FIGURES = {
+    "coombes-1": Figure(
+        "Storage capacity against stability",
+        coombes_sweeps.stabilities,
+        _draw_stabilities,
+        coombes_claims.stabilities,
+        "The paper prints ε = 2 and λ = 0.1 for eq. 6. The last claim runs that pair, and it "
+        "diverges. The figure uses ε = 0.1 and λ = 2, which gives the picture that the paper "
+        "describes. The swap is our reading.",
+    ),
+    "coombes-2": Figure(
+        "Errors beyond saturation, on random labels",
+        coombes_sweeps.errors_beyond_saturation,
+        _against_load(
+            "training_error",
+            (0.55, 0.24),
+            gardner_rs=("optimum, RS bound", "-"),
+            gardner_1rsb=("optimum, 1RSB (approx.)", "--"),
+        ),
+        coombes_claims.errors_beyond_saturation,
+        "For P > N the printed Feature Matrix keeps every feature, so it is the identity and its "
+        "weights vanish. We drop the weakest feature, which gives the steep rise that the paper "
+        "describes. The paper's optimal curve is the replica-symmetric (RS) one, a lower bound; "
+        "one step of symmetry breaking (1RSB) is drawn beside it.",
+    ),
+    "coombes-3": Figure(
+        "Training error when learning a teacher",
+        coombes_sweeps.learning_a_teacher,
+        _against_load(
+            "training_error", "upper right", least_squares_training=("least squares, theory", "--")
+        ),
+        coombes_claims.training_with_a_teacher,
+        "The capacity of about 1.5 is a finite-size effect. Beyond saturation Inverse-Hebb is "
+        "least squares, whose large-N training error (the line) is positive for every α > 1.",
+    ),
+    "coombes-4": Figure(
+        "Generalisation error when learning a teacher",
+        coombes_sweeps.learning_a_teacher,
+        _against_load(
+            "generalization_error",
+            "upper right",
+            optimal_generalization=("optimal perceptron, theory", "-"),
+            least_squares_generalization=("least squares, theory", "--"),
+        ),
+        coombes_claims.generalization,
+        "The paper offers the dashed curve as the Feature Matrix's theory. It describes that rule "
+        "for α ≤ 1, and Inverse-Hebb beyond. Below saturation Inverse-Hebb also fits its random "
+        "padding, so it hardly generalises.",
+    ),
+}

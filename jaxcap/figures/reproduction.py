@@ -1,0 +1,137 @@
+"""Reproduce a figure, and keep the outcome."""
+
+import dataclasses
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxcap.core.checks import choice, seed_key, whole_number
+from jaxcap.engine import files
+from jaxcap.engine.plan import float_dtype
+from jaxcap.figures import coombes, flake
+from jaxcap.figures.claims import Claim
+from jaxcap.figures.figure import Arrays, Settings
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+FIGURES = flake.FIGURES | coombes.FIGURES
+FORMATS = ("png", "pdf", "svg")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Reproduction:
+    """One figure of a paper.
+
+    Attributes:
+        name: such as "coombes-2".
+        arrays: all that is drawn. Simulated measures have shape (rule, alpha, trial).
+        claims: the paper's statements, each with a `statement`, the `value` and `error` measured
+            from these arrays, and a `verdict`: "holds", "fails" or "unclear".
+        settings: the seed, trials, n and dtype.
+
+    >>> {claim.verdict for claim in jaxcap.reproduce("flake-2").claims}
+    {'holds'}
+    """
+
+    name: str
+    arrays: Arrays
+    claims: list[Claim]
+    settings: dict[str, Any]
+
+    def plot(self) -> "matplotlib.figure.Figure":
+        """Draw it in a new pyplot figure."""
+        from matplotlib import pyplot
+
+        return self._draw(pyplot.figure)
+
+    def save(self, folder: files.PathLike, *, format: str = "png") -> None:
+        """Write NAME.npz, which `jaxcap.load` opens, and the picture as png, pdf or svg."""
+        from matplotlib.figure import Figure
+
+        choice("format", format, dict.fromkeys(FORMATS))
+        folder = writable_folder(folder)
+        files.write(folder / f"{self.name}.npz", "reproduction", dataclasses.asdict(self))
+        with files.replacing(folder / f"{self.name}.{format}") as file:
+            self._draw(Figure).savefig(file, format=format, dpi=150)
+
+    def _draw(self, new_figure: Any) -> "matplotlib.figure.Figure":
+        definition = FIGURES[self.name]
+        width, height = definition.size
+        # Fixed margins, in inches: a layout engine would draw everything twice.
+        figure = new_figure(figsize=definition.size)
+        figure.subplots_adjust(
+            0.75 / width,
+            0.55 / height,
+            1 - 0.15 / width,
+            1 - 0.3 / height,
+            wspace=0.22,
+            hspace=0.35,
+        )
+        definition.draw(figure, self.arrays)
+        return figure
+
+    @classmethod
+    def _from_saved(cls, content: dict[str, Any]) -> "Reproduction":
+        return cls(**content | {"claims": [Claim(**claim) for claim in content["claims"]]})
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"{self.name}: {FIGURES[self.name].title}", *map(repr, self.claims)])
+
+
+def reproduce(
+    name: str, *, seed: int = 0, trials: int = 100, n: int = 100, dtype: Any = None
+) -> Reproduction:
+    """Compute one figure of the papers, and check the paper's claims against it.
+
+    `jaxcap list` gives the names. `trials` and `n` default to Coombes and Campbell's, and `dtype`
+    is as in `sweep`. Flake's three figures are formulas, which use none of the options.
+
+    >>> jaxcap.reproduce("flake-3").claims[1]
+    [holds] Eq. 7 gives 6 times eq. 8 at d = 4, p = 60 (their ratio: 6.115; needs 5.5 to 6.5)
+    """
+    return next(reproduce_each([name], seed, trials, n, dtype))
+
+
+def reproduce_all(
+    *, seed: int = 0, trials: int = 100, n: int = 100, dtype: Any = None
+) -> dict[str, Reproduction]:
+    """`reproduce` for every figure, by name. Figures that share a sweep run it once.
+
+    >>> jaxcap.reproduce_all(trials=4, n=40)["coombes-2"].arrays["training_error"].shape
+    (2, 40, 4)
+    """
+    return {each.name: each for each in reproduce_each(FIGURES, seed, trials, n, dtype)}
+
+
+def reproduce_each(
+    names: Iterable[str], seed: int, trials: int, n: int, dtype: Any
+) -> Iterator[Reproduction]:
+    """Check the arguments now, and compute each figure when it is asked for."""
+    chosen = {name: choice("figure", name, FIGURES) for name in names}
+    seed_key(seed)
+    recorded: dict[str, Any] = {
+        "seed": int(seed),
+        "trials": whole_number("trials", trials),
+        "n": whole_number("n", n, least=5),
+        "dtype": float_dtype(dtype).name,
+    }
+    settings = Settings(**recorded)
+
+    def compute(name: str) -> Reproduction:
+        arrays = chosen[name].compute(settings)
+        return Reproduction(name, arrays, chosen[name].check(arrays), dict(recorded))
+
+    return map(compute, chosen)
+
+
+def writable_folder(folder: files.PathLike) -> Path:
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise type(error)(
+            error.errno, f"cannot write to the folder {folder}: {error.strerror}"
+        ) from error
+    return Path(folder)

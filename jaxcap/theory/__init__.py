@@ -1,0 +1,23 @@
+"""Formulas, with no simulation. They take scalars or arrays, and compute in float64.
+
+Each docstring says whether its result is exact, asymptotic (exact as N → ∞) or approximate.
+"""
+
+from jaxcap.theory.counting import cover_count, cover_fraction, flake_count, flake_fraction
+from jaxcap.theory.gardner import gardner_capacity, gardner_stability, optimal_stabilities
+from jaxcap.theory.learning import feature_matrix_stability, generalization_error, training_error
+from jaxcap.theory.saturation import gardner_min_error
+
+__all__ = [
+    "cover_count",
+    "cover_fraction",
+    "feature_matrix_stability",
+    "flake_count",
+    "flake_fraction",
+    "gardner_capacity",
+    "gardner_min_error",
+    "gardner_stability",
+    "generalization_error",
+    "optimal_stabilities",
+    "training_error",
+]

@@ -1,0 +1,86 @@
+"""How many labellings of p points in d dimensions a unit with a threshold can realise."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from jaxcap.theory._tools import checked, result
+
+
+def cover_count(p: Any, d: Any) -> Any:
+    """Cover's count for a perceptron, 2 Σ_{i≤d} C(p − 1, i): Flake's eq. 8.
+
+    Exact for points in general position, as a Python integer. Without a threshold, N inputs
+    count as d = N − 1.
+
+    >>> jaxcap.theory.cover_count(4, 2)
+    14
+    """
+    return _exactly(lambda p, d: 2 * _binomial_sum(p - 1, d), p, d)
+
+
+def flake_count(p: Any, d: Any) -> Any:
+    """Flake's eq. 7 for a hyper-ridge, which sums to Σ_{i≤d+1} C(p, i), as a Python integer.
+
+    It is the true count only for d = 1. Beyond that the count depends on the points.
+
+    >>> jaxcap.theory.flake_count(4, 2)
+    15
+    """
+    return _exactly(lambda p, d: _binomial_sum(p, d + 1), p, d)
+
+
+def cover_fraction(p: Any, d: Any, *, log: bool = False) -> Any:
+    """`cover_count` / 2^p, or its natural logarithm. It is summed in log space, for any size.
+
+    >>> round(jaxcap.theory.cover_fraction(20_002, 10_000), 6)
+    0.5
+    """
+    p, d = _sizes(p, d)
+    return result((np.asarray if log else np.exp)(_log_binomial_tail(p - 1, d)))
+
+
+def flake_fraction(p: Any, d: Any, *, log: bool = False) -> Any:
+    """`flake_count` / 2^p, or its natural logarithm. It is summed in log space, for any size.
+
+    >>> jaxcap.theory.flake_fraction([4, 7], 2).round(4)
+    array([0.9375, 0.5   ])
+    """
+    p, d = _sizes(p, d)
+    return result((np.asarray if log else np.exp)(_log_binomial_tail(p, d + 1)))
+
+
+def _sizes(p: Any, d: Any) -> tuple[np.ndarray, ...]:
+    return np.broadcast_arrays(
+        checked("p", p, lambda p: (p >= 1) & (p % 1 == 0), "a whole number from 1"),
+        checked("d", d, lambda d: (d >= 0) & (d % 1 == 0), "a whole number from 0"),
+    )
+
+
+def _exactly(count: Callable[[int, int], int], p: Any, d: Any) -> Any:
+    """Arrays give arrays of Python integers, which cannot overflow."""
+    return np.frompyfunc(lambda p, d: count(int(p), int(d)), 2, 1)(*_sizes(p, d))
+
+
+def _binomial_sum(n: int, last: int, base: int = 1) -> int:
+    """Σ_{i≤last} base^i C(n, i)."""
+    term = total = 1
+    for i in range(min(last, n)):
+        term = term * base * (n - i) // (i + 1)
+        total += term
+    return total
+
+
+def _log_binomial_tail(n: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """ln(2⁻ⁿ Σ_{i≤last} C(n, i)), from whichever tail is the smaller."""
+    is_upper = 2 * last >= n
+    edge = np.where(is_upper, n - last - 1, last).clip(0)
+    term, total, step = np.ones_like(n), np.ones_like(n), 0
+    while np.any(term > 1e-17):
+        term = term * (edge - step).clip(0) / (n - edge + step + 1)
+        total, step = total + term, step + 1
+    log_edge = gammaln(n + 1) - gammaln(edge + 1) - gammaln(n - edge + 1) - n * np.log(2)
+    tail = np.where(last >= n, -np.inf, log_edge + np.log(total))
+    return np.where(is_upper, np.log1p(-np.exp(tail)), tail)

@@ -1,0 +1,114 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxcap
+from jaxcap.cli import main
+from jaxcap.figures import coombes_sweeps
+from jaxcap.figures.claims import Claim
+from jaxcap.figures.reproduction import FIGURES
+from tests.helpers import SIGMAS, reference
+
+
+@pytest.fixture(scope="module")
+def figures():
+    return jaxcap.reproduce_all()
+
+
+@pytest.mark.parametrize(
+    "row", reference("simulation_n100"), ids=lambda row: "{rule}-{task}-{alpha}".format(**row)
+)
+def test_means_agree_with_an_independent_simulation(figures, row):
+    stabilized = row["rule"] == "stabilized"
+    name = (
+        "coombes-1" if stabilized else {"random": "coombes-2", "teacher": "coombes-3"}[row["task"]]
+    )
+    arrays = figures[name].arrays
+    rule = 0 if stabilized else list(arrays["rules"]).index(row["rule"])
+    load = list(arrays["alphas"]).index(row["alpha"])
+    for measure in set(row) & set(arrays) - {"n"}:
+        samples, expected = arrays[measure][rule, load], row[measure]
+        spread = max(expected["sd"], samples.std())
+        error = spread * np.sqrt(1 / row["trials"] + 1 / len(samples))
+        assert abs(samples.mean() - expected["mean"]) <= SIGMAS * error, measure
+
+
+@pytest.mark.filterwarnings("ignore:some fits did not end OK")
+@pytest.mark.parametrize("name", ["coombes-1", "coombes-4"])
+def test_float32_gives_the_same_figure(figures, name):
+    wide, narrow = figures[name].arrays, jaxcap.reproduce(name, dtype="float32").arrays
+    assert narrow["min_stability"].dtype == np.float32
+    for measure in {"training_error", "min_stability", "generalization_error"} & set(wide):
+        # The patterns are the same, so one standard error is generous, at α = 1 too.
+        gap = np.abs(narrow[measure].mean(-1) - wide[measure].mean(-1))
+        assert np.all(gap <= wide[measure].std(-1) / 10), measure
+
+
+def test_only_the_papers_known_errors_fail(figures):
+    other = [
+        (f.name, c.statement) for f in figures.values() for c in f.claims if c.verdict != "holds"
+    ]
+    assert other == [("coombes-1", "Eq. 6 has its fixed point with the printed ε = 2 and λ = 0.1")]
+
+
+@pytest.mark.parametrize("name", ["coombes-1", "coombes-2", "coombes-3", "coombes-4"])
+def test_a_wrong_rule_fails_the_claims(name, monkeypatch):
+    for by_label in (coombes_sweeps.CLOSED_FORMS, coombes_sweeps.STABLE_RULES):
+        for label in by_label:
+            monkeypatch.setitem(by_label, label, "hebb")
+    verdicts = [claim.verdict for claim in jaxcap.reproduce(name).claims]
+    assert verdicts.count("fails") >= 3
+
+
+def test_verdicts_follow_the_error():
+    verdicts = [Claim("", "", value, 0.1, high=1).verdict for value in (0.9, 1.2, 1.4, np.nan)]
+    assert verdicts == ["holds", "unclear", "fails", "unclear"]
+
+
+def test_every_figure_saves_loads_and_has_labelled_axes(figures):
+    for name, figure in figures.items():
+        figure.save("out")
+        loaded = jaxcap.load(f"out/{name}.npz")
+        np.testing.assert_equal(loaded.arrays, figure.arrays)
+        assert (loaded.claims, loaded.settings) == (figure.claims, figure.settings)
+        assert Path(f"out/{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert all(ax.get_xlabel() and ax.get_ylabel() for ax in loaded.plot().axes if ax.axison)
+
+
+def test_the_command_writes_pictures_arrays_and_a_report(capsys):
+    arguments = "reproduce flake-1 coombes-3 --out out --seed 3 --trials 5 --format svg"
+    assert main(arguments.split()) == 0
+    written = {file.name for file in Path("out").iterdir()}
+    assert written == {"flake-1.svg", "flake-1.npz", "coombes-3.svg", "coombes-3.npz", "report.md"}
+    figure, printed = jaxcap.load("out/coombes-3.npz"), capsys.readouterr().out
+    assert figure.settings == {"seed": 3, "trials": 5, "n": 100, "dtype": "float64"}
+    report = Path("out/report.md").read_text(encoding="utf-8")
+    assert "![coombes-3](coombes-3.svg)" in report
+    assert all(claim.measured in text for claim in figure.claims for text in (report, printed))
+
+
+def test_the_command_lists_the_figures(capsys):
+    assert main(["list"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(FIGURES)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("flake-1 coombes-9", "unknown figure 'coombes-9'; choose from flake-1"),
+        ("--out taken/figures", "cannot write to the folder taken/figures"),
+        ("--trials 0", "trials must be a whole number"),
+        ("--n 1", "n must be a whole number from 5"),
+        ("--seed -1", "seed must be a whole number"),
+    ],
+)
+def test_the_command_refuses_bad_input_before_any_work(arguments, message, capsys, monkeypatch):
+    for name, figure in FIGURES.items():
+        monkeypatch.setitem(FIGURES, name, figure._replace(compute=pytest.fail))
+    Path("taken").touch()
+    assert main(["reproduce", *arguments.split()]) == 2
+    error = capsys.readouterr().err
+    assert message in error
+    assert error.count("\n") == 1
+    assert not Path("figures").exists()

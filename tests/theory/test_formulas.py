@@ -1,0 +1,130 @@
+import math
+from functools import cache, partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jaxcap import theory as t
+from tests.helpers import reference
+
+TABLES = reference("theory")
+
+
+def train(rule, task):
+    return partial(t.training_error, rule, task=task)
+
+
+def fresh(rule):
+    return partial(t.generalization_error, rule)
+
+
+def biased(m, kappa):
+    return t.gardner_capacity(kappa, input_mean=m, label_mean=m)
+
+
+def biased_labels(m, kappa):
+    return t.gardner_capacity(kappa, label_mean=m, fit_bias=True)
+
+
+def with_teacher(function):
+    return partial(function, task="teacher")
+
+
+CURVES = [
+    ("gardner_capacity", "kappa", "alpha_c", t.gardner_capacity),
+    ("gardner_kappa", "alpha", "kappa", t.gardner_stability),
+    ("gardner_biased", "m kappa", "alpha_c", biased),
+    ("gardner_biased_labels", "m kappa", "alpha_c", biased_labels),
+    ("min_error_rs", "alpha kappa", "error", t.gardner_min_error),
+    ("min_error_1rsb", "alpha kappa", "error", partial(t.gardner_min_error, rsb=1)),
+    ("pseudo_inverse_stability", "alpha", "kappa", t.feature_matrix_stability),
+    (
+        "pseudo_inverse_stability",
+        "alpha",
+        "kappa_teacher",
+        with_teacher(t.feature_matrix_stability),
+    ),
+    ("least_squares_random", "alpha", "training_error", train("pseudo_inverse", "random")),
+    ("least_squares_teacher", "alpha", "training_error", train("pseudo_inverse", "teacher")),
+    ("least_squares_teacher", "alpha", "generalisation_error", fresh("pseudo_inverse")),
+    ("hebb_random", "alpha", "training_error", train("hebb", "random")),
+    ("hebb_teacher", "alpha", "training_error", train("hebb", "teacher")),
+    ("hebb_teacher", "alpha", "generalisation_error", fresh("hebb")),
+    ("max_stability_teacher", "alpha", "generalisation_error", fresh("max_stability")),
+    ("max_stability_teacher", "alpha", "kappa", with_teacher(t.gardner_stability)),
+    ("gibbs_teacher", "alpha", "generalisation_error", fresh("gibbs")),
+    ("bayes_teacher", "alpha", "generalisation_error", fresh("bayes")),
+    (
+        "max_stability_distribution",
+        "alpha",
+        "support_fraction",
+        lambda a: t.optimal_stabilities(a)[1],
+    ),
+    (
+        "max_stability_distribution",
+        "alpha",
+        "mean_stability",
+        lambda a: t.optimal_stabilities(a).mean,
+    ),
+]
+
+
+@pytest.mark.parametrize(("table", "inputs", "output", "function"), CURVES)
+def test_matches_the_reference(table, inputs, output, function):
+    *arguments, expected = ([row[k] for row in TABLES[table]] for k in [*inputs.split(), output])
+    assert_allclose(function(*arguments), expected, rtol=1e-6, atol=1e-12)
+    scalar = function(*(column[0] for column in arguments))
+    assert type(scalar) is float
+    assert scalar == pytest.approx(expected[0], rel=1e-6)
+
+
+@pytest.mark.parametrize("rule", ["max_stability", "gibbs", "bayes"])
+def test_both_ends_of_the_learning_curves(rule):
+    early, late = t.generalization_error(rule, [1e-8, 1e4])
+    assert early == pytest.approx(0.5, abs=1e-4)
+    assert 1e4 * late == pytest.approx(TABLES["teacher_asymptotes"][0][rule], rel=1e-3)
+
+
+def test_errors_begin_at_capacity_and_symmetry_breaking_raises_them():
+    alphas = np.array([1, 2, 2.01, 2.1, 20, 200])
+    symmetric, broken = (t.gardner_min_error(alphas, rsb=rsb) for rsb in (0, 1))
+    assert np.all(broken[:2] == 0)
+    assert np.all((symmetric[2:] > 0) & (symmetric[2:] < broken[2:]) & (broken[2:] < 0.5))
+
+
+def test_closed_forms_obey_flakes_recurrence():
+    @cache
+    def count(p, d, ridge):
+        if d < 0:
+            return int(ridge and d == -1)
+        return 2 if p == 1 else count(p - 1, d, ridge) + count(p - 1, d - 1, ridge)
+
+    for p, d in np.ndindex(90, 40):
+        assert t.flake_count(p + 1, d) == count(p + 1, d, True)
+        assert t.cover_count(p + 1, d) == count(p + 1, d, False)
+    assert t.flake_count([9, 200], [1, 199]).tolist() == [9 * 10 // 2 + 1, 2**200]
+
+
+@pytest.mark.parametrize("d", [0, 3, 100, 10_000])
+def test_fractions_equal_the_exact_counts_far_into_the_tail(d):
+    p = np.array([1, d + 1, d + 2, 2 * d + 1, 2 * d + 2, 2 * d + 90, 5 * d + 9])
+    for count, fraction in ((t.cover_count, t.cover_fraction), (t.flake_count, t.flake_fraction)):
+        exact = [math.log(c) - size * math.log(2) for c, size in zip(count(p, d), p, strict=True)]
+        assert_allclose(fraction(p, d, log=True), exact, atol=1e-9)
+        assert_allclose(fraction(p, d), np.exp(exact), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: t.cover_count(2.5, 1), "p must be a whole number"),
+        (lambda: t.gardner_stability([1, -1]), "alpha must be positive"),
+        (lambda: t.gardner_min_error(3, rsb=2), "rsb must be 0 or 1"),
+        (lambda: t.training_error("gibbs", 1), "choose from hebb, pseudo_inverse"),
+        (lambda: t.optimal_stabilities(3), "alpha must be at most 2"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
