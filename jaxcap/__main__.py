@@ -1,8 +1,6 @@
 """`python -m jaxcap`."""
 
-import sys
-
-from jaxcap.cli import main
+from jaxcap.cli import command
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

@@ -2,6 +2,7 @@
 
 import argparse
 import concurrent.futures
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -25,6 +26,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say("interrupted")
         return 130
     return 0
+
+
+def command() -> None:
+    """The entry point. Tracing makes many objects and few cycles, so collect less often."""
+    gc.freeze()
+    gc.set_threshold(200_000)
+    code = main()
+    gc.freeze()
+    sys.exit(code)
 
 
 def _say(message: str) -> None:

@@ -26,7 +26,7 @@ def choice(what: str, name: Any, options: Mapping[str, T]) -> T:
 def as_numbers(name: str, value: Any) -> Any:
     """A real array from an array, a nested list or a data frame."""
     if isinstance(value, jax.Array):
-        array = value
+        array: Any = value
     else:
         try:
             array = np.asarray(value)
@@ -78,8 +78,8 @@ def as_inputs(x: Any, finite: bool = True) -> Array:
     return jnp.asarray(x, jnp.float32 if x.dtype.itemsize < 4 else None)
 
 
-def one_per_row(name: str, array: T, rows: int) -> T:
-    if (shape := np.shape(array)) != (rows,):  # type: ignore[arg-type]
+def one_per_row(name: str, array: Any, rows: int) -> Any:
+    if (shape := np.shape(array)) != (rows,):
         raise ValueError(f"{name} must have shape ({rows},), one per row of x, not {shape}")
     return array
 
@@ -158,7 +158,7 @@ def as_key(key: Any) -> Array:
     if key is None:
         return seed_key(0)
     if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.shape == (2,):
-        return jax.random.wrap_key_data(key)
+        return jax.random.wrap_key_data(jnp.asarray(key))
     typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     if not typed or key.shape != ():
         raise ValueError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}")
@@ -168,4 +168,4 @@ def as_key(key: Any) -> Array:
 def seed_key(seed: Any) -> Array:
     """As `jax.random.key`, but with all 64 bits of the seed also when x64 is off."""
     words = divmod(whole_number("seed", seed, least=0, most=2**63 - 1), 2**32)
-    return jax.random.wrap_key_data(np.array(words, np.uint32), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(np.array(words, np.uint32)), impl="threefry2x32")

@@ -102,10 +102,18 @@ def inverse_r(tall: Array) -> Array:
 @_one_at_a_time_on_cpu
 def solve_normal(square: Array, vector: Array) -> tuple[Array, Array]:
     """(Sᵀ S)⁻¹ vector without forming Sᵀ S, and the ratio of S's largest pivot to its least."""
-    factors = jax.scipy.linalg.lu_factor(square)
-    pivots = jnp.abs(jnp.diagonal(factors[0]))
-    half = jax.scipy.linalg.lu_solve(factors, vector, trans=1)
-    return jax.scipy.linalg.lu_solve(factors, half), pivots.max() / pivots.min()
+    factors = lax.linalg.lu(square)[0]  # the order of the rows cancels in Sᵀ S = Uᵀ Lᵀ L U
+    for lower, transposed in ((False, True), (True, True), (True, False), (False, False)):
+        vector = lax.linalg.triangular_solve(
+            factors,
+            vector,
+            left_side=True,
+            lower=lower,
+            transpose_a=transposed,
+            unit_diagonal=lower,
+        )
+    pivots = jnp.abs(jnp.diagonal(factors))
+    return vector, pivots.max() / pivots.min()
 
 
 @_one_at_a_time_on_cpu
@@ -121,7 +129,8 @@ def shortest_solver(rows: Array) -> Array:
 
 @_one_at_a_time_on_cpu
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
-    return lax.linalg.svd(matrix, full_matrices=False)
+    u, values, vt = lax.linalg.svd(matrix, full_matrices=False)
+    return u, values, vt
 
 
 @_one_at_a_time_on_cpu

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.core.linalg import cholesky_whiten, epsilon, inverse_cholesky, inverse_r
+from jaxcap.core.linalg import cholesky_whiten, epsilon, inverse_cholesky, inverse_r, tolerance
 from jaxcap.core.patterns import Centred, Patterns
 
 T = TypeVar("T")
@@ -71,7 +71,10 @@ def interpolate(x: Array, y: Array, loads: np.ndarray, ridge: Any = None) -> tup
         tall = jnp.vstack([tall, jnp.sqrt(ridge) * jnp.eye(rows, dtype=x.dtype)])
     inverse = inverse_r(tall)
     within = prefixes(loads, rows)
-    weights = (jnp.where(within, y @ inverse, 0) @ inverse.T) @ x
+    strengths = jnp.where(within, y @ inverse, 0) @ inverse.T
+    weights = strengths @ x
+    residuals = y - weights @ x.T - (0 if ridge is None else ridge * strengths)
+    weights += (jnp.where(within, residuals @ inverse, 0) @ inverse.T) @ x
     spread = jnp.sum(tall**2, axis=0) @ inverse**2
     return weights, well_conditioned(jnp.sqrt(jnp.where(within, spread, 0).sum(axis=1)))
 
@@ -79,7 +82,7 @@ def interpolate(x: Array, y: Array, loads: np.ndarray, ridge: Any = None) -> tup
 def inverse_grams(
     z: Array, loads: np.ndarray, ridge: Any = 0.0
 ) -> tuple[Callable[[Array], Array], Array]:
-    """The map from one vector per load to (zᵀz + ridge)⁻¹ times it, and which loads to trust.
+    """The map from one vector per load to (zᵀz + ridge)⁻¹ times it, and its condition numbers.
 
     Rows are taken off the top in blocks. With G the Gram matrix at the top of a block and U its
     rows, Woodbury's identity gives G⁻¹ + Vᵀ V, V = L⁻¹ U G⁻¹, L Lᵀ = 1 − U G⁻¹ Uᵀ. As L is
@@ -92,7 +95,7 @@ def inverse_grams(
     depth = max(1, -((bottom - top) // blocks))
     upper = jnp.pad(z[bottom:top][::-1], ((0, blocks * depth - (top - bottom)), (0, 0)))
 
-    def factorise(gram: Array, rows: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    def factorise(gram: Array, rows: Array) -> tuple[Array, Any]:
         gram += rows.T @ rows
         root = inverse_cholesky(gram)
         inverse = root.T @ root
@@ -121,12 +124,12 @@ def inverse_grams(
     at_top = jnp.sum(jnp.diagonal(inverses, axis1=1, axis2=2) * scales, axis=1, keepdims=True)
     per_row = jnp.sum(corrections**2 * scales[:, None], axis=2)
     condition = at_top + jnp.where(removed, per_row[:, None], 0).sum(axis=2)
-    return apply, well_conditioned(condition[block, slot])
+    return apply, condition[block, slot]
 
 
 def regress(x: Array, y: Array, loads: np.ndarray, ridge: Any = 0.0) -> tuple[Array, Array, Array]:
     """Least squares at each P > N: the weights, the residuals, and which to trust."""
-    solve, trusted = inverse_grams(x, loads, ridge)
+    solve, condition = inverse_grams(x, loads, ridge)
     within = prefixes(loads, len(x))
 
     def refine(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -135,4 +138,6 @@ def regress(x: Array, y: Array, loads: np.ndarray, ridge: Any = 0.0) -> tuple[Ar
         return weights, jnp.where(within, y - weights @ x.T, 0)
 
     start = jnp.zeros((len(loads), x.shape[1]), x.dtype), jnp.where(within, y, 0)
-    return *lax.fori_loop(0, 2, refine, start), trusted
+    passes = jnp.where(condition.max() * epsilon(x) < tolerance(x), 1, 2)
+    weights, residuals = lax.fori_loop(0, passes, refine, start)
+    return weights, residuals, well_conditioned(condition)

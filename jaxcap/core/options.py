@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -24,7 +24,7 @@ class Options:
         """Arrays are always traced, and Python numbers unless named in `keep_numbers`."""
         leaves, structure = jax.tree.flatten_with_path(options)
         traced: list[Any] = []
-        fixed: list[Hashable] = []
+        fixed: list[Any] = []
         for path, leaf in leaves:
             is_number = type(leaf) in (int, float) and path[0].key not in keep_numbers
             if is_number or isinstance(leaf, jax.Array | np.ndarray):

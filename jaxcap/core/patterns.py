@@ -68,6 +68,16 @@ class Patterns:
             )
         return jnp.asarray(vector, self.x.dtype)
 
+    def about_mean(self) -> tuple["Patterns", Array]:
+        """With a threshold, the patterns less their mean, on which iterations run much better.
+
+        Also returns that mean: a threshold b found there is b − w·mean on the raw patterns.
+        """
+        if not self.fit_bias:
+            return self, jnp.zeros_like(self.x[0])
+        data = self.centred()
+        return dataclasses.replace(self, x=data.x), data.mean_x
+
     def centred(self) -> Centred:
         """Masked rows set to zero and, with a threshold, the means taken out."""
         x, y, size = self.x, self.y, self.count

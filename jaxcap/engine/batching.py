@@ -7,6 +7,7 @@ that it shows progress and answers Ctrl-C. The chunk length is traced and never 
 import concurrent.futures
 import functools
 import os
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +28,7 @@ MEMORY_LIMIT = 8 * 2**30  # for the trials in flight, and again for the results
 _WORKING_BUDGET = 2**30
 _CHUNK_SECONDS = 0.5
 _CPU_CHUNK = 128
+_all_cores = threading.Lock()  # one run at a time, so that each restores the BLAS setting it found
 
 
 def on_accelerator() -> bool:
@@ -67,8 +69,10 @@ def _compiled_chunk(on_cpu: bool) -> Any:
     options: dict[str, Any] = {}
     if on_cpu:
         options["xla_backend_optimization_level"] = 1
-        if jax.__version_info__ < (0, 11):  # XLA has since dropped this option
-            options["xla_cpu_use_fusion_emitters"] = False
+        if jax.__version_info__ < (0, 11):  # later versions lack these options
+            options.update(
+                xla_cpu_use_fusion_emitters=False, xla_cpu_parallel_codegen_split_count=1
+            )
     return jax.jit(_chunk, static_argnames=("trial", "vectorize"), compiler_options=options)
 
 
@@ -101,7 +105,7 @@ def run_trials(
     else:
         run(0, 0)  # compiles once, and raises here what tracing finds wrong
         # BLAS threads on top of ours make small factorisations several times slower.
-        with _blas().limit(limits=max(1, _cores() // workers)):
+        with _all_cores, _blas().limit(limits=max(1, _cores() // workers)):
             chunks = _share_out(run, trials, workers)
     parts = [results for _, results, _ in sorted(chunks, key=lambda chunk: chunk[0])]
     return jax.tree.map(lambda *arrays: np.moveaxis(np.concatenate(arrays), 0, -1), *parts)

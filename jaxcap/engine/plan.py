@@ -54,7 +54,7 @@ def make_plan(
 def as_task(task: Any) -> Task:
     if isinstance(task, Task):
         return task
-    return choice("task", task, {"random": tasks.random, "teacher": tasks.teacher})()
+    return choice("task", task, {"random": tasks.random(), "teacher": tasks.teacher()})
 
 
 def pattern_counts(alphas: Any, n: int) -> tuple[int, ...]:

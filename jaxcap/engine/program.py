@@ -127,7 +127,7 @@ def _fit_fast(
     return iterate(redo_one, (fits, trusted), lambda state: state[1].all(), len(loads))[0][0]
 
 
-def _measure(plan: Plan, drawn: Draw, patterns: Patterns, fit: Fit, rows: Array) -> Measures:
+def _measure(plan: Plan, drawn: Draw, patterns: Patterns, fit: Fit, rows: Any) -> Measures:
     patterns = patterns.first(rows)
     gamma = pattern_stabilities(fit, patterns)
     error = error_share(gamma, patterns)

@@ -84,7 +84,7 @@ class Sweep:
 
     @classmethod
     def _from_saved(cls, content: dict[str, Any]) -> "Sweep":
-        return cls(**content | {"rules": tuple(content["rules"])})
+        return cls(rules=tuple(content.pop("rules")), **content)
 
     @property
     def _task(self) -> str:

@@ -79,6 +79,7 @@ FIGURES = {
         "weights vanish. We drop the weakest feature, which gives the steep rise that the paper "
         "describes. The paper's optimal curve is the replica-symmetric (RS) one, a lower bound; "
         "one step of symmetry breaking (1RSB) is drawn beside it.",
+        compile_ahead=coombes_sweeps.compile_closed_forms,
     ),
     "coombes-3": Figure(
         "Training error when learning a teacher",
@@ -89,6 +90,7 @@ FIGURES = {
         coombes_claims.training_with_a_teacher,
         "The capacity of about 1.5 is a finite-size effect. Beyond saturation Inverse-Hebb is "
         "least squares, whose large-N training error (the line) is positive for every α > 1.",
+        compile_ahead=coombes_sweeps.compile_closed_forms,
     ),
     "coombes-4": Figure(
         "Generalisation error when learning a teacher",
@@ -103,5 +105,6 @@ FIGURES = {
         "The paper offers the dashed curve as the Feature Matrix's theory. It describes that rule "
         "for α ≤ 1, and Inverse-Hebb beyond. Below saturation Inverse-Hebb also fits its random "
         "padding, so it hardly generalises.",
+        compile_ahead=coombes_sweeps.compile_closed_forms,
     ),
 }

@@ -33,3 +33,4 @@ class Figure(NamedTuple):
     check: Callable[[Arrays], list[Claim]]
     reading: str = ""  # where we depart from the print, and why
     size: tuple[float, float] = (5.6, 4.0)
+    compile_ahead: Callable[[Settings], Any] | None = None

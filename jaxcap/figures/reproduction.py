@@ -1,5 +1,6 @@
 """Reproduce a figure, and keep the outcome."""
 
+import concurrent.futures
 import dataclasses
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -74,7 +75,7 @@ class Reproduction:
 
     @classmethod
     def _from_saved(cls, content: dict[str, Any]) -> "Reproduction":
-        return cls(**content | {"claims": [Claim(**claim) for claim in content["claims"]]})
+        return cls(claims=[Claim(**claim) for claim in content.pop("claims")], **content)
 
     def __repr__(self) -> str:
         return "\n  ".join([f"{self.name}: {FIGURES[self.name].title}", *map(repr, self.claims)])
@@ -119,11 +120,18 @@ def reproduce_each(
     }
     settings = Settings(**recorded)
 
-    def compute(name: str) -> Reproduction:
-        arrays = chosen[name].compute(settings)
-        return Reproduction(name, arrays, chosen[name].check(arrays), dict(recorded))
+    def each() -> Iterator[Reproduction]:
+        # A compilation uses one core, so later figures compile while earlier ones are at work.
+        with concurrent.futures.ThreadPoolExecutor(1) as compiler:
+            jobs = dict.fromkeys(figure.compile_ahead for figure in chosen.values())
+            ahead = {job: compiler.submit(job, settings) for job in jobs if job}
+            for name, figure in chosen.items():
+                if figure.compile_ahead:
+                    ahead[figure.compile_ahead].result()
+                arrays = figure.compute(settings)
+                yield Reproduction(name, arrays, figure.check(arrays), dict(recorded))
 
-    return map(compute, chosen)
+    return each()
 
 
 def writable_folder(folder: files.PathLike) -> Path:

@@ -56,7 +56,8 @@ def _all_loads(patterns: Patterns, key: Array, loads: np.ndarray) -> tuple[Fit, 
 
     def beyond(rows: np.ndarray) -> tuple[Array, Array]:
         z = jnp.column_stack([data.y, data.x])
-        inverse, trusted = nested.inverse_grams(z, rows)
+        inverse, condition = nested.inverse_grams(z, rows)
+        trusted = nested.well_conditioned(condition)
         label = jnp.zeros((len(rows), z.shape[1]), z.dtype).at[:, 0].set(1)
         features, converged = dominant_eigenvectors(inverse, label, trusted)
         involves_label = nested.well_conditioned(features[:, 0] ** -2)

@@ -1,6 +1,6 @@
 """The stabilisation algorithm: Coombes and Campbell, eq. 6.
 
-A unit is held as one vector here: its weights, then its threshold.
+A unit is held as one vector here: its weights, then its threshold about the mean pattern.
 """
 
 import functools
@@ -46,9 +46,7 @@ def stabilized_inverse_hebb(
     Reference: Coombes and Campbell (1996), eqs. 5 and 6.
     """
     primed = DEFINITIONS[inverse_hebb].learn(lax.stop_gradient(patterns), key)
-    return _stabilize(
-        patterns, _normalised(primed.weights, primed.bias), rate, sharpness, max_steps
-    )
+    return _stabilize(patterns, primed, rate, sharpness, max_steps)
 
 
 @rule((), initial=optional(finite_vector), **_CHECKS)
@@ -78,7 +76,8 @@ def stabilize(
 
     Reference: Coombes and Campbell (1996), eq. 6.
     """
-    start = _normalised(start_weights(patterns, key, initial), 0.0)
+    weights = start_weights(patterns, key, initial)
+    start = Fit(weights, -weights @ patterns.about_mean()[1])
     return _stabilize(patterns, start, rate, sharpness, max_steps)
 
 
@@ -124,32 +123,39 @@ def _run_eq_6(
 
 
 def _stabilize(
-    patterns: Patterns, start: Array, rate: Array, sharpness: Array, max_steps: Any
+    patterns: Patterns, primed: Fit, rate: Array, sharpness: Array, max_steps: Any
 ) -> Fit:
+    patterns, mean = patterns.about_mean()
+    start = _as_vector(primed, mean)
     cap = _DEFAULT_CAP if max_steps is None else max_steps
     unit, status, steps = _run_eq_6(*lax.stop_gradient((patterns, start, rate, sharpness)), cap)
     unit = at_root(lambda unit: _drift(patterns, sharpness, unit)[0], unit)
-    unit = jnp.where(status == Status.DIVERGED, 0, unit)
-    return Fit(unit[:-1], unit[-1], status, steps)
+    return _as_fit(jnp.where(status == Status.DIVERGED, 0, unit), mean, status, steps)
 
 
-def _normalised(weights: Array, bias: Any) -> Array:
-    return jnp.append(weights, bias) / or_one(wide_norm(weights))
+def _as_vector(fit: Fit, mean: Array) -> Array:
+    return jnp.append(fit.weights, fit.bias + fit.weights @ mean) / or_one(wide_norm(fit.weights))
+
+
+def _as_fit(unit: Array, mean: Array, status: Array, steps: Array) -> Fit:
+    return Fit(unit[:-1], unit[-1] - unit[:-1] @ mean, status, steps)
 
 
 @fast_path(stabilized_inverse_hebb)
 def _all_loads(
     patterns: Patterns, key: Array, loads: np.ndarray, *, rate: Any, sharpness: Any, max_steps: Any
 ) -> tuple[Fit, Array]:
-    def one_load(rows: Array, weights: Array, bias: Array) -> tuple[Fit, Any]:
-        prefix, cap = patterns.first(rows), _LITERAL_STEPS if max_steps is None else max_steps
-        unit, status, steps = _run_eq_6(prefix, _normalised(weights, bias), rate, sharpness, cap)
+    def one_load(rows: Any, weights: Array, bias: Array) -> tuple[Fit, Any]:
+        prefix, mean = patterns.first(rows).about_mean()
+        start = _as_vector(Fit(weights, bias), mean)
+        cap = _LITERAL_STEPS if max_steps is None else max_steps
+        unit, status, steps = _run_eq_6(prefix, start, rate, sharpness, cap)
         if max_steps is not None:
-            return Fit(unit[:-1], unit[-1], status, steps), True
+            return _as_fit(unit, mean, status, steps), True
         ended = status != Status.MAX_STEPS
         fixed_point, more, is_reached = _shortcut(prefix, unit, rate, sharpness, ended)
         unit = jnp.where(ended, unit, fixed_point)
-        fit = Fit(unit[:-1], unit[-1], jnp.where(ended, status, Status.OK), steps + more)
+        fit = _as_fit(unit, mean, jnp.where(ended, status, Status.OK), steps + more)
         return fit, ended | is_reached
 
     primed, trusted = all_loads(patterns, key, loads)
@@ -176,7 +182,7 @@ def _shortcut(
         return (norm(state[1]) < tolerance(unit) * (1 + state[4])) & (state[4] > 0)
 
     zero = jnp.zeros_like(rate)
-    start = unit, jnp.zeros_like(unit), rate, zero, zero
+    start: Any = unit, jnp.zeros_like(unit), rate, zero, zero
     end, steps = iterate(step, start, lambda state: skip | has_settled(state), _SHORTCUT_STEPS)
     unit, _, _, size, decay = end
 

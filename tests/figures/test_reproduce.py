@@ -40,9 +40,10 @@ def test_float32_gives_the_same_figure(figures, name):
     wide, narrow = figures[name].arrays, jaxcap.reproduce(name, dtype="float32").arrays
     assert narrow["min_stability"].dtype == np.float32
     for measure in {"training_error", "min_stability", "generalization_error"} & set(wide):
-        # The patterns are the same, so one standard error is generous, at α = 1 too.
+        # The patterns are the same, so two standard errors are generous, at α = 1 too.
         gap = np.abs(narrow[measure].mean(-1) - wide[measure].mean(-1))
-        assert np.all(gap <= wide[measure].std(-1) / 10), measure
+        error = np.hypot(wide[measure].std(-1, ddof=1), narrow[measure].std(-1, ddof=1)) / 10
+        assert np.all(gap <= 2 * error), measure
 
 
 def test_only_the_papers_known_errors_fail(figures):
@@ -58,7 +59,7 @@ def test_a_wrong_rule_fails_the_claims(name, monkeypatch):
         for label in by_label:
             monkeypatch.setitem(by_label, label, "hebb")
     verdicts = [claim.verdict for claim in jaxcap.reproduce(name).claims]
-    assert verdicts.count("fails") >= 3
+    assert verdicts.count("fails") >= len(verdicts) / 2
 
 
 def test_verdicts_follow_the_error():

@@ -54,7 +54,12 @@ def test_stabilisation_is_eq_6():
 
 
 def test_the_fixed_point_minimises_the_exponential_on_the_sphere():
-    best = minimize(lambda w: np.log(np.exp(-2 * Y * (X @ direction(w))).sum()), START, tol=1e-10)
+    best = minimize(
+        lambda w: np.log(np.exp(-2 * Y * (X @ w)).sum()),
+        direction(Y @ X),
+        constraints={"type": "eq", "fun": lambda w: w @ w - 1},
+        tol=1e-14,
+    )
     fit = rules.stabilized_inverse_hebb(X, Y)
     assert fit.status == Status.OK
     assert_allclose(fit.weights, direction(best.x), atol=1e-5)
