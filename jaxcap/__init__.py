@@ -6,6 +6,10 @@ their docstrings assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 
 from jaxcap import rules, tasks, theory
 from jaxcap._load import load
+from jaxcap.capacity.curve import capacity_curve
+from jaxcap.capacity.result import CapacityCurve
+from jaxcap.capacity.scaling import CapacityScaling, capacity_scaling
+from jaxcap.capacity.separability import Separability, separability
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.measures import stabilities, training_error
 from jaxcap.engine.result import Sweep
@@ -13,15 +17,21 @@ from jaxcap.engine.sweep import make_sweep, sweep
 from jaxcap.figures.reproduction import Reproduction, reproduce, reproduce_all
 
 __all__ = [
+    "CapacityCurve",
+    "CapacityScaling",
     "Fit",
     "Reproduction",
+    "Separability",
     "Status",
     "Sweep",
+    "capacity_curve",
+    "capacity_scaling",
     "load",
     "make_sweep",
     "reproduce",
     "reproduce_all",
     "rules",
+    "separability",
     "stabilities",
     "sweep",
     "tasks",

@@ -2,12 +2,19 @@
 
 from typing import Any
 
+from jaxcap.capacity.result import CapacityCurve
+from jaxcap.capacity.scaling import CapacityScaling
 from jaxcap.core.checks import choice
 from jaxcap.engine import files
 from jaxcap.engine.result import Sweep
 from jaxcap.figures.reproduction import Reproduction
 
-_KINDS: dict[str, Any] = {"sweep": Sweep, "reproduction": Reproduction}
+_KINDS: dict[str, Any] = {
+    "sweep": Sweep,
+    "reproduction": Reproduction,
+    "capacity_curve": CapacityCurve,
+    "capacity_scaling": CapacityScaling,
+}
 
 
 def load(path: files.PathLike) -> Any:

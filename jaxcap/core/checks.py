@@ -84,6 +84,12 @@ def one_per_row(name: str, array: Any, rows: int) -> Any:
     return array
 
 
+def one_per_input(name: str, vector: Any, n: int) -> Any:
+    if (shape := np.shape(vector)) != (n,):
+        raise ValueError(f"{name} must have shape ({n},), one per column of x, not {shape}")
+    return vector
+
+
 def as_training_set(x: Any, y: Any, mask: Any) -> tuple[Array, Any, Any]:
     """Checked patterns, labels and mask. Rows that are switched off may hold anything."""
     x = as_matrix("x", x)
@@ -147,6 +153,13 @@ def finite_vector(name: str, value: Any) -> Any:
         raise ValueError(f"{name} must be a vector with one entry per input, not {vector.shape}")
     check_finite(name, vector)
     return vector
+
+
+def weight_signs(name: str, value: Any) -> Any:
+    signs = as_numbers(name, value)
+    if signs.ndim > 1 or not (is_traced(signs) or np.isin(signs, (-1, 0, 1)).all()):
+        raise ValueError(f"{name} must be +1, −1 or 0 (free), for each weight or once for all")
+    return signs.astype(np.float32)
 
 
 def optional(check: Check) -> Check:

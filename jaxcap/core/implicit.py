@@ -30,6 +30,6 @@ def differentiated_as(twin: Callable[..., T], value: T, *args: Any) -> T:
 
     @attach.defjvp
     def attach_jvp(primals: Any, tangents: Any) -> tuple[T, T]:
-        return jax.jvp(lambda args: twin(*args), primals[1:], tangents[1:])
+        return attach(*primals), jax.jvp(lambda args: twin(*args), primals[1:], tangents[1:])[1]
 
     return attach(lax.stop_gradient(value), args)

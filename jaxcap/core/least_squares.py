@@ -34,6 +34,14 @@ def least_squares(x: Array, y: Array) -> Solution:
     return Solution(weights, rank.astype(jnp.int32), residual, norm(residual) <= rounding)
 
 
+def whitening(x: Array, size: Array) -> Array:
+    """The (N, N) matrix that gives `size` rows unit mean square in each direction they span."""
+    scales = or_one(wide_norm(x, axis=0))
+    _, values, vt = svd(x / scales)
+    gains = jnp.where(values > noise_floor(values), jnp.sqrt(size) / or_one(values), 0)
+    return (vt.T * gains) @ vt / scales[:, None]
+
+
 def noise_floor(singular_values: Array) -> Array:
     """Singular values up to this are rounding errors. Any higher loses real ones at P = N."""
     return 8 * epsilon(singular_values) * singular_values[0]

@@ -1,13 +1,15 @@
 """A pattern set as rules see it: ±1 labels, a mask, and whether there is a threshold."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import as_training_set
+from jaxcap.core.checks import as_training_set, one_per_input
+from jaxcap.core.fit import Fit
 
 
 class Centred(NamedTuple):
@@ -62,11 +64,24 @@ class Patterns:
         return signed @ self.x, signed.sum() * self.fit_bias
 
     def per_input(self, name: str, vector: Any) -> Array:
-        if jnp.shape(vector) != (self.n,):
-            raise ValueError(
-                f"{name} must have shape ({self.n},), one per column of x, not {jnp.shape(vector)}"
-            )
-        return jnp.asarray(vector, self.x.dtype)
+        return jnp.asarray(one_per_input(name, vector, self.n), self.x.dtype)
+
+    def signs(self, signs: Any) -> Array | None:
+        """One sign per weight, from one for each or one for all."""
+        if signs is None:
+            return None
+        return self.per_input("signs", jnp.full(self.n, signs) if jnp.ndim(signs) == 0 else signs)
+
+    def rescaled(self) -> tuple["Patterns", Callable[[Fit], Fit]]:
+        """`about_mean` at a scale whose squares cannot overflow, and the way back for a fit."""
+        patterns, mean = self.about_mean()
+        # A power of two divides without rounding.
+        scale = jnp.ldexp(jnp.ones_like(mean[0]), jnp.frexp(jnp.abs(patterns.x).max())[1] - 1)
+
+        def restore(fit: Fit) -> Fit:
+            return dataclasses.replace(fit, bias=fit.bias * scale - fit.weights @ mean)
+
+        return dataclasses.replace(patterns, x=patterns.x / scale), restore
 
     def about_mean(self) -> tuple["Patterns", Array]:
         """With a threshold, the patterns less their mean, on which iterations run much better.

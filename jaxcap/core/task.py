@@ -51,6 +51,14 @@ class Task(abc.ABC):
     def _check_size(self, n: int, p: int) -> None:  # noqa: B027
         """Refuse sizes that this task cannot supply."""
 
+    def _own_n(self) -> int | None:
+        """The number of inputs, if the task has one of its own."""
+        return None
+
+    def _elements(self) -> int:
+        """How many numbers a draw handles beside the patterns that it returns."""
+        return 0
+
     def __repr__(self) -> str:
         settings = self._settings()
         name = settings.pop("name")

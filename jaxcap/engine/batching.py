@@ -35,9 +35,11 @@ def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def check_memory(trial_bytes: float, result_bytes: float) -> None:
+def check_memory(
+    trial_bytes: float, result_bytes: float, smaller: str = "lower n or the largest load"
+) -> None:
     for size, what, remedy in (
-        (trial_bytes, "one trial needs", "lower n or the largest load"),
+        (trial_bytes, "one trial needs", smaller),
         (result_bytes, "the results need", "use fewer trials or loads"),
     ):
         if size > MEMORY_LIMIT:

@@ -66,10 +66,14 @@ def _unwrap(rule: Any) -> tuple[Any, dict[str, Any]]:
     return hashable(rule), {}
 
 
-def bind(rule: Any, **more: Any) -> BoundRule:
+def with_options(rule: Any, **more: Any) -> Any:
+    function, options = _unwrap(rule)
+    return functools.partial(function, **options | more)
+
+
+def bind(rule: Any) -> BoundRule:
     """Take apart a name, a function or a `functools.partial` of one."""
     function, options = _unwrap(rule)
-    options = more | options
     if supplied := {"x", "y", "mask", "key"} & set(options):
         raise ValueError(f"a rule's {min(supplied)} is supplied for each fit, and cannot be fixed")
     fit_bias = bool(options.pop("fit_bias", False))

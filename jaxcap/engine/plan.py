@@ -44,7 +44,8 @@ def make_plan(
     dtype: Any,
     measures: Any,
 ) -> Plan:
-    n, task = whole_number("n", n), as_task(task)
+    task = as_task(task)
+    n = input_count(n, task)
     loads = pattern_counts(alphas, n)
     task._check_size(n, max(loads))
     bound = tuple(map(bind, rules.values()))
@@ -55,6 +56,10 @@ def as_task(task: Any) -> Task:
     if isinstance(task, Task):
         return task
     return choice("task", task, {"random": tasks.random(), "teacher": tasks.teacher()})
+
+
+def input_count(n: Any, task: Task) -> int:
+    return (task._own_n() or 100) if n is None else whole_number("n", n)
 
 
 def pattern_counts(alphas: Any, n: int) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LOAD = r"load $\alpha = P/N$"
+RIDGE_LOAD = "load $p/(d+1)$"
 THEORY = "#222222"
 # Okabe and Ito's colour-blind-safe set, continued from Paul Tol's muted one.
 PALETTE = (

@@ -23,7 +23,7 @@ _SELDOM_SINGULAR = 50
 def sweep(
     rules: Any,
     *,
-    n: int = 100,
+    n: int | None = None,
     alphas: Any,
     trials: int = 100,
     task: Any = "random",
@@ -37,7 +37,7 @@ def sweep(
     Args:
         rules: a name from `jaxcap.rules`, a function, a list of these, or `{label: rule}`.
             Give options with `functools.partial`.
-        n: the number of inputs.
+        n: the number of inputs; by default the task's own, or else 100.
         alphas: the loads. Each has round(α n) patterns.
         trials: the number of pattern sets. All rules see the same ones.
         task: "random", "teacher", or one made in `jaxcap.tasks`.
@@ -60,7 +60,7 @@ def sweep(
 
 def quiet_sweep(
     rules: Any,
-    n: int,
+    n: int | None,
     alphas: Any,
     trials: int,
     task: Any,
@@ -102,7 +102,7 @@ def _run(plan: Plan, key: Array, trials: np.ndarray) -> dict[str, np.ndarray]:
 def make_sweep(
     rules: Any,
     *,
-    n: int = 100,
+    n: int | None = None,
     alphas: Any,
     trials: int = 100,
     task: Any = "random",
@@ -148,7 +148,7 @@ def _trial_bytes(plan: Plan) -> float:
     """An estimate, in float64, of the patterns, their factorisations and each load's fields."""
     n, p, loads = plan.n, max(plan.loads), len(plan.loads)
     copies = loads if on_accelerator() else 1
-    return 8.0 * ((8 + 2 * copies) * (p + n) * n + loads * (8 * p + 32 * n))
+    return 8.0 * ((8 + 2 * copies) * (p + n) * n + loads * (8 * p + 32 * n) + plan.task._elements())
 
 
 def _checked_trials(plan: Plan, trials: Any) -> int:

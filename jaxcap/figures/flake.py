@@ -10,7 +10,6 @@ from jaxcap.engine import style
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.figure import Arrays, Figure
 
-LOAD = "load $p/(d+1)$"
 SHARE = "share of labellings $D(p,d)/2^p$"
 TWO_PANELS = (9.0, 3.8)
 _UNITS = {"perceptron": "perceptron, eq. 8", "hyper_ridge": "hyper-ridge, eq. 7"}
@@ -39,7 +38,7 @@ def _finish_shares(ax: Any, title: str) -> None:
     ax.axhline(0.5, color="0.85", linewidth=0.8, zorder=0)
     ax.axvline(2, color="0.85", linewidth=0.8, zorder=0)
     ax.set(title=title, xlim=(0, 4))
-    style.finish(ax, LOAD, SHARE, "lower left")
+    style.finish(ax, style.RIDGE_LOAD, SHARE, "lower left")
 
 
 def _draw_units(figure: Any, arrays: Arrays) -> None:

@@ -7,18 +7,28 @@ switches rows off. `key=None` means a fixed key. `fit_bias` adds a threshold out
 Every rule is pure, works under `jit` and `vmap`, and returns a `Fit` whose status reports failure.
 """
 
+from jaxcap.rules.adatron import adatron
 from jaxcap.rules.feature_matrix import feature_matrix
 from jaxcap.rules.hebb import hebb
 from jaxcap.rules.inverse_hebb import inverse_hebb
+from jaxcap.rules.max_stability import max_stability
+from jaxcap.rules.min_errors import min_errors
+from jaxcap.rules.minover import minover
 from jaxcap.rules.perceptron import perceptron
+from jaxcap.rules.pocket import pocket
 from jaxcap.rules.pseudo_inverse import pseudo_inverse
 from jaxcap.rules.stabilization import stabilize, stabilized_inverse_hebb
 
 __all__ = [
+    "adatron",
     "feature_matrix",
     "hebb",
     "inverse_hebb",
+    "max_stability",
+    "min_errors",
+    "minover",
     "perceptron",
+    "pocket",
     "pseudo_inverse",
     "stabilize",
     "stabilized_inverse_hebb",

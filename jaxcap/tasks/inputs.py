@@ -43,10 +43,6 @@ class Inputs:
         matrix = np.array(as_matrix("covariance", covariance), float)
         return cls(kind, mean, matrix, _square_root(matrix))
 
-    def check_size(self, n: int) -> None:
-        if self.root is not None and len(self.root) != n:
-            raise ValueError(f"n is {n}, but the covariance is for {len(self.root)} inputs")
-
     def settings(self) -> dict[str, Any]:
         correlated = {} if self.covariance is None else {"covariance": self.covariance}
         return {"inputs": self.kind, "input_mean": self.mean, **correlated}

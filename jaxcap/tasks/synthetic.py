@@ -62,10 +62,21 @@ def teacher(
     return Teacher(Inputs.checked(inputs, input_mean, covariance), chance("noise", noise))
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Synthetic(Task):
+    inputs: Inputs
+
+    def _own_n(self) -> int | None:
+        return None if self.inputs.root is None else len(self.inputs.root)
+
+    def _check_size(self, n: int, p: int) -> None:
+        if self._own_n() not in (None, n):
+            raise ValueError(f"n is {n}, but the covariance is for {self._own_n()} inputs")
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class RandomLabels(Task):
-    inputs: Inputs
+class RandomLabels(_Synthetic):
     label_mean: Any
 
     def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
@@ -73,17 +84,13 @@ class RandomLabels(Task):
         x, y = self.inputs.draw(input_key, n, p), biased_signs(label_key, (p,), self.label_mean)
         return Draw(Sample(x.astype(dtype), y.astype(dtype)))
 
-    def _check_size(self, n: int, p: int) -> None:
-        self.inputs.check_size(n)
-
     def _settings(self) -> dict[str, Any]:
         return {"name": "random", **self.inputs.settings(), "label_mean": self.label_mean}
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Teacher(Task):
-    inputs: Inputs
+class Teacher(_Synthetic):
     noise: Any
 
     def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
@@ -115,9 +122,6 @@ class Teacher(Task):
 
         low, high = ON_INTERVALS[fit.unit]
         return teacher_on + excess_above(low) - (0 if high == math.inf else excess_above(high))
-
-    def _check_size(self, n: int, p: int) -> None:
-        self.inputs.check_size(n)
 
     def _settings(self) -> dict[str, Any]:
         return {"name": "teacher", **self.inputs.settings(), "noise": self.noise}

@@ -1,0 +1,71 @@
+"""Coordinates in which a solver sees the user's data, and the way back from them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Coordinates(NamedTuple):
+    """`x` is ((raw − origin) / columns / rows) @ rotation. A rotation of None is the identity."""
+
+    x: np.ndarray
+    origin: np.ndarray
+    columns: np.ndarray
+    rows: np.ndarray
+    rotation: np.ndarray | None = None
+
+    def raw_unit(self, weights: np.ndarray, bias: float) -> tuple[np.ndarray, float]:
+        weights = weights[: self.x.shape[1]]
+        weights = (weights if self.rotation is None else self.rotation @ weights) / self.columns
+        return weights, float(bias - weights @ self.origin)
+
+    def raw_strengths(self, strengths: np.ndarray) -> np.ndarray:
+        return strengths[: len(self.x)] / self.rows
+
+
+def _power_of_two(sizes: np.ndarray) -> np.ndarray:
+    """Dividing by one rounds nothing, so exact ties in the data stay exact."""
+    return np.ldexp(0.5, np.frexp(sizes)[1])
+
+
+def _origin(x: np.ndarray, fit_bias: bool) -> np.ndarray:
+    """Each column's middle entry: a constant column becomes zero, and integers stay integers."""
+    return np.quantile(x, 0.5, axis=0, method="lower") * fit_bias
+
+
+def balanced(x: np.ndarray, fit_bias: bool) -> Coordinates:
+    """All columns at one scale, and with no threshold all rows. No verdict changes."""
+    origin = _origin(x, fit_bias)
+    columns = _power_of_two(np.abs(x - origin).max(axis=0))
+    x = (x - origin) / columns
+    rows = np.ones(len(x)) if fit_bias else _power_of_two(np.abs(x).max(axis=1))
+    return Coordinates(x / rows[:, None], origin, columns, rows)
+
+
+def whitened(x: np.ndarray, fit_bias: bool) -> Coordinates:
+    """Balanced and then decorrelated, which changes a verdict only if signs are constrained."""
+    scaled = balanced(x, fit_bias)
+    _, values, vt = np.linalg.svd(scaled.x, full_matrices=False)
+    is_real = values > 8 * np.finfo(float).eps * values[0]
+    rotation = vt.T * is_real / np.where(is_real, values, 1)
+    return scaled._replace(x=scaled.x @ rotation, rotation=rotation)
+
+
+def isometric(x: np.ndarray, fit_bias: bool, may_rotate: bool) -> Coordinates:
+    """The raw geometry, so that the optimum is the same, in no more columns than rows."""
+    origin = _origin(x, fit_bias)
+    scale = _power_of_two(np.abs(x - origin).max())
+    x = (x - origin) / scale
+    rotation = np.linalg.qr(x.T)[0] if may_rotate and x.shape[1] > len(x) else None
+    return Coordinates(
+        x if rotation is None else x @ rotation, origin, scale, np.ones(len(x)), rotation
+    )
+
+
+def padded(array: np.ndarray, *least: int) -> np.ndarray:
+    """Zeros appended up to a round shape, so that data of a similar size compiles only once."""
+
+    def extra(size: int, floor: int) -> int:
+        return max(floor - size, -size % 2 ** max(0, size.bit_length() - 2))
+
+    return np.pad(array, [(0, extra(*pair)) for pair in zip(array.shape, least, strict=True)])

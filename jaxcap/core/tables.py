@@ -1,0 +1,42 @@
+"""The user's own data, as the functions that run on the host take it."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcap.core.checks import as_matrix, check_finite, describe_labels, one_per_row
+
+
+def as_table(x: Any, name: str = "x") -> np.ndarray:
+    """A finite float64 copy of a list, an array or a data frame."""
+    table = np.array(as_matrix(name, x), float)
+    check_finite(name, table)
+    return table
+
+
+def as_categories(name: str, values: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in order, and the index among them of each row's."""
+    array = one_per_row(name, np.asarray(values), rows)
+    if array.dtype.kind in "fOU":
+        # As objects, since NumPy turns a NaN in a list of text into text.
+        for row, value in enumerate(np.asarray(values, object)):
+            if not isinstance(value, str) and str(value) in ("nan", "None", "<NA>", "NaT"):
+                raise ValueError(f"{name} has NaN or no value in row {row}")
+    try:
+        return np.unique(array, return_inverse=True)
+    except TypeError:
+        raise ValueError(f"{name} mixes text with numbers, so its values have no order") from None
+
+
+def as_two_classes(y: Any, rows: int, name: str = "y") -> np.ndarray:
+    """±1 from any two labels, the larger being +1. A lone label is +1 unless it is a number ≤ 0."""
+    labels, indices = as_categories(name, y, rows)
+    if len(labels) > 2:
+        raise ValueError(
+            f"{name} must hold two labels, but has {describe_labels(labels.tolist())}; "
+            "set one class against the rest, as in y == label"
+        )
+    if len(labels) == 2:
+        return 2.0 * indices - 1
+    lone = labels.tolist()[0]
+    return np.full(rows, -1.0 if isinstance(lone, int | float) and lone <= 0 else 1.0)
