@@ -6,6 +6,7 @@ their docstrings assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 
 from jaxcap import rules, tasks, theory
 from jaxcap._load import load
+from jaxcap.capacity.counting.count import count_dichotomies
 from jaxcap.capacity.curve import capacity_curve
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.scaling import CapacityScaling, capacity_scaling
@@ -26,6 +27,7 @@ __all__ = [
     "Sweep",
     "capacity_curve",
     "capacity_scaling",
+    "count_dichotomies",
     "load",
     "make_sweep",
     "reproduce",

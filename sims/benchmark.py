@@ -60,7 +60,7 @@ def race(name: str, peer: Callable[[], Any], ours: Callable[[], Any], tolerance:
     gap = np.nanmax(np.abs(np.asarray(theirs.answer, float) - warm.answer))
     if not gap <= tolerance:
         sys.exit(f"jaxcap and {name} differ by {gap:.1e}")
-    return Row(name, theirs, warm, cold.seconds, f"within {gap:.0e}")
+    return Row(name, theirs, warm, cold.seconds, f"within {gap:.0e}" if gap else "equal")
 
 
 def pattern_sets(task: Any, p: int) -> list[np.ndarray]:
@@ -100,6 +100,27 @@ def feature_matrix() -> Row:
     return race_sweep("feature_matrix", "NumPy eigh", peers.feature_matrix, 0, 1e-6)
 
 
+def max_stability() -> Row:
+    return race_sweep("max_stability", "SciPy nnls", peers.max_stability, 0, 1e-6)
+
+
+def capacity_curve() -> Row:
+    loads = np.arange(150, 251, 5)
+    sets = pattern_sets(jaxcap.tasks.random(inputs="gaussian"), loads[-1])
+    return race(
+        "SciPy HiGHS",
+        lambda: np.transpose([[peers.is_separable(z[:p]) for p in loads] for z in sets]),
+        lambda: jaxcap.capacity_curve(n=N, alphas=loads / N, trials=TRIALS).verdicts,
+        tolerance=0,
+    )
+
+
+def count_dichotomies() -> Row:
+    points = np.random.default_rng(0).normal(size=(20, 4))
+    peer, ours = (partial(count, points) for count in (peers.count_slabs, jaxcap.count_dichotomies))
+    return race("NumPy, vectorised, with no error bounds", peer, ours, tolerance=0)
+
+
 def whole_process(*arguments: Any, **environment: str) -> Timing:
     """The answer is the peak memory in GB."""
     start = time.perf_counter()
@@ -134,7 +155,17 @@ def reproduce() -> Row:
 
 
 # A child's peak memory starts from its parent's, so the whole processes go first.
-CASES = {case.__name__: case for case in (reproduce, inverse_hebb, feature_matrix)}
+CASES = {
+    case.__name__: case
+    for case in (
+        reproduce,
+        inverse_hebb,
+        feature_matrix,
+        max_stability,
+        capacity_curve,
+        count_dichotomies,
+    )
+}
 
 
 def main(names: list[str]) -> None:

@@ -1,5 +1,7 @@
 """What an expert would write without jaxcap: one-thread loops over NumPy and SciPy."""
 
+import itertools
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -47,6 +49,38 @@ def stabilized(z: np.ndarray, start: np.ndarray, sharpness: float = 2.0) -> np.n
         length = abs((moved - weights) @ change) / (change @ change)
         weights, direction = moved, following
     return weights
+
+
+def max_stability(z: np.ndarray) -> np.ndarray:
+    """The hard margin as Lawson and Hanson's least-distance problem."""
+    from scipy.optimize import nnls
+
+    system = np.vstack([z[:, 0] * z[:, 1:].T, np.ones(len(z))])
+    strengths, _ = nnls(system, np.eye(len(system))[-1])
+    return system[:-1] @ strengths
+
+
+def is_separable(z: np.ndarray) -> bool:
+    """Whether the origin lies outside the hull of the y·x, the faster of the two LP forms."""
+    from scipy.optimize import linprog
+
+    system = np.vstack([z[:, 0] * z[:, 1:].T, np.ones(len(z))])
+    target, options = np.eye(len(system))[-1], {"presolve": False}
+    return linprog(np.zeros(len(z)), A_eq=system, b_eq=target, options=options).status != 0
+
+
+def count_slabs(points: np.ndarray) -> int:
+    """Hyper-ridge dichotomies of up to 63 generic points, from each cell's lowest vertex."""
+    p, m = len(points), points.shape[1] + 1
+    rows, bits = np.column_stack([np.ones(p), points]), 1 << np.arange(p)
+    subsets = np.array(list(itertools.combinations(range(p), m)))
+    faces = np.array(list(itertools.product([1, -1], repeat=m)))[1 : 2 ** (m - 1)]
+    inverses, own = np.linalg.inv(rows[subsets]), bits[subsets]
+    others = (np.abs(faces @ (rows @ inverses).mT) < 1) @ bits & ~own.sum(axis=1)[:, None]
+    sides = faces * (np.sin(np.arange(m)) @ inverses)[:, None]
+    cells = [others | ((sign * sides < 0) * own[:, None]).sum(axis=2) for sign in (1, -1)]
+    small = [sum(c) for size in range(m) for c in itertools.combinations(bits.tolist(), size)]
+    return 1 + np.count_nonzero(np.diff(np.sort(np.append(cells, small))))
 
 
 def measures(weights: np.ndarray, z: np.ndarray) -> tuple[float, float]:

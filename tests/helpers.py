@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import linprog
 
 DATA = Path(__file__).parent / "data"
 SIGMAS = 4  # a few hundred comparisons then fail by chance about once in a hundred seeds
@@ -36,3 +37,30 @@ def assert_share(share, chance, trials):
 def plain(rule):
     """The rule as a user's own function, which takes the general path."""
     return lambda x, y, mask=None, key=None, **options: rule(x, y, mask, key, **options)
+
+
+def lp_separable(x, y, fit_bias=False, signs=None):
+    """An independent verdict, from HiGHS."""
+    rows = np.asarray(y)[:, None] * np.column_stack([x, np.full(len(y), float(fit_bias))])
+    signs = np.zeros(rows.shape[1]) if signs is None else np.append(signs, 0)
+    bounds = [(0 if sign > 0 else None, 0 if sign < 0 else None) for sign in signs]
+    return linprog(np.zeros(rows.shape[1]), -rows, -np.ones(len(y)), bounds=bounds).status == 0
+
+
+def lp_three_class_labellings(x):
+    """Every below (−1), inside (0) and above (+1) labelling by a slab, by a pruned search."""
+    rows = np.column_stack([x, np.ones(len(x))])
+
+    def is_feasible(sides):
+        # Unknowns (w, b, t): −t < h < t inside, and h > t or h < −t outside.
+        walls = [np.append(0 * rows[0], 1)]
+        for row, side in zip(rows, sides, strict=False):
+            walls += (
+                [np.append(side * row, -1)] if side else [np.append(row, 1), np.append(-row, 1)]
+            )
+        return lp_separable(walls, np.ones(len(walls)))
+
+    found = [()]
+    for _ in rows:
+        found = [(*old, side) for old in found for side in (-1, 0, 1) if is_feasible((*old, side))]
+    return found

@@ -159,7 +159,8 @@ FIGURES = {
         _check_units,
         "Eq. 7 is drawn as printed, but it is the number of hyper-ridge dichotomies only for "
         "d = 1: a slab realises all 16 labellings of four points in convex position, where eq. 7 "
-        "allows 15. The claims of flake-1 to flake-3 are checked on the formula.",
+        "allows 15. The claims of flake-1 to flake-3 are checked on the formula, and those "
+        "of flake-measured on the unit itself.",
         TWO_PANELS,
     ),
     "flake-2": Figure(

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from jaxcap.core.checks import choice, seed_key, whole_number
 from jaxcap.engine import files
 from jaxcap.engine.plan import float_dtype
-from jaxcap.figures import coombes, flake
+from jaxcap.figures import coombes, flake, flake_measured_plot
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.figure import Arrays, Settings
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-FIGURES = flake.FIGURES | coombes.FIGURES
+FIGURES = flake.FIGURES | coombes.FIGURES | flake_measured_plot.FIGURES
 FORMATS = ("png", "pdf", "svg")
 
 
@@ -68,7 +68,7 @@ class Reproduction:
             1 - 0.15 / width,
             1 - 0.3 / height,
             wspace=0.22,
-            hspace=0.35,
+            hspace=0.3,
         )
         definition.draw(figure, self.arrays)
         return figure
@@ -88,6 +88,7 @@ def reproduce(
 
     `jaxcap list` gives the names. `trials` and `n` default to Coombes and Campbell's, and `dtype`
     is as in `sweep`. Flake's three figures are formulas, which use none of the options.
+    "flake-measured" takes twice `trials` labellings at each of its own dimensions.
 
     >>> jaxcap.reproduce("flake-3").claims[1]
     [holds] Eq. 7 gives 6 times eq. 8 at d = 4, p = 60 (their ratio: 6.115; needs 5.5 to 6.5)
@@ -100,7 +101,7 @@ def reproduce_all(
 ) -> dict[str, Reproduction]:
     """`reproduce` for every figure, by name. Figures that share a sweep run it once.
 
-    >>> jaxcap.reproduce_all(trials=4, n=40)["coombes-2"].arrays["training_error"].shape
+    >>> jaxcap.reproduce_all(trials=4)["coombes-2"].arrays["training_error"].shape
     (2, 40, 4)
     """
     return {each.name: each for each in reproduce_each(FIGURES, seed, trials, n, dtype)}

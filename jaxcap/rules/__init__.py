@@ -10,6 +10,7 @@ Every rule is pure, works under `jit` and `vmap`, and returns a `Fit` whose stat
 from jaxcap.rules.adatron import adatron
 from jaxcap.rules.feature_matrix import feature_matrix
 from jaxcap.rules.hebb import hebb
+from jaxcap.rules.hyper_ridge import gaussian_bump, hyper_ridge
 from jaxcap.rules.inverse_hebb import inverse_hebb
 from jaxcap.rules.max_stability import max_stability
 from jaxcap.rules.min_errors import min_errors
@@ -22,7 +23,9 @@ from jaxcap.rules.stabilization import stabilize, stabilized_inverse_hebb
 __all__ = [
     "adatron",
     "feature_matrix",
+    "gaussian_bump",
     "hebb",
+    "hyper_ridge",
     "inverse_hebb",
     "max_stability",
     "min_errors",

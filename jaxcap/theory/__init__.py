@@ -3,7 +3,14 @@
 Each docstring says whether its result is exact, asymptotic (exact as N → ∞) or approximate.
 """
 
-from jaxcap.theory.counting import cover_count, cover_fraction, flake_count, flake_fraction
+from jaxcap.theory.counting import (
+    cover_count,
+    cover_fraction,
+    flake_count,
+    flake_fraction,
+    hyper_ridge_bound,
+    three_class_count,
+)
 from jaxcap.theory.gardner import gardner_capacity, gardner_stability, optimal_stabilities
 from jaxcap.theory.learning import feature_matrix_stability, generalization_error, training_error
 from jaxcap.theory.saturation import gardner_min_error
@@ -18,6 +25,8 @@ __all__ = [
     "gardner_min_error",
     "gardner_stability",
     "generalization_error",
+    "hyper_ridge_bound",
     "optimal_stabilities",
+    "three_class_count",
     "training_error",
 ]

@@ -1,5 +1,6 @@
 """How many labellings of p points in d dimensions a unit with a threshold can realise."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,12 +25,39 @@ def cover_count(p: Any, d: Any) -> Any:
 def flake_count(p: Any, d: Any) -> Any:
     """Flake's eq. 7 for a hyper-ridge, which sums to Σ_{i≤d+1} C(p, i), as a Python integer.
 
-    It is the true count only for d = 1. Beyond that the count depends on the points.
+    It is the true count only for d = 1. Beyond that the count depends on the points, and this is
+    conjectured to be a lower bound for points in general position.
 
     >>> jaxcap.theory.flake_count(4, 2)
     15
     """
     return _exactly(lambda p, d: _binomial_sum(p, d + 1), p, d)
+
+
+def three_class_count(p: Any, d: Any) -> Any:
+    """The below/inside/above labellings by a slab: Σ_{k≤d+1} 2^k C(p, k) − 2 C(p − 1, d + 1).
+
+    Exact for generic points: in general position, with no d + 2 of them on two parallel
+    hyperplanes. It counts the cells of an arrangement, and is a Python integer.
+
+    >>> jaxcap.theory.three_class_count(4, 2)
+    63
+    """
+    return _exactly(lambda p, d: _binomial_sum(p, d + 1, 2) - 2 * math.comb(p - 1, d + 1), p, d)
+
+
+def hyper_ridge_bound(p: Any, d: Any) -> Any:
+    """At most this many hyper-ridge dichotomies: (`three_class_count` − `cover_count` + 3)/2.
+
+    Argued, not proved, and never seen to be exceeded. It would cap the capacity at 4.40. The
+    result is a Python integer, and at most 2^p.
+
+    >>> jaxcap.theory.flake_count(8, 2), jaxcap.theory.hyper_ridge_bound(8, 2)
+    (93, 226)
+    """
+    return _exactly(
+        lambda p, d: min(2**p, (three_class_count(p, d) - cover_count(p, d) + 3) // 2), p, d
+    )
 
 
 def cover_fraction(p: Any, d: Any, *, log: bool = False) -> Any:

@@ -50,7 +50,25 @@ def test_only_the_papers_known_errors_fail(figures):
     other = [
         (f.name, c.statement) for f in figures.values() for c in f.claims if c.verdict != "holds"
     ]
-    assert other == [("coombes-1", "Eq. 6 has its fixed point with the printed ε = 2 and λ = 0.1")]
+    assert other[0] == ("coombes-1", "Eq. 6 has its fixed point with the printed ε = 2 and λ = 0.1")
+    assert [name for name, _ in other[1:]] == ["flake-measured"] * 4
+    assert {claim.verdict for claim in figures["flake-measured"].claims} == {"fails"}
+
+
+def test_flakes_claims_would_hold_of_a_unit_that_obeyed_eq_7(figures):
+    arrays = dict(figures["flake-measured"].arrays)
+    counts = jaxcap.theory.flake_count(arrays["counted_p"], arrays["counted_d"][:, None])
+    arrays["counts"] = np.repeat(counts[..., None].astype(int), 4, axis=-1)
+    arrays["half_load_and_interval"] = np.array([[2.09, 2.0, 2.2]])
+    arrays["witness_count"] = jaxcap.theory.flake_count(5, 2)
+    assert {claim.verdict for claim in FIGURES["flake-measured"].check(arrays)} == {"holds"}
+
+
+def test_measured_half_loads(figures):
+    half, low, high = figures["flake-measured"].arrays["half_load_and_interval"][[0, 1, 3, 4]].T
+    # Eq. 7 is exact at d = 1. The others were measured independently, to ±0.05.
+    error = np.hypot((high - low) / 4, 0.025)
+    assert np.all(np.abs(half - [2.5, 2.75, 3.08, 3.27]) < SIGMAS * error)
 
 
 @pytest.mark.parametrize("name", ["coombes-1", "coombes-2", "coombes-3", "coombes-4"])

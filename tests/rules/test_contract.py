@@ -81,7 +81,7 @@ def test_fit_bias_separates_shifted_classes(name):
     fit = rule(name)(x, y, fit_bias=True)
     assert_array_equal(fit.predict(x), y)
     assert fit.bias != 0
-    assert rule(name)(x, y).bias == 0
+    assert (rule(name)(x, y).bias == 0) == (fit.unit == "perceptron")
 
 
 @pytest.mark.parametrize("fit_bias", [False, True])
