@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxcap.core.checks import as_training_set, one_per_input
 from jaxcap.core.fit import Fit
+from jaxcap.core.linalg import norm, or_one
 
 
 class Centred(NamedTuple):
@@ -73,13 +74,18 @@ class Patterns:
         return self.per_input("signs", jnp.full(self.n, signs) if jnp.ndim(signs) == 0 else signs)
 
     def rescaled(self) -> tuple["Patterns", Callable[[Fit], Fit]]:
-        """`about_mean` at a scale whose squares cannot overflow, and the way back for a fit."""
+        """`about_mean` at a scale that cannot overflow, and the way back to a unit-length fit."""
         patterns, mean = self.about_mean()
         # A power of two divides without rounding.
         scale = jnp.ldexp(jnp.ones_like(mean[0]), jnp.frexp(jnp.abs(patterns.x).max())[1] - 1)
 
         def restore(fit: Fit) -> Fit:
-            return dataclasses.replace(fit, bias=fit.bias * scale - fit.weights @ mean)
+            length = norm(fit.weights)
+            weights = fit.weights / or_one(length)
+            bias = fit.bias * scale / or_one(length) - weights @ mean
+            return dataclasses.replace(
+                fit, weights=weights, bias=jnp.where(length > 0, bias, jnp.sign(fit.bias))
+            )
 
         return dataclasses.replace(patterns, x=patterns.x / scale), restore
 

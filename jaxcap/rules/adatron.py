@@ -37,8 +37,8 @@ def adatron(
     stored nearly always ends as `MAX_STEPS`.
 
     >>> fit = jaxcap.rules.adatron([[1, 0], [1, 1]], [1, 0])
-    >>> np.round(fit.weights, 3)
-    Array([ 0.447, -0.894], dtype=float32)
+    >>> print(f"{fit.weights[1] / fit.weights[0]:.2f}")
+    -2.00
 
     Reference: Anlauf and Biehl, Europhys. Lett. 10, 687 (1989).
     """

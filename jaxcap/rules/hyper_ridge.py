@@ -145,7 +145,9 @@ def _best_faces(fields: Array, y: Array) -> tuple[Array, Array, Array]:
 def _as_fit(patterns: Patterns, unit: Array, steps: Array) -> Fit:
     _, to_white, mean = _whitened(patterns)
     weights = to_white @ unit[:-1]
-    bias = unit[-1] - weights @ mean
+    # A slab is its own mirror image; of the two, keep the one whose largest weight is positive.
+    mirror = or_one(jnp.sign(weights[jnp.abs(weights).argmax()]))
+    weights, bias = mirror * weights, mirror * (unit[-1] - weights @ mean)
     is_right = patterns.y * activation(patterns.x @ weights + bias, "hyper_ridge") > 0
     status = first_status((jnp.any(patterns.mask & ~is_right), Status.MAX_STEPS))
     return Fit(weights, bias, status, steps, unit="hyper_ridge")

@@ -27,8 +27,8 @@ def minover(
     optimum, relatively. A set that cannot be stored nearly always ends as `MAX_STEPS`.
 
     >>> fit = jaxcap.rules.minover([[1, 0], [1, 1]], [1, 0])
-    >>> np.round(fit.weights, 1)
-    Array([ 0.4, -0.9], dtype=float32)
+    >>> bool(jaxcap.stabilities(fit, [[1, 0], [1, 1]], [1, 0]).min() > 0.99 * 0.2**0.5)
+    True
 
     Reference: Krauth and Mézard, J. Phys. A 20, L745 (1987).
     """
