@@ -13,10 +13,11 @@ from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.separability import checked_signs
 from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
 from jaxcap.core.checks import optional, real, seed_key, step_count, whole_number
+from jaxcap.core.precision import float_dtype
 from jaxcap.core.task import Task
 from jaxcap.engine.batching import check_memory, run_trials
 from jaxcap.engine.binding import rule_settings, with_options
-from jaxcap.engine.plan import as_task, float_dtype, input_count, pattern_counts
+from jaxcap.engine.plan import as_task, input_count, pattern_counts
 from jaxcap.engine.sweep import quiet_sweep
 from jaxcap.tasks.data import Data
 

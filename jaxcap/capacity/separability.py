@@ -17,9 +17,9 @@ from jaxcap.core.linalg import full_precision
 from jaxcap.core.margin import dual
 from jaxcap.core.margin.bounds import Gap
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.precision import float_dtype
 from jaxcap.core.tables import as_table, as_two_classes
 from jaxcap.engine.batching import check_memory, run_trials
-from jaxcap.engine.plan import float_dtype
 
 _LEAST_ROWS, _LEAST_COLUMNS = 32, 8
 

@@ -63,6 +63,7 @@ class Fit:
         steps: the iterations taken; 0 for a closed form.
         unit: "perceptron" answers +1 where the field is positive, and "hyper_ridge" where it
             lies between −1 and 1.
+        trajectory: what `minimize(record=True)` recorded; otherwise None.
 
     >>> jaxcap.Fit(jnp.array([1.0, -1.0]), bias=0.5).predict([[2, 0], [0, 2]])
     Array([ 1, -1], dtype=int32)
@@ -73,6 +74,7 @@ class Fit:
     status: Any = Status.OK
     steps: Any = 0
     unit: str = dataclasses.field(default="perceptron", kw_only=True, metadata={"static": True})
+    trajectory: Any = dataclasses.field(default=None, kw_only=True)
 
     @full_precision
     def activation(self, x: Any) -> Array:

@@ -92,6 +92,13 @@ def cholesky_whiten(matrix: Array, rows: Array) -> Array:
 
 
 @_one_at_a_time_on_cpu
+def cholesky_solve(matrix: Array, vector: Array) -> Array:
+    """NaN unless the matrix is positive definite."""
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((factor, True), vector)
+
+
+@_one_at_a_time_on_cpu
 def inverse_r(tall: Array) -> Array:
     """R⁻¹, where Q R = tall."""
     factor = jnp.linalg.qr(tall, mode="r")

@@ -16,6 +16,7 @@ from jaxcap.core.checks import choice
 from jaxcap.core.fit import Fit
 from jaxcap.core.options import Options, hashable
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.potential import Potential
 from jaxcap.core.rule import DEFINITIONS, Definition, finished
 from jaxcap.core.task import static
 
@@ -97,6 +98,10 @@ def rule_name(rule: Any) -> str:
 
 def rule_settings(rule: Any) -> dict[str, Any]:
     function, options = _unwrap(rule)
+    options = {
+        name: value.settings() if isinstance(value, Potential) else value
+        for name, value in options.items()
+    }
     return {"name": rule_name(rule), "built_in": function in DEFINITIONS, "options": options}
 
 

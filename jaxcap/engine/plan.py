@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxcap import tasks
@@ -77,16 +76,6 @@ def pattern_counts(alphas: Any, n: int) -> tuple[int, ...]:
             f"the least is {1 / n:g}"
         )
     return tuple(round(load * n) for load in loads.tolist())
-
-
-def float_dtype(dtype: Any) -> np.dtype:
-    """The requested width. By default the widest that the device has."""
-    if dtype is None:
-        return np.dtype(np.float32 if jax.default_backend() == "tpu" else np.float64)
-    widths = {"float32": jnp.float32, "float64": jnp.float64}
-    return np.dtype(
-        choice("dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, widths)
-    )
 
 
 def _own_measures(measures: Any) -> tuple[tuple[str, Callable[..., Any]], ...]:

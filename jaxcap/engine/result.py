@@ -10,6 +10,7 @@ import numpy as np
 from jaxcap.core.checks import choice
 from jaxcap.core.fit import Status
 from jaxcap.engine import files, style
+from jaxcap.engine.predictions import matching_curve
 
 if TYPE_CHECKING:
     import xarray
@@ -58,15 +59,33 @@ class Sweep:
         """The standard error of `mean`; NaN for a single trial."""
         return standard_error(self[name])
 
-    def plot(self, name: str = "training_error", *, ax: "Axes | None" = None) -> "Axes":
-        """Draw a measure's mean and standard error against the load. Returns the axes."""
+    def plot(
+        self, name: str = "training_error", *, theory: bool = False, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw a measure's mean and standard error against the load. Returns the axes.
+
+        With `theory`, each rule that has a large-N curve for this task gets it as a line.
+        """
         means, errors = self.mean(name), self.sem(name)
         ax = style.axes(ax)
         looks = style.looks([rule["name"] for rule in self.settings["rules"]])
         for label, mean, error, look in zip(self.rules, means, errors, looks, strict=True):
             style.markers(ax, self.alphas, mean, error, label, look)
+        if theory:
+            self._draw_theory(ax, name, looks)
         style.finish(ax, style.LOAD, style.measure_label(name))
         return ax
+
+    def _draw_theory(self, ax: "Axes", name: str, looks: list[style.Look]) -> None:
+        low, high = self.alphas.min(), self.alphas.max()
+        alphas = np.union1d(np.linspace(low, high, 80), np.clip([1, 2], low, high))
+        task, is_drawn = self.settings["task"], False
+        for rule, look in zip(self.settings["rules"], looks, strict=True):
+            if (curve := matching_curve(rule, task, name, alphas)) is not None:
+                ax.plot(alphas, curve, color=look.color, lw=1)
+                is_drawn = True
+        if is_drawn:
+            ax.plot([], [], color=style.THEORY, lw=1, label="theory")
 
     def to_xarray(self) -> "xarray.Dataset":
         """All measures, with the dimensions rule, alpha and trial. Needs the `xarray` extra."""

@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import as_key, seed_key, whole_number
+from jaxcap.core.precision import float_dtype
 from jaxcap.engine.batching import check_memory, on_accelerator, run_trials
 from jaxcap.engine.binding import labelled, rule_settings
-from jaxcap.engine.plan import MEASURES, UNVOUCHED, Plan, float_dtype, make_plan
+from jaxcap.engine.plan import MEASURES, UNVOUCHED, Plan, make_plan
 from jaxcap.engine.program import Measures, over, run_trial
 from jaxcap.engine.result import Sweep, warn_of_failures
 
@@ -138,7 +139,9 @@ def make_sweep(
 def _all_trials(plan: Plan, key: Array, trials: int) -> Measures:
     def route(vectorize: bool) -> Measures:
         indices = jnp.arange(trials, dtype=jnp.int32)
-        results = over(vectorize, lambda trial: run_trial(plan, key, trial, vectorize), indices)
+        # A gradient redoes each trial, so that it never holds the factorisations of them all.
+        one = jax.checkpoint(lambda trial: run_trial(plan, key, trial, vectorize))
+        results = over(vectorize, one, indices)
         return {name: jnp.moveaxis(values, 0, -1) for name, values in results.items()}
 
     return lax.platform_dependent(cpu=lambda: route(False), default=lambda: route(True))

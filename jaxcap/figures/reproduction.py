@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxcap.core.checks import choice, seed_key, whole_number
+from jaxcap.core.precision import float_dtype
 from jaxcap.engine import files
-from jaxcap.engine.plan import float_dtype
 from jaxcap.figures import coombes, flake, flake_measured_plot
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.figure import Arrays, Settings

@@ -14,6 +14,7 @@ from jaxcap.rules.hyper_ridge import gaussian_bump, hyper_ridge
 from jaxcap.rules.inverse_hebb import inverse_hebb
 from jaxcap.rules.max_stability import max_stability
 from jaxcap.rules.min_errors import min_errors
+from jaxcap.rules.minimize import minimize
 from jaxcap.rules.minover import minover
 from jaxcap.rules.perceptron import perceptron
 from jaxcap.rules.pocket import pocket
@@ -29,6 +30,7 @@ __all__ = [
     "inverse_hebb",
     "max_stability",
     "min_errors",
+    "minimize",
     "minover",
     "perceptron",
     "pocket",

@@ -13,6 +13,7 @@ from jaxcap.theory.counting import (
 )
 from jaxcap.theory.gardner import gardner_capacity, gardner_stability, optimal_stabilities
 from jaxcap.theory.learning import feature_matrix_stability, generalization_error, training_error
+from jaxcap.theory.potentials import predict
 from jaxcap.theory.saturation import gardner_min_error
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "generalization_error",
     "hyper_ridge_bound",
     "optimal_stabilities",
+    "predict",
     "three_class_count",
     "training_error",
 ]

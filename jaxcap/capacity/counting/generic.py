@@ -16,8 +16,7 @@ from jax import Array, lax
 
 from jaxcap.capacity.counting.integers import splits, subsets
 from jaxcap.core.linalg import epsilon, full_precision
-from jaxcap.core.precision import computing_in
-from jaxcap.engine.plan import float_dtype
+from jaxcap.core.precision import computing_in, float_dtype
 
 WORD = 32
 _CHUNK_ENTRIES = 2**20

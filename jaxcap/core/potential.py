@@ -1,0 +1,103 @@
+"""A potential V(γ), and its slopes in the form that optimisers and the replica equations need."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcap.core.linalg import epsilon
+from jaxcap.core.options import hashable
+from jaxcap.core.task import static
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Potential:
+    """`function(γ, *parameters)`, elementwise. The parameters are a pytree's leaves.
+
+    With `is_log` the function is ln V, and smooth. Nothing then needs V itself, which may overflow.
+    """
+
+    parameters: tuple[Any, ...]
+    function: Callable[..., Array] = static()
+    is_log: bool = static(False)
+    name: str = static("")
+    parameter_names: tuple[str, ...] = static(())
+
+    def __call__(self, gamma: Any) -> Array:
+        value = self.raw(jnp.asarray(gamma, jnp.result_type(jnp.asarray(gamma), 1.0)))
+        return jnp.exp(value) if self.is_log else value
+
+    def raw(self, gamma: Array) -> Array:
+        return jnp.asarray(self.function(gamma, *self.parameters), gamma.dtype)
+
+    def derivatives(self, gamma: Array, width: Any) -> tuple[Array, Array, Array]:
+        """(s, a, b) with V′ = eˢ a and V″ = eˢ b.
+
+        With a positive `width`, V is first averaged over γ ± width, which rounds off its kinks.
+        """
+        value, slope, curvature = _taylor(self.raw, gamma)
+        if self.is_log:
+            return value, slope, curvature + slope**2
+        reach = jnp.where(width > 0, width, 0)
+        (above, slope_above, _), (below, slope_below, _) = (
+            _taylor(self.raw, gamma + side * reach) for side in (1, -1)
+        )
+        span = jnp.where(width > 0, 2 * reach, 1)
+        slope = jnp.where(width > 0, (above - below) / span, slope)
+        curvature = jnp.where(width > 0, (slope_above - slope_below) / span, curvature)
+        return jnp.zeros_like(value), jnp.where(jnp.isfinite(value), slope, jnp.nan), curvature
+
+    def frozen(self, dtype: Any) -> "Potential":
+        """The same with no gradient, even through what a user's function closes over."""
+        closed, captured = jax.closure_convert(lambda gamma: self.raw(gamma), jnp.zeros((), dtype))
+        parameters = tuple(lax.stop_gradient(captured))
+
+        def function(gamma: Array, *parameters: Any) -> Array:
+            return jnp.vectorize(lambda one: closed(one, *parameters))(gamma)
+
+        return Potential(parameters, function, self.is_log)
+
+    def settings(self) -> Any:
+        """What a result keeps: a built-in potential's name and parameters, or the user's function."""
+        if not self.name:
+            return self.function
+        return {"name": self.name, **dict(zip(self.parameter_names, self.parameters, strict=True))}
+
+    def __repr__(self) -> str:
+        pairs = zip(self.parameter_names, self.parameters, strict=True)
+        shown = ", ".join(f"{name}={value}" for name, value in pairs)
+        return f"{self.name}({shown})" if self.name else repr(self.function)
+
+
+def _taylor(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array, Array]:
+    one = jnp.ones_like(at)
+    (value, slope), (_, curvature) = jax.jvp(
+        lambda g: jax.jvp(function, (g,), (one,)), (at,), (one,)
+    )
+    return value, slope, curvature
+
+
+def narrowest(array: Any) -> float:
+    """The width of smoothing at which its error and that of rounding are alike."""
+    return epsilon(array) ** (1 / 3)
+
+
+def as_potential(name: str, value: Any) -> Potential:
+    if isinstance(value, Potential):
+        return value
+    if not callable(value):
+        raise ValueError(f"{name} must be a function of the stability, not {value!r}")
+    for shape in ((3,), ()):
+        result = jax.eval_shape(lambda gamma: value(gamma), jnp.zeros(shape))
+        if isinstance(result, Potential):
+            raise ValueError(f"{name} must be made first, as in objectives.exponential()")
+        if getattr(result, "shape", None) != shape:
+            raise ValueError(
+                f"{name} must return V(γ) for each stability γ, but for shape {shape} it gave "
+                f"{getattr(result, 'shape', type(result).__name__)}; jaxcap takes the sum itself"
+            )
+    return Potential((), hashable(value))

@@ -1,0 +1,1 @@
+"""Minimising Σ V(γ) over unit-length weights."""

@@ -1,0 +1,117 @@
+"""Potentials V(γ) of a pattern's stability, for `rules.minimize` and `theory.predict`.
+
+Each function here returns a callable pytree, whose parameters may be traced. Any elementwise JAX
+function of γ works in their place.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcap.core.checks import number_that, positive, real
+from jaxcap.core.potential import Potential
+
+__all__ = ["error_count", "exponential", "gardner_derrida", "logistic", "quadratic", "soft_min"]
+
+
+def exponential(sharpness: Any = 2.0) -> Potential:
+    """V = exp(−λγ) with λ = `sharpness`: what Coombes and Campbell's eq. 6 descends.
+
+    A blunt one gives Hebb's rule, and a sharp one tends to `max_stability`.
+
+    >>> jaxcap.objectives.exponential(sharpness=2.0)(0.0)
+    Array(1., dtype=float32)
+    """
+    return _named("exponential", _log_exponential, True, sharpness=positive("sharpness", sharpness))
+
+
+def logistic(sharpness: Any = 1.0) -> Potential:
+    """V = ln(1 + exp(−λγ)) with λ = `sharpness`: logistic regression with weights of length λ.
+
+    >>> print(f"{jaxcap.objectives.logistic()(0.0):.4f}")
+    0.6931
+    """
+    return _named("logistic", _log_logistic, True, sharpness=positive("sharpness", sharpness))
+
+
+def gardner_derrida(kappa: Any = 1.0, power: Any = 2.0) -> Potential:
+    """V = (κ − γ)₊^r with r = `power`: the perceptron cost at 1, and the AdaTron cost at 2.
+
+    The family's r = 0 counts errors and has no slope to follow: `error_count` smooths it.
+
+    >>> jaxcap.objectives.gardner_derrida(kappa=1, power=2)([-1, 3])
+    Array([4., 0.], dtype=float32)
+    """
+    check = number_that(lambda r: r >= 1, "at least 1 (for 0, use objectives.error_count)")
+    parameters = {"kappa": real("kappa", kappa), "power": check("power", power)}
+    return _named("gardner_derrida", _shortfall, False, **parameters)
+
+
+def error_count(kappa: Any = 0.0, width: Any = 0.1) -> Potential:
+    """V = 1/(1 + exp((γ − κ)/`width`)): a smoothed count of stabilities below κ. It is not convex.
+
+    >>> jaxcap.objectives.error_count()([-9, 0]).round(3)
+    Array([1. , 0.5], dtype=float32)
+    """
+    parameters = {"kappa": real("kappa", kappa), "width": positive("width", width)}
+    return _named("error_count", _log_step, True, **parameters)
+
+
+def quadratic(kappa: Any = 1.0) -> Potential:
+    """V = (γ − κ)²: least squares on the sphere.
+
+    >>> jaxcap.objectives.quadratic(kappa=1)([-1, 3])
+    Array([4., 4.], dtype=float32)
+    """
+    return _named("quadratic", _square, False, kappa=real("kappa", kappa))
+
+
+def soft_min(sharpness: Any = 10.0) -> Potential:
+    """Minus the soft minimum of all the stabilities: ln(Σ exp(−λγ))/λ with λ = `sharpness`.
+
+    Called on the stabilities it gives one number, within ln(P)/λ of −min γ, so it also serves as a
+    loss of your own. Its minimiser and its theory are those of `exponential`.
+
+    >>> print(f"{jaxcap.objectives.soft_min(50)([0.5, 2, 3]):.3f}")
+    -0.500
+    """
+    return _SoftMin(**vars(exponential(sharpness)) | {"name": "soft_min"})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _SoftMin(Potential):
+    def __call__(self, gamma: Any) -> Array:
+        (sharpness,) = self.parameters
+        return jax.nn.logsumexp(-sharpness * jnp.atleast_1d(jnp.asarray(gamma)), -1) / sharpness
+
+
+def _named(name: str, function: Callable[..., Array], is_log: bool, **values: Any) -> Potential:
+    return Potential(tuple(values.values()), function, is_log, name, tuple(values))
+
+
+def _log_exponential(gamma: Array, sharpness: Any) -> Array:
+    return -sharpness * gamma
+
+
+def _log_logistic(gamma: Array, sharpness: Any) -> Array:
+    # Far out, ln ln(1 + eᵘ) is u to working precision, long before ln(1 + eᵘ) underflows.
+    u = -sharpness * gamma
+    return jnp.where(u > -36, jnp.log(jax.nn.softplus(jnp.maximum(u, -36))), u)
+
+
+def _log_step(gamma: Array, kappa: Any, width: Any) -> Array:
+    return jax.nn.log_sigmoid((kappa - gamma) / width)
+
+
+def _shortfall(gamma: Array, kappa: Any, power: Any) -> Array:
+    is_short = gamma < kappa
+    return jnp.where(is_short, jnp.where(is_short, kappa - gamma, 1) ** power, 0)
+
+
+def _square(gamma: Array, kappa: Any) -> Array:
+    return (gamma - kappa) ** 2
