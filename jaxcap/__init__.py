@@ -1,10 +1,10 @@
 """Storage capacity, stability and generalisation of single-layer networks, in JAX.
 
-The public names are those in `__all__`, here and in `objectives`, `rules`, `tasks` and `theory`.
-The examples in their docstrings assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
+The public names are those in `__all__`, here and in `estimators`, `networks`, `objectives`,
+`rules`, `tasks` and `theory`. The examples in their docstrings assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 """
 
-from jaxcap import objectives, rules, tasks, theory
+from jaxcap import networks, objectives, rules, tasks, theory
 from jaxcap._load import load
 from jaxcap.capacity.counting.count import count_dichotomies
 from jaxcap.capacity.curve import capacity_curve
@@ -30,6 +30,7 @@ __all__ = [
     "count_dichotomies",
     "load",
     "make_sweep",
+    "networks",
     "objectives",
     "reproduce",
     "reproduce_all",

@@ -8,12 +8,15 @@ from jaxcap.core.checks import choice
 from jaxcap.engine import files
 from jaxcap.engine.result import Sweep
 from jaxcap.figures.reproduction import Reproduction
+from jaxcap.networks import Basins, Network
 
 _KINDS: dict[str, Any] = {
     "sweep": Sweep,
     "reproduction": Reproduction,
     "capacity_curve": CapacityCurve,
     "capacity_scaling": CapacityScaling,
+    "basins": Basins,
+    "network": Network,
 }
 
 

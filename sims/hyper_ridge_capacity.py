@@ -36,5 +36,10 @@ for d, largest in [(2, 120), (3, 60), (4, 36)]:
     (drawn,) = right.plot(p, excess, "o", ms=4, label=f"d = {d}")
     right.axhline(2**d - 1, color=drawn.get_color(), lw=1, ls=":")
     arrays[f"counts_d{d}"] = np.array([p, counts])
-right.set(xlabel="patterns $p$", ylabel="count over eq. 7", title="dotted: $2^d - 1$, conjectured")
+right.set(
+    ylim=(0, 19),
+    xlabel="patterns $p$",
+    ylabel="count over eq. 7",
+    title="dotted: $2^d - 1$, conjectured",
+)
 study.save(**arrays)

@@ -7,6 +7,7 @@ import jaxcap
 from jaxcap import theory
 
 study = Study(__doc__, trials=20, rows=2, columns=2)
+study.figure.set_figwidth(14)
 closed_forms = ["hebb", "pseudo_inverse", "inverse_hebb", "feature_matrix"]
 iterative = ["stabilized_inverse_hebb", "perceptron", "max_stability", "minover", "adatron"]
 beyond = ["perceptron", "pocket", "min_errors"]

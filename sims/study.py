@@ -32,7 +32,7 @@ class Study:
     def save(self, **arrays: Any) -> None:
         for ax in self.axes:
             ax.spines[["top", "right"]].set_visible(False)
-            if ax.get_legend_handles_labels()[0]:
+            if 0 < len(ax.get_legend_handles_labels()[0]) <= 6:
                 ax.legend(frameon=False, fontsize=8)
         self.figure.savefig(self.path.with_suffix(".png"), dpi=130)
         np.savez_compressed(self.path, **arrays)

@@ -21,7 +21,10 @@ def stabilities(fit: Fit, x: Any, y: Any, mask: Any = None) -> Array:
     Array([ 3., -4.], dtype=float32)
     """
     patterns, finite = as_patterns(x, y, mask)
-    return jnp.where(finite, pattern_stabilities(fit, patterns), jnp.nan)
+    gamma = jnp.where(finite, pattern_stabilities(fit, patterns), jnp.nan)
+    # The derivative of `min` looks for the entries equal to the minimum. If XLA computes them twice
+    # and rounds differently, it finds none and gives NaN. A scatter makes it compute them once.
+    return jnp.zeros_like(gamma).at[jnp.arange(len(gamma))].add(gamma)
 
 
 def training_error(fit: Fit, x: Any, y: Any, mask: Any = None) -> Array:

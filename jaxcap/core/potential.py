@@ -91,10 +91,10 @@ def as_potential(name: str, value: Any) -> Potential:
         return value
     if not callable(value):
         raise ValueError(f"{name} must be a function of the stability, not {value!r}")
+    if getattr(value, "__module__", None) == "jaxcap.objectives":
+        raise ValueError(f"{name} must be made first, as in objectives.{value.__name__}()")
     for shape in ((3,), ()):
         result = jax.eval_shape(lambda gamma: value(gamma), jnp.zeros(shape))
-        if isinstance(result, Potential):
-            raise ValueError(f"{name} must be made first, as in objectives.exponential()")
         if getattr(result, "shape", None) != shape:
             raise ValueError(
                 f"{name} must return V(γ) for each stability γ, but for shape {shape} it gave "

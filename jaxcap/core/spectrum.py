@@ -35,10 +35,16 @@ def weakest_feature(z: Array, rank: Array) -> Array:
     return (weakest * features[:, 0]) @ features
 
 
-def _features(z: Array, rank: Array) -> tuple[Array, Array, Array]:
+def weakest_projector(z: Array, rank: Array) -> Array:
+    """The whole projector on the weakest eigenspace, whichever columns it involves."""
+    _, features, weakest = _features(lax.stop_gradient(z), rank, any_column=True)
+    return (features.T * weakest) @ features
+
+
+def _features(z: Array, rank: Array, any_column: bool = False) -> tuple[Array, Array, Array]:
     _, values, features = svd(jnp.pad(z, ((0, max(0, z.shape[1] - len(z))), (0, 0))))
     is_real = jnp.arange(len(values)) < rank
-    involved = is_real & (jnp.abs(features[:, 0]) > 64 * epsilon(z))
+    involved = is_real & (any_column | (jnp.abs(features[:, 0]) > 64 * epsilon(z)))
     least = jnp.min(jnp.where(involved, values, jnp.inf))
     tie = jnp.minimum(noise_floor(values), epsilon(z) ** 0.5 * least)
     return values**2, features, is_real & (jnp.abs(values - least) <= tie)

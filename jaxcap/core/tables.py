@@ -14,6 +14,12 @@ def as_table(x: Any, name: str = "x") -> np.ndarray:
     return table
 
 
+def first_equal_rows(table: np.ndarray) -> np.ndarray:
+    """For each row, the number of the first one that equals it."""
+    _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return firsts[kinds.ravel()]
+
+
 def as_categories(name: str, values: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in order, and the index among them of each row's."""
     array = one_per_row(name, np.asarray(values), rows)

@@ -14,6 +14,7 @@ from jax import Array
 from jaxcap import rules as built_in
 from jaxcap.core.checks import choice
 from jaxcap.core.fit import Fit
+from jaxcap.core.linalg import full_precision
 from jaxcap.core.options import Options, hashable
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.potential import Potential
@@ -52,6 +53,13 @@ class BoundRule:
                 f"and steps, not the shapes {shapes}"
             )
         return finished(fit, x.dtype)
+
+
+@jax.jit
+@full_precision
+def fit_once(rule: BoundRule, patterns: Patterns, key: Array) -> Fit:
+    """`rule.fit` for loops on the host. It compiles once per rule and shape."""
+    return rule.fit(patterns, key)
 
 
 def _unwrap(rule: Any) -> tuple[Any, dict[str, Any]]:

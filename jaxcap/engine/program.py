@@ -62,10 +62,10 @@ def run_trial(plan: Plan, key: Array, trial: Array, vectorize: bool) -> Measures
             return nested(rule, shared)
         return over(vectorize, functools.partial(apart, rule), loads)
 
-    return {name: values[:, order] for name, values in _each_rule(all_loads, plan.rules).items()}
+    return {name: values[:, order] for name, values in each_rule(all_loads, plan.rules).items()}
 
 
-def _each_rule(run: Callable[[BoundRule], Measures], rules: tuple[BoundRule, ...]) -> Measures:
+def each_rule(run: Callable[[BoundRule], Measures], rules: tuple[BoundRule, ...]) -> Measures:
     """Rules that differ only in traced options are traced once, and looped over."""
     groups: dict[Any, list[int]] = {}
     for index, rule in enumerate(rules):
@@ -134,7 +134,7 @@ def _measure(plan: Plan, drawn: Draw, patterns: Patterns, fit: Fit, rows: Any) -
     measures = {
         "training_error": error,
         "stored": error == 0,
-        "min_stability": gamma.min(),
+        "min_stability": gamma[gamma.argmin()],  # see `stabilities` on the derivative of `min`
         "status": fit.status,
         "steps": fit.steps,
     }

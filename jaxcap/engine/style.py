@@ -18,6 +18,7 @@ PALETTE = (
     *("#882255", "#999933", "#44AA99", "#AA4499", "#117733", "#777777", "#CC6677"),
 )
 SHADES = ("#440154", "#3B528B", "#21918C", "#5EC962", "#B5A300")  # for a quantity that is ordered
+_LONGEST_INSIDE = 6  # a longer legend would cover the data
 _MARKERS = "oD^sv<*PXph>dH8"
 _RULE_ORDER = (
     *("inverse_hebb", "feature_matrix", "stabilized_inverse_hebb", "pseudo_inverse", "hebb"),
@@ -85,4 +86,7 @@ def markers(
 def finish(ax: "Axes", x_label: str, y_label: str, legend_at: Any = "best") -> None:
     ax.set(xlabel=x_label, ylabel=y_label)
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, fontsize=9, loc=legend_at)
+    if len(ax.get_legend_handles_labels()[1]) > _LONGEST_INSIDE:
+        ax.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    else:
+        ax.legend(frameon=False, fontsize=9, loc=legend_at)

@@ -27,11 +27,8 @@ def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
 
     Reference: Coombes and Campbell (1996), eq. 5.
     """
-    data, nodes = patterns.centred(), patterns.n + 1
-    is_needed = jnp.arange(nodes) >= data.size
-    padding = _padding(patterns, key) * is_needed[:, None]
-    z = jnp.vstack([jnp.column_stack([data.y, data.x]), padding])
-    m = jnp.maximum(data.size, nodes)
+    data = patterns.centred()
+    z, m = padded(jnp.column_stack([data.y, data.x]), data.size, key)
 
     regression, rank, residual, exact = least_squares(z[:, 1:], z[:, 0])
     singular = exact | (rank < patterns.n)
@@ -41,8 +38,15 @@ def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
     return Fit(weights, data.bias(weights, c_inverse_00), status)
 
 
-def _padding(patterns: Patterns, key: Array) -> Array:
-    return random.signs(key, (patterns.n + 1, patterns.n + 1), patterns.x.dtype)
+def padded(z: Array, count: Array, key: Array) -> tuple[Array, Array]:
+    """`count` patterns, followed by enough random ones to have one per node; and their total."""
+    nodes = z.shape[1]
+    is_needed = jnp.arange(nodes) >= count
+    return jnp.vstack([z, _padding(z, key) * is_needed[:, None]]), jnp.maximum(count, nodes)
+
+
+def _padding(z: Array, key: Array) -> Array:
+    return random.signs(key, (z.shape[1], z.shape[1]), z.dtype)
 
 
 @fast_path(inverse_hebb)
@@ -51,7 +55,7 @@ def all_loads(patterns: Patterns, key: Array, loads: np.ndarray) -> tuple[Fit, A
 
     def below(rows: np.ndarray) -> tuple[Array, Array, Array]:
         z = jnp.column_stack([data.y, data.x])[:nodes]
-        z, padding = jnp.pad(z, ((0, nodes - len(z)), (0, 0))), _padding(patterns, key)
+        z, padding = jnp.pad(z, ((0, nodes - len(z)), (0, 0))), _padding(z, key)
         label = jnp.zeros_like(z[0]).at[0].set(nodes)
         c_inverse_0, pivot_ratio = lax.map(
             lambda own: solve_normal(jnp.where(own[:, None], z, padding), label),

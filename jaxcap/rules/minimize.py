@@ -74,7 +74,7 @@ def minimize(
     >>> x, y = [[1, 0], [1, 1]], [1, 0]
     >>> fit = jaxcap.rules.minimize(x, y, potential=lambda gamma: jnp.exp(-20 * gamma))
     >>> print(f"{jaxcap.stabilities(fit, x, y).min():.2f}")
-    0.43
+    0.44
     """
     patterns, mean = patterns.about_mean()
     # The threshold is the weight of a constant input of typical size, or of a zero one.

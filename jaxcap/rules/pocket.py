@@ -27,7 +27,7 @@ class _Unit(NamedTuple):
 def pocket(patterns: Patterns, key: Array, *, max_steps: int = 5000) -> Fit:
     """Make perceptron updates on wrong patterns, and keep the weights with the fewest errors.
 
-    It starts from zero, picks among the wrong patterns quasi-randomly from `key`, and stops at no
+    It starts from zero weights, picks among the wrong patterns quasi-randomly from `key`, and stops at no
     errors or after `max_steps` updates. Both count as `OK`, since it promises only its best.
 
     >>> x, y = [[1], [2], [3], [4], [5]], [0, 1, 0, 1, 1]
@@ -53,7 +53,7 @@ def pocket(patterns: Patterns, key: Array, *, max_steps: int = 5000) -> Fit:
         best = jax.tree.map(lambda new, old: jnp.where(is_better, new, old), unit, best)
         return unit, best, phase + jnp.uint32(_GOLDEN_STEP)
 
-    zero = scored(jnp.zeros_like(patterns.x[0]), jnp.zeros_like(patterns.y[0]))
+    zero = scored(jnp.zeros_like(patterns.x[0]), bias_rate * jnp.sign(patterns.y.sum()))
     start = zero, zero, jax.random.bits(key, (), jnp.uint32)
     (_, best, _), steps = iterate(update, start, lambda state: ~state[1].is_wrong.any(), max_steps)
     return restore(Fit(best.weights, best.bias, steps=steps))

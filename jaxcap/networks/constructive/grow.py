@@ -1,0 +1,111 @@
+"""`grow`: what the five algorithms share."""
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcap.core.checks import as_key, choice, whole_number
+from jaxcap.core.fit import Status
+from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.tables import as_table, as_two_classes, first_equal_rows
+from jaxcap.engine.binding import bind, with_options
+from jaxcap.networks.constructive.network import ALGORITHMS, Network, lifted
+from jaxcap.networks.constructive.units import Trainer, Unit
+
+
+def grow(
+    x: Any,
+    y: Any,
+    *,
+    algorithm: str = "target_switch",
+    rule: Any = "inverse_hebb",
+    max_units: int | None = None,
+    key: Any = None,
+) -> Network:
+    """Add units, each trained by `rule`, until every pattern is right.
+
+    Columns are standardised, and unless all are binary their squared length is one more input. The
+    rule supplies each unit's direction, and the threshold is then placed where it serves best. Where
+    that makes no progress, a unit that fires for a single pattern does, so growth always ends.
+
+    Args:
+        x, y: a list, array or data frame, and any two labels, the larger being +1.
+        algorithm: "upstart", "cascade", "target_switch", "sequential" or "offset".
+        rule: as in `sweep`. It is called with `fit_bias=True`.
+        max_units: stop there, and return the best network so far with the status `MAX_STEPS`.
+
+    >>> task = jaxcap.tasks.parity(4)
+    >>> network = jaxcap.networks.grow(task.x, task.y, algorithm="upstart")
+    >>> bool(np.all(network.predict(task.x) == task.y))
+    True
+    """
+    x, steps = as_table(x), choice("algorithm", algorithm, ALGORITHMS)
+    y, bound = as_two_classes(y, len(x)), bind(with_options(rule, fit_bias=True))
+    max_units = None if max_units is None else whole_number("max_units", max_units)
+    firsts = first_equal_rows(x)
+    if (clashes := np.flatnonzero(y != y[firsts])).size:
+        raise ValueError(
+            f"rows {firsts[clashes[0]]} and {clashes[0]} are equal but have different labels, so no "
+            f"network can store them ({len(clashes)} such rows in all)"
+        )
+
+    scaling, dtype = _scaling(x), float_dtype(None)
+    with computing_in(dtype):
+        trainer = Trainer(
+            bound, as_key(key), lifted(x, **scaling).astype(dtype), x, scaling["scale"]
+        )
+        grown = list(itertools.islice(steps.grow(trainer, y > 0), max_units))
+        fires, units = np.array([unit.fires for unit in grown]), _stacked(grown, x)
+        errors = np.asarray(_errors(algorithm, fires, units["sign"], units["parent"], y))
+    last, is_on = np.unravel_index(errors.argmin(), errors.shape)
+    error = errors.min() / len(x)
+    status = Status.MAX_STEPS if error else Status.OK
+    units = {name: values[: last + 1] for name, values in units.items()}
+    return Network(
+        scaling, units, int(2 * is_on - 1), float(error), int(status), algorithm, trainer.unit
+    )
+
+
+def _scaling(x: np.ndarray) -> dict[str, np.ndarray]:
+    """A binary column becomes ±1, and any other gets mean 0 and variance 1."""
+    low, high = x.min(axis=0), x.max(axis=0)
+    is_binary, reach = np.all((x == low) | (x == high), axis=0), np.where(high > low, high - low, 2)
+    return {
+        "origin": np.where(is_binary, (low + high) / 2, x.mean(axis=0)),
+        "scale": reach * np.where(is_binary, 0.5, ((x - low) / reach).std(axis=0)),
+        "lift": np.ones(0 if is_binary.all() else 1),
+    }
+
+
+def _stacked(units: list[Unit], x: np.ndarray) -> dict[str, np.ndarray]:
+    width = len(units[-1].weights)
+    return {
+        "weights": np.array([np.pad(u.weights, (0, width - len(u.weights))) for u in units]),
+        "is_ball": np.array([unit.centre is not None for unit in units]),
+        "centre": np.array([0 * x[0] if unit.centre is None else x[unit.centre] for unit in units]),
+        **{
+            name: np.array([getattr(u, name) for u in units], float)
+            for name in ("bias", "threshold")
+        },
+        **{
+            name: np.array([getattr(u, name) for u in units], np.int32)
+            for name in ("side", "sign", "parent")
+        },
+    }
+
+
+@functools.partial(jax.jit, static_argnames="algorithm")
+def _errors(algorithm: str, fires: Array, signs: Array, parents: Array, y: Array) -> Array:
+    """The errors of the network up to each unit, if its default answer is −1 and if it is +1."""
+
+    def up_to(last: Array) -> Array:
+        kept = fires & (jnp.arange(len(fires)) <= last)[:, None]
+        answers = jax.vmap(functools.partial(ALGORITHMS[algorithm].read_out, kept, signs, parents))
+        return jnp.sum(answers(jnp.array([-1, 1], signs.dtype)) != y, axis=1)
+
+    return lax.map(up_to, jnp.arange(len(fires)))

@@ -1,0 +1,117 @@
+"""A grown network."""
+
+import dataclasses
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcap.core.checks import as_matrix, check_finite, is_traced
+from jaxcap.core.fit import Status, activation
+from jaxcap.core.linalg import full_precision
+from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.task import static
+from jaxcap.engine import files
+from jaxcap.networks.constructive import cascade, offset, sequential, target_switch, upstart
+
+ALGORITHMS: dict[str, ModuleType] = {
+    "upstart": upstart,
+    "cascade": cascade,
+    "target_switch": target_switch,
+    "sequential": sequential,
+    "offset": offset,
+}
+
+
+def lifted(x: Any, origin: Any, scale: Any, lift: Any) -> Any:
+    """What the units see: the scaled columns, then their squared length if `lift` has an entry."""
+    scaled = (x - origin) / scale
+    squares = (scaled**2).mean(axis=1, keepdims=True)
+    return (np if isinstance(scaled, np.ndarray) else jnp).hstack([scaled, (squares - 1) * lift])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Threshold units and the logic that reads them out. It is a pytree of arrays.
+
+    Attributes:
+        algorithm: its name.
+        n_units: the number of units grown. The fixed read-out is not counted.
+        status: `Status.OK` if every training pattern is right, else `MAX_STEPS`.
+        training_error: the share that is wrong.
+
+    >>> xor = jaxcap.tasks.xor()
+    >>> jaxcap.networks.grow(xor.x, xor.y, algorithm="offset")
+    Network(offset, ... units, training error 0)
+    """
+
+    _inputs: dict[str, Any]  # the arguments of `lifted`
+    _units: dict[str, Any]  # the fields of `Unit`, stacked
+    _default: Any  # the answer where no unit decides
+    training_error: Any
+    status: Any
+    algorithm: str = static()
+    _unit: str = static()
+
+    @property
+    def n_units(self) -> int:
+        return len(self._units["bias"])
+
+    def predict(self, x: Any) -> Any:
+        """+1 (the larger label) or −1 for each row of `x`.
+
+        It works under `jit` and `vmap`. Outside them it computes in float64 and returns NumPy.
+        """
+        x = as_matrix("x", x)
+        check_finite("x", x)
+        if x.shape[1] != (n := len(self._inputs["origin"])):
+            raise ValueError(f"x has {x.shape[1]} columns, but the network was grown on {n}")
+        if is_traced(x, jnp.zeros(()), self._default):
+            return _predict(self, x)
+        with computing_in(float_dtype(None)):
+            return np.asarray(_predict(self, np.asarray(x, float)))
+
+    def save(self, path: files.PathLike) -> None:
+        """Write an `.npz` file that `jaxcap.load` opens."""
+        files.write(
+            path, "network", {name.lstrip("_"): value for name, value in vars(self).items()}
+        )
+
+    @classmethod
+    def _from_saved(cls, content: dict[str, Any]) -> "Network":
+        return cls(*(content[field.name.lstrip("_")] for field in dataclasses.fields(cls)))
+
+    def __repr__(self) -> str:
+        if is_traced(self.status) or np.ndim(self.status):
+            return f"Network({self.algorithm})"
+        cut_short = "" if self.status == Status.OK else ", stopped at max_units"
+        return (
+            f"Network({self.algorithm}, {self.n_units} units, "
+            f"training error {float(self.training_error):.3g}{cut_short})"
+        )
+
+
+@jax.jit
+@full_precision
+def _predict(network: Network, x: Array) -> Array:
+    x = x.astype(network._inputs["origin"].dtype)
+    inputs, units = lifted(x, **network._inputs), network._units
+    width = inputs.shape[1]
+
+    def evaluate(inputs: Array, each: tuple[Array, dict[str, Array]]) -> tuple[Array, Array]:
+        index, unit = each
+        field = inputs @ unit["weights"] + unit["bias"]
+        is_past = unit["side"] * activation(field, network._unit) > unit["threshold"]
+        squares = jnp.sum(((x - unit["centre"]) / network._inputs["scale"]) ** 2, axis=1)
+        fires = jnp.where(unit["is_ball"], squares < unit["threshold"], is_past)
+        # Only a cascade has room for its units among the inputs.
+        return inputs.at[:, width + index].set(2.0 * fires - 1, mode="drop"), fires
+
+    inputs = jnp.pad(inputs, ((0, 0), (0, units["weights"].shape[1] - width)))
+    _, fires = lax.scan(evaluate, inputs, (jnp.arange(network.n_units), units))
+    read_out = ALGORITHMS[network.algorithm].read_out
+    return read_out(fires, units["sign"], units["parent"], network._default).astype(jnp.int32)
