@@ -1,9 +1,14 @@
 """Set-up shared by the tests and by the examples in docstrings and the manual."""
 
 import os
+from importlib.metadata import version
 
-# The tests' time is nearly all compilation of tiny programs, which this halves.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get("XLA_FLAGS", "")
+# The tests' time is nearly all compilation of tiny programs, which these flags cut by two thirds.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
+    " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    if version("jaxlib").startswith("0.10.")
+    else ""
+)
 os.environ["MPLBACKEND"] = "agg"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 

@@ -1,7 +1,8 @@
 """Storage capacity, stability and generalisation of single-layer networks, in JAX.
 
 The public names are those in `__all__`, here and in `estimators`, `networks`, `objectives`,
-`rules`, `tasks` and `theory`. The examples in their docstrings assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
+`rules`, `tasks` and `theory`. The examples in their docstrings assume
+`import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 """
 
 from jaxcap import networks, objectives, rules, tasks, theory

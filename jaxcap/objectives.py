@@ -79,7 +79,8 @@ def soft_min(sharpness: Any = 10.0) -> Potential:
     >>> print(f"{jaxcap.objectives.soft_min(50)([0.5, 2, 3]):.3f}")
     -0.500
     """
-    return _SoftMin(**vars(exponential(sharpness)) | {"name": "soft_min"})
+    parameters = (positive("sharpness", sharpness),)
+    return _SoftMin(parameters, _log_exponential, True, "soft_min", ("sharpness",))
 
 
 @jax.tree_util.register_dataclass

@@ -1,4 +1,4 @@
-"""The sharpness and rate at which eq. 6 works best, and how near it then comes to Gardner's curve."""
+"""The sharpness and rate at which eq. 6 works best, and how near it comes to Gardner's curve."""
 
 import warnings
 from functools import partial

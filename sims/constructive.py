@@ -1,4 +1,4 @@
-"""The experiment that Coombes and Campbell left for elsewhere: their rules inside growing networks."""
+"""The experiment that Coombes and Campbell left for elsewhere: their rules in growing networks."""
 
 import itertools
 import time

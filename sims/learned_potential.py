@@ -1,4 +1,4 @@
-"""Learn a potential that generalises better than the optimal stability, and test it on fresh sets."""
+"""Learn a potential that generalises better than `max_stability`, and test it on fresh sets."""
 
 from functools import partial
 

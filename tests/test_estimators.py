@@ -21,6 +21,7 @@ NAMES = IRIS.target_names[IRIS.target]
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("estimator", [RuleClassifier(), ConstructiveClassifier()], ids=repr)
+@pytest.mark.slow
 def test_passes_scikit_learns_checks(estimator):
     check_estimator(estimator, on_skip=None)
 

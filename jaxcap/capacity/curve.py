@@ -1,6 +1,9 @@
 """The share of storable sets against the load."""
 
 import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +16,7 @@ from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.separability import checked_signs
 from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
 from jaxcap.core.checks import optional, real, seed_key, step_count, whole_number
+from jaxcap.core.fit import Fit, Status
 from jaxcap.core.precision import float_dtype
 from jaxcap.core.task import Task
 from jaxcap.engine.batching import check_memory, run_trials
@@ -51,6 +55,7 @@ def capacity_curve(
             are in general position.
         fit_bias, signs, max_steps: as in `separability`.
         rule: count the sets that this rule stores, rather than those that can be stored.
+            It is given `fit_bias`, `signs` and `max_steps`, and "perceptron" also `kappa`.
         features: for a task with groups, the numbers of columns to keep, in place of `alphas`.
             The load is then groups per column.
         exact: False takes the best learning rule for the unit, which gives a lower bound. That is
@@ -174,8 +179,32 @@ def _by_rule(
         rule = "hyper_ridge" if question.unit == "hyper_ridge" else "max_stability"
     given = {"signs": question.signs, "max_steps": question.max_steps}
     options = {name: value for name, value in given.items() if value is not None}
-    rule = with_options(rule, **options, **({"fit_bias": True} if question.fit_bias else {}))
-    result = quiet_sweep(rule, question.n, sizes / question.n, trials, question.task, seed)
+    if question.fit_bias:
+        options["fit_bias"] = True
+    own = rule_settings(rule)
+    if own["built_in"] and own["name"] == "perceptron" and question.kappa > 0:
+        options["kappa"] = own["options"].get("kappa", question.kappa)
+    n, measures = question.n, {"is_unit": _is_unit(question.unit)}
+    rule = with_options(rule, **options)
+    result = quiet_sweep(rule, n, sizes / n, trials, question.task, seed, measures=measures)
+    if broken := np.isin(result["status"], (Status.DIVERGED, Status.NON_FINITE)).sum():
+        message = f"{broken} of {result['status'].size} fits diverged or were not finite"
+        warnings.warn(f"{message}, and count as not stored", RuntimeWarning, stacklevel=3)
     least = result["min_stability"][0]
-    is_stored = least >= question.kappa if question.kappa else least > 0
+    # Zero weights have stability 0, which must not pass for meeting a negative κ.
+    is_stored = (least >= question.kappa) & (
+        (least > 0) | result["is_unit"][0] & (question.kappa < 0)
+    )
     return sizes, np.where(is_stored, YES, NO).astype(np.int8)
+
+
+@functools.cache
+def _is_unit(unit: str) -> Callable[..., Any]:
+    """A measure that refuses the wrong kind of unit, and is false for zero weights."""
+
+    def measure(fit: Fit, *_: Any) -> Any:
+        if fit.unit != unit:
+            raise ValueError(f"the rule trains a {fit.unit}, so it needs unit={fit.unit!r}")
+        return fit.weights.any()
+
+    return measure

@@ -117,6 +117,8 @@ def _as_labellings(y: Any, rows: int) -> tuple[np.ndarray, bool]:
     stack = np.asarray(y, object)
     if stack.ndim != 2:
         return as_two_classes(y, rows)[None], True
+    if stack.shape == (rows, 1):
+        return as_two_classes(stack[:, 0].tolist(), rows)[None], True
     if hasattr(y, "columns") or stack.shape[1] != rows:
         stack = stack.T
     if stack.shape[1] != rows or not len(stack):
@@ -131,8 +133,11 @@ def _for_each(
     """Run a solver on the chosen labellings, on all cores."""
     trial_bytes = 8.0 * (16 * x.size + 8 * x.shape[1] ** 2)
     check_memory(trial_bytes, 16.0 * labellings.size, "use fewer rows or columns")
-    table = coordinates.padded(x, _LEAST_ROWS, _LEAST_COLUMNS)
-    sets = Patterns(table, coordinates.padded(labellings, 1, _LEAST_ROWS), fit_bias)
+    arrays: Any = (
+        coordinates.padded(x, _LEAST_ROWS, _LEAST_COLUMNS),
+        coordinates.padded(labellings, 1, _LEAST_ROWS),
+    )
+    sets = Patterns(arrays[0], arrays[1], fit_bias)
     indices = np.array(chosen, int)
     if not indices.size:
         return []

@@ -27,6 +27,10 @@ def as_numbers(name: str, value: Any) -> Any:
     """A real array from an array, a nested list or a data frame."""
     if isinstance(value, jax.Array):
         array: Any = value
+    elif hasattr(value, "toarray"):
+        raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    elif np.ma.is_masked(value):
+        array = value.astype(float).filled(np.nan)
     else:
         try:
             array = np.asarray(value)
@@ -166,14 +170,17 @@ def optional(check: Check) -> Check:
     return lambda name, value: None if value is None else check(name, value)
 
 
+def is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def as_key(key: Any) -> Array:
     """A typed JAX key. None means a fixed key."""
     if key is None:
         return seed_key(0)
     if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.shape == (2,):
         return jax.random.wrap_key_data(jnp.asarray(key))
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    if not typed or key.shape != ():
+    if not is_key(key) or key.shape != ():
         raise ValueError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}")
     return key
 

@@ -20,7 +20,7 @@ class Status(enum.IntEnum):
     """How a fit ended. Failure is data: nothing raises inside compiled code.
 
     >>> jaxcap.Status(2), jaxcap.Status(2).remedy
-    (<Status.DIVERGED: 2>, 'lower the rate')
+    (<Status.DIVERGED: 2>, 'lower the rate; beyond capacity, use rules.minimize')
     """
 
     OK = 0
@@ -35,11 +35,11 @@ class Status(enum.IntEnum):
         """What to try next."""
         return {
             Status.OK: "nothing to mend",
-            Status.MAX_STEPS: "raise max_steps, unless the set cannot be stored at all",
-            Status.DIVERGED: "lower the rate",
+            Status.MAX_STEPS: "raise the cap on steps, or use float64; the set may not be storable",
+            Status.DIVERGED: "lower the rate; beyond capacity, use rules.minimize",
             Status.RANK_DEFICIENT: "the patterns are linearly dependent; the fit is still usable",
             Status.NOT_SEPARABLE: "no weights store this set",
-            Status.NON_FINITE: "look for NaN, infinity or overflow in the input",
+            Status.NON_FINITE: "look for NaN, overflow or underflow in the input or the potential",
         }[self]
 
 

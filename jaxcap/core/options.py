@@ -1,13 +1,17 @@
 """Options split for `jit`: numbers are traced, so a new value does not compile again."""
 
 import dataclasses
+import dis
 import functools
+import inspect
 from collections.abc import Collection
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxcap.core.checks import is_key, is_traced
 
 
 @jax.tree_util.register_dataclass
@@ -48,3 +52,27 @@ class Options:
 def hashable(value: Any) -> Any:
     """A callable object that defines `==` has no hash; wrapped, it is told by identity."""
     return functools.partial(value) if callable(value) and value.__hash__ is None else value
+
+
+def outer_values(function: Any, depth: int = 3) -> tuple[Any, ...]:
+    """The numbers and arrays that a user's function reads from outside itself.
+
+    JAX knows a function by its identity. As part of the key, these make `for lam in …: sweep(rule)`
+    compile again rather than repeat its first answer. What the function assigns is left out, and
+    so are integers in containers, since those are how people count calls.
+    """
+    if not (depth and inspect.isfunction(function)):
+        return ()
+    seen = inspect.getclosurevars(function)
+    assigned = {op.argval for op in dis.get_instructions(function) if op.opname.startswith("STORE")}
+    found: list[Any] = []
+    for name, value in {**seen.globals, **seen.nonlocals}.items():
+        if isinstance(value, int | str) and name not in assigned:
+            found.append(value)
+        for leaf in jax.tree.leaves(value):
+            if isinstance(leaf, float | np.number | np.ndarray | jax.Array):
+                if not is_traced(leaf):
+                    found.append(id(leaf) if is_key(leaf) else hash(np.asarray(leaf).tobytes()))
+            elif getattr(leaf, "__module__", None) == function.__module__:
+                found.append(outer_values(leaf, depth - 1))
+    return tuple(found)

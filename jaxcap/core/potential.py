@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.linalg import epsilon
-from jaxcap.core.options import hashable
+from jaxcap.core.options import hashable, outer_values
 from jaxcap.core.task import static
 
 
@@ -26,6 +26,7 @@ class Potential:
     is_log: bool = static(False)
     name: str = static("")
     parameter_names: tuple[str, ...] = static(())
+    reads: tuple[Any, ...] = static(())  # see `outer_values`
 
     def __call__(self, gamma: Any) -> Array:
         value = self.raw(jnp.asarray(gamma, jnp.result_type(jnp.asarray(gamma), 1.0)))
@@ -34,7 +35,7 @@ class Potential:
     def raw(self, gamma: Array) -> Array:
         return jnp.asarray(self.function(gamma, *self.parameters), gamma.dtype)
 
-    def derivatives(self, gamma: Array, width: Any) -> tuple[Array, Array, Array]:
+    def derivatives(self, gamma: Any, width: Any) -> tuple[Array, Array, Array]:
         """(s, a, b) with V′ = eˢ a and V″ = eˢ b.
 
         With a positive `width`, V is first averaged over γ ± width, which rounds off its kinks.
@@ -62,7 +63,7 @@ class Potential:
         return Potential(parameters, function, self.is_log)
 
     def settings(self) -> Any:
-        """What a result keeps: a built-in potential's name and parameters, or the user's function."""
+        """What a result keeps: a built-in's name and parameters, or the user's function."""
         if not self.name:
             return self.function
         return {"name": self.name, **dict(zip(self.parameter_names, self.parameters, strict=True))}
@@ -100,4 +101,4 @@ def as_potential(name: str, value: Any) -> Potential:
                 f"{name} must return V(γ) for each stability γ, but for shape {shape} it gave "
                 f"{getattr(result, 'shape', type(result).__name__)}; jaxcap takes the sum itself"
             )
-    return Potential((), hashable(value))
+    return Potential((), hashable(value), reads=outer_values(value))

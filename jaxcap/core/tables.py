@@ -7,10 +7,14 @@ import numpy as np
 from jaxcap.core.checks import as_matrix, check_finite, describe_labels, one_per_row
 
 
-def as_table(x: Any, name: str = "x") -> np.ndarray:
+def as_table(x: Any, name: str = "x", may_round: bool = False) -> np.ndarray:
     """A finite float64 copy of a list, an array or a data frame."""
-    table = np.array(as_matrix(name, x), float)
+    given = as_matrix(name, x)
+    table = np.array(given, float)
     check_finite(name, table)
+    is_large = given.dtype.kind in "iu" and np.abs(table).max() >= 2**53
+    if is_large and not may_round and np.any(table.astype(object) != np.asarray(given, object)):
+        raise ValueError(f"{name} has integers that float64 would round; subtract an origin first")
     return table
 
 

@@ -15,7 +15,7 @@ from jaxcap import rules as built_in
 from jaxcap.core.checks import choice
 from jaxcap.core.fit import Fit
 from jaxcap.core.linalg import full_precision
-from jaxcap.core.options import Options, hashable
+from jaxcap.core.options import Options, hashable, outer_values
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.potential import Potential
 from jaxcap.core.rule import DEFINITIONS, Definition, finished
@@ -30,12 +30,13 @@ class BoundRule:
     options: Options
     function: Callable[..., Any] = static()
     fit_bias: bool = static()
+    reads: tuple[Any, ...] = static(())  # see `outer_values`
 
     @property
     def definition(self) -> Definition | None:
         return DEFINITIONS.get(self.function)
 
-    def patterns(self, x: Array, y: Array) -> Patterns:
+    def patterns(self, x: Any, y: Any) -> Patterns:
         return Patterns(x, y, self.fit_bias)
 
     def fit(self, patterns: Patterns, key: Array) -> Fit:
@@ -43,7 +44,13 @@ class BoundRule:
             return self.definition.fit(patterns, key, self.options)
         x, mask = jnp.where(patterns.mask[:, None], patterns.x, 0), patterns.mask
         options = self.options.joined(x.dtype) | ({"fit_bias": True} if self.fit_bias else {})
-        fit = self.function(x, patterns.y, mask=mask, key=key, **options)
+        try:
+            fit = self.function(x, patterns.y, mask=mask, key=key, **options)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            error.add_note(
+                "A rule runs compiled at one shape: use jax.numpy, and weight by `mask`."
+            )
+            raise
         if not isinstance(fit, Fit):
             raise TypeError(f"a rule must return a jaxcap.Fit, not {type(fit).__name__}")
         shapes = [jnp.shape(part) for part in (fit.weights, fit.bias, fit.status, fit.steps)]
@@ -96,7 +103,9 @@ def bind(rule: Any) -> BoundRule:
             f"fit_bias=False): {error}"
         ) from None
     # The user's code may branch on a Python number, so only arrays are traced.
-    return BoundRule(Options.split(options, keep_numbers=options), function, fit_bias)
+    return BoundRule(
+        Options.split(options, keep_numbers=options), function, fit_bias, outer_values(function)
+    )
 
 
 def rule_name(rule: Any) -> str:

@@ -18,6 +18,8 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
+from jaxcap.core.checks import is_key
+
 FORMAT_VERSION = 1
 _HEADER = "jaxcap"
 PathLike = str | os.PathLike[str]
@@ -47,6 +49,8 @@ def write(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
     def encode(value: Any, name: str) -> Any:
         if isinstance(value, np.generic):
             return value.item()
+        if is_key(value):
+            value = jax.random.key_data(value)
         if isinstance(value, np.ndarray | jax.Array):
             # The arrays that people look for keep their plain names.
             entry = name.removeprefix("/arrays").removeprefix("/")

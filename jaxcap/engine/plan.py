@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcap import tasks
 from jaxcap.core.checks import as_numbers, choice, whole_number
-from jaxcap.core.options import hashable
+from jaxcap.core.options import hashable, outer_values
 from jaxcap.core.task import Task, static
 from jaxcap.engine.binding import BoundRule, bind
 
@@ -32,6 +32,7 @@ class Plan:
     # Without the plain rule to redo what a fast path cannot vouch for, the program compiles in
     # half the time. Such fits then have the status UNVOUCHED.
     redo: bool = static(True)
+    reads: tuple[Any, ...] = static(())  # by the measures: see `outer_values`
 
 
 def make_plan(
@@ -48,7 +49,9 @@ def make_plan(
     loads = pattern_counts(alphas, n)
     task._check_size(n, max(loads))
     bound = tuple(map(bind, rules.values()))
-    return Plan(bound, task, n, loads, bool(nested), dtype, _own_measures(measures))
+    own = _own_measures(measures)
+    reads = tuple(outer_values(measure) for _, measure in own)
+    return Plan(bound, task, n, loads, bool(nested), dtype, own, reads=reads)
 
 
 def as_task(task: Any) -> Task:

@@ -46,7 +46,8 @@ def sweep(
         nested: whether a trial's set at a higher load extends its set at a lower one. That is
             much faster, and correlates the loads within a trial.
         dtype: float32 or float64; by default float64, except on TPU.
-        measures: more measures, as `{name: function(fit, x, y, mask) -> number}`.
+        measures: more measures, as `{name: function(fit, x, y, mask) -> number}`. `x` and `y`
+            hold the rows of all loads, and `mask` marks this one's: reduce with `where=mask`.
 
     Fits that did not end well are counted in one warning.
 

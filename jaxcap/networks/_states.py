@@ -17,7 +17,8 @@ def as_states(name: str, value: Any, n: int | None = None) -> Array:
         values = set(np.unique(np.asarray(states)).tolist())
         if not (values <= {-1, 1} or values <= {0, 1}):
             raise ValueError(
-                f"{name} must hold two values, ±1, 0/1 or booleans, but has {describe_labels(values)}"
+                f"{name} must hold two values, ±1, 0/1 or booleans, "
+                f"but has {describe_labels(values)}"
             )
     if n not in (None, states.shape[1]):
         raise ValueError(f"{name} has {states.shape[1]} columns, but the network has {n} nodes")

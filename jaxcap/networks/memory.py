@@ -110,7 +110,7 @@ def _null_projector(z: Array) -> tuple[Array, Array, Array]:
 
 
 def _inverse_hebb(z: Array, count: Array, key: Array) -> Array:
-    """−C⁻¹. Where C is singular each node takes its regression on the others, as a single unit does."""
+    """−C⁻¹. Where C is singular each node takes its regression, as a single unit does."""
     z, m = padded(z, count, key)
     null, inverse, rank = _null_projector(z)
     c_inverse = m * inverse @ inverse.T

@@ -75,7 +75,8 @@ def relax(
 ) -> Recall:
     n = len(couplings)
     # From the whole matrix, since a row that should be zero holds nothing but rounding.
-    tie = 2 * n**0.5 * epsilon(couplings) * jnp.abs(couplings).sum(axis=1).max()
+    rounding = max(2 * n**0.5 * epsilon(couplings), epsilon(couplings) ** 0.75)
+    tie = rounding * jnp.abs(couplings).sum(axis=1).max()
     order = jax.random.permutation(key, n)
 
     def respond(field: Array, state: Array) -> Array:

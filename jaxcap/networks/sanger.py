@@ -33,8 +33,8 @@ def sanger(
     """Learn the leading features by δf_a = η Σ h_a (ξ − Σ_{b≤a} h_b f_b), where h_a = f_a·ξ.
 
     For one feature this is Oja's rule. Each step sums over all the patterns ξ, which may be real,
-    and η is `rate` over the size of their correlation matrix. The result has the `features` as rows,
-    strongest first, their `couplings` Σ f fᵀ with a zero diagonal, a `status` and the `steps`. By
+    and η is `rate` over the size of their correlation matrix. The result has the `features` as
+    rows, strongest first, their `couplings` Σ f fᵀ with a zero diagonal, `status` and `steps`. By
     default there is one feature per pattern, which learns eq. 7; any beyond the rank fade to zero.
 
     >>> learned = jaxcap.networks.sanger([[2, 2], [1, -1]], n_features=1)

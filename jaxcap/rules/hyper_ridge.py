@@ -90,7 +90,7 @@ def _descend(
     loss: Callable[[Array], Array],
     starts: int,
     rate: Array,
-    max_steps: Array,
+    max_steps: int,
     until_stored: bool,
 ) -> tuple[Array, Array]:
     import optax  # slow to import, and most programs never need it

@@ -86,7 +86,7 @@ def _all_loads(
 ) -> tuple[Fit, Array]:
     scaled, restore = patterns.rescaled()
 
-    def extend(state: dual.State, rows: Array) -> tuple[dual.State, Fit]:
+    def extend(state: dual.State, rows: Any) -> tuple[dual.State, Fit]:
         state, fit, _ = _solve(scaled.first(rows), patterns.signs(signs), state, max_steps)
         return state, restore(fit)
 

@@ -11,7 +11,7 @@ from jaxcap.core.checks import finite_vector, optional, whole_number
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.implicit import at_root
 from jaxcap.core.iterate import iterate
-from jaxcap.core.linalg import norm, or_one
+from jaxcap.core.linalg import epsilon, norm, or_one
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.potential import as_potential
 from jaxcap.core.rule import rule
@@ -60,8 +60,8 @@ def minimize(
 
     The minimum is the global one if V is convex and still pulls the weights outwards there, as it
     does below capacity; otherwise it is local. Gradients are those of the minimum, whatever the
-    optimiser. A V that gives NaN ends as `NON_FINITE`, one with a pole as `DIVERGED`, and one with
-    no minimum or no slope as `MAX_STEPS`.
+    optimiser. A V that gives NaN, overflows or underflows ends as `NON_FINITE`, one with a pole as
+    `DIVERGED`, and one with no minimum or no slope as `MAX_STEPS`.
 
     Args:
         potential: V, from `jaxcap.objectives` or any elementwise JAX function. It may have kinks.
@@ -96,7 +96,11 @@ def minimize(
         return unit[..., :-1], unit[..., -1] * constant * patterns.fit_bias - unit[..., :-1] @ mean
 
     unit = at_root(lambda unit: landscape.optimality(unit, end.width), end.unit)
-    status = first_status((_is_blind(frozen, end.unit), Status.MAX_STEPS), (True, end.status))
+    status = first_status(
+        (_has_underflowed(frozen, end.unit), Status.NON_FINITE),
+        (_is_blind(frozen, end.unit), Status.MAX_STEPS),
+        (True, end.status),
+    )
     trajectory = None if path is None else Trajectory(*as_unit(path[:, :-1]), path[:, -1])
     return Fit(*as_unit(unit * (status != Status.NON_FINITE)), status, steps, trajectory=trajectory)
 
@@ -123,6 +127,16 @@ def _descend(
     start: Any = init(landscape, unit), 1, jnp.tile(entry(unit), (cap + 1, 1)) if record else None
     (end, _, path), steps = iterate(advance, start, lambda c: c[0].status != Status.MAX_STEPS, cap)
     return end, steps, path[jnp.minimum(jnp.arange(cap + 1), steps)] if record else None
+
+
+def _has_underflowed(landscape: Landscape, unit: Array) -> Array:
+    """The slopes have vanished, and on the way there V faded away rather than turned flat."""
+    gamma, tiny = landscape.rows @ unit, float(jnp.finfo(unit.dtype).tiny)
+    least = gamma.min(where=landscape.mask, initial=jnp.inf)
+    on_the_way = least * jnp.linspace(0, 1, 1024, dtype=unit.dtype)
+    slopes = jnp.abs(landscape.potential.derivatives(on_the_way, 0.0)[1])
+    has_faded = jnp.any((slopes > 0) & (slopes < tiny**0.5)) & (not landscape.potential.is_log)
+    return has_faded & (slopes[-1] < tiny / epsilon(unit))
 
 
 def _is_blind(landscape: Landscape, unit: Array) -> Array:

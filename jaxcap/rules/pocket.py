@@ -27,8 +27,8 @@ class _Unit(NamedTuple):
 def pocket(patterns: Patterns, key: Array, *, max_steps: int = 5000) -> Fit:
     """Make perceptron updates on wrong patterns, and keep the weights with the fewest errors.
 
-    It starts from zero weights, picks among the wrong patterns quasi-randomly from `key`, and stops at no
-    errors or after `max_steps` updates. Both count as `OK`, since it promises only its best.
+    It starts from zero weights, picks among the wrong patterns quasi-randomly from `key`, and stops
+    at no errors or after `max_steps` updates. Both count as `OK`, as it promises only its best.
 
     >>> x, y = [[1], [2], [3], [4], [5]], [0, 1, 0, 1, 1]
     >>> jaxcap.training_error(jaxcap.rules.pocket(x, y, fit_bias=True), x, y)

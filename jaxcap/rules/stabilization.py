@@ -62,6 +62,7 @@ def stabilize(
     """Iterate δw = (ε/P) Σ exp(−λ y h) y (x − h w), h = w·x, to its fixed point.
 
     While stabilities are mostly positive, that point minimises Σ exp(−λγ) on the unit sphere.
+    Beyond capacity the decay can change sign, and then no rate converges: use `minimize` there.
     `DIVERGED` comes with zero weights. Gradients are those of the fixed point.
 
     Args:

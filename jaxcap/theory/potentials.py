@@ -52,7 +52,7 @@ class Prediction:
     potential: Potential
 
     def cdf(self, gamma: Any) -> Any:
-        """The share of stabilities that are at most `gamma`, with shape alpha.shape + gamma.shape."""
+        """The share of stabilities up to `gamma`, with shape alpha.shape + gamma.shape."""
         return self._at(gamma, _cdf)
 
     def density(self, gamma: Any) -> Any:
@@ -192,7 +192,8 @@ def _bisect(rising: Callable[[Array], Array], low: Array, high: Any, steps: int)
         return jnp.where(is_above, ends[0], middle), jnp.where(is_above, middle, ends[1])
 
     low = lax.stop_gradient(low)
-    return sum(lax.fori_loop(0, steps, halve, (low, high + jnp.zeros_like(low)))) / 2
+    low, high = lax.fori_loop(0, steps, halve, (low, high + jnp.zeros_like(low)))
+    return (low + high) / 2
 
 
 def _forces(potential: Potential, log_step: Array, gamma: Array) -> tuple[Array, Array]:
@@ -226,7 +227,7 @@ def _field_weights(angle: Array) -> Array:
 
 
 def _cdf(potential: Potential, log_step: Array, angle: Array, gamma: Array) -> Array:
-    """That of the field t which ends at γ, by Craig's integral, which keeps small tails accurate."""
+    """That of the field t which ends at γ, by Craig's integral, which is accurate in the tail."""
     # A point mass at γ itself lies within the smoothing, and belongs to the share.
     force = _forces(potential, log_step, gamma + (not potential.is_log) * narrowest(gamma))[0]
     t = jnp.clip(gamma + force, -40, 40)

@@ -126,6 +126,7 @@ def test_scaling_extrapolates_and_everything_saves_and_plots():
         ({"features": [3]}, "features needs a task"),
         ({"unit": "hyper_ridge", "kappa": 1}, "perceptron only"),
         ({"rule": "hebb", "exact": True}, "cannot go with a rule"),
+        ({"rule": "hyper_ridge", "n": 3}, "needs unit='hyper_ridge'"),
         ({"n": 10**6}, "over the limit"),
         ({"task": tasks.from_data(np.eye(3), groups=[0, 1, 1]), "features": [4]}, "from 1 to 3"),
     ],
@@ -133,3 +134,16 @@ def test_scaling_extrapolates_and_everything_saves_and_plots():
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         capacity_curve(**arguments)
+
+
+def test_a_broken_rule_stores_nothing_even_at_negative_kappa():
+    def broken(x, y, mask=None, key=None):
+        return jaxcap.Fit(x[0] * np.nan)
+
+    with pytest.warns(RuntimeWarning, match="3 of 3 fits diverged or were not finite"):
+        assert capacity_curve(n=4, alphas=[1], trials=3, kappa=-1, rule=broken).fraction == 0
+
+
+def test_the_perceptron_rule_aims_at_the_curves_kappa():
+    options = {"n": 5, "alphas": [0.4], "trials": 30, "kappa": 0.5}
+    assert capacity_curve(rule="perceptron", **options).fraction > 0.8

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_iris
 
 from jaxcap import count_dichotomies, separability, tasks
@@ -101,7 +102,13 @@ def test_far_more_columns_than_rows():
 
 
 def test_any_two_labels_with_the_larger_as_plus_one():
-    for y in (["yes", "no"], [7, 3], pd.Series(["b", "a"], dtype="category"), [True, False]):
+    for y in (
+        ["yes", "no"],
+        [7, 3],
+        pd.DataFrame({"y": [7, 3]}),
+        pd.Series(["b", "a"], dtype="category"),
+        [True, False],
+    ):
         assert_allclose(separability([[1, 0], [1, 1]], y).weights, direction([1, -2]))
 
 
@@ -148,6 +155,9 @@ def test_no_slab_stores_three_bit_parity():
         ({"y": [0, 1, 2]}, "two labels, but has 3: 0, 1, 2"),
         ({"y": [[0, 1, 1], [0, 1, 2]]}, r"y\[1\] must hold two labels"),
         ({"y": [0, 1]}, r"y must have shape \(3,\)"),
+        ({"x": np.array([[1], [2], [3]]) + 2**60}, "float64 would round"),
+        ({"x": np.ma.masked_equal([[1], [-999], [3]], -999)}, "NaN or infinity in row 1"),
+        ({"x": sparse.eye(3)}, "toarray"),
         ({"signs": [2]}, "signs must be"),
         ({"signs": [1, 1]}, r"signs must have shape \(1,\)"),
         ({"unit": "bump"}, "choose from perceptron, hyper_ridge"),

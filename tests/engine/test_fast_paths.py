@@ -31,7 +31,7 @@ def compare(rule, n, alphas, task, trials=4):
     return result
 
 
-@pytest.mark.parametrize("fit_bias", [False, True])
+@pytest.mark.parametrize("fit_bias", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", FAST)
 def test_fast_path_equals_the_plain_rule(name, fit_bias):
     task = jaxcap.tasks.teacher(inputs="gaussian", input_mean=0.2 * fit_bias)
@@ -61,12 +61,14 @@ def test_ridge_keeps_the_fast_path():
 
 
 @pytest.mark.parametrize("options", [{"rate": 2.0, "sharpness": 0.1}, {"max_steps": 30}])
+@pytest.mark.slow
 def test_the_shortcut_does_not_hide_what_eq_6_does(options):
     result = compare(partial(rules.stabilized_inverse_hebb, **options), 20, [0.3, 0.8], "random")
     assert np.all(result["status"] == (Status.DIVERGED if "rate" in options else Status.MAX_STEPS))
 
 
 @pytest.mark.parametrize("nested", [True, False])
+@pytest.mark.slow
 def test_the_vmapped_route_equals_the_mapped_one(nested, monkeypatch):
     chosen = {name: name for name in (FAST if nested else ["inverse_hebb"])}
     chosen["own"] = plain(rules.hebb)

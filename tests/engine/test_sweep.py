@@ -159,3 +159,25 @@ assert jaxcap.sweep("hebb", n=5, alphas=[1], trials=2)["min_stability"].dtype ==
 assert {k for k, v in before.items() if jax.config.values[k] != v} == {"jax_num_cpu_devices"}
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_functions_that_read_an_outer_value_see_it_change():
+    options, shift = {"sharpness": 1.0}, 0
+
+    def rule(x, y, mask=None, key=None):
+        return jaxcap.Fit(y @ x, bias=shift)
+
+    def potential(gamma):
+        return jnp.exp(-options["sharpness"] * gamma)
+
+    measures = {"bias": lambda fit, *_: fit.bias}
+    for shift in (1, 2):
+        assert np.all(
+            jaxcap.sweep(rule, n=3, alphas=[1], trials=1, measures=measures)["bias"] == shift
+        )
+    measures = {"sharpness": lambda *_: options["sharpness"]}
+    for options["sharpness"] in (1.0, 3.0):
+        own = jaxcap.sweep("hebb", n=3, alphas=[1], trials=1, measures=measures)["sharpness"]
+        expected = theory.predict(jaxcap.objectives.exponential(own.item()), 0.5).mean_stability
+        assert own == options["sharpness"]
+        assert theory.predict(potential, 0.5).mean_stability == pytest.approx(expected)

@@ -36,6 +36,7 @@ def test_means_agree_with_an_independent_simulation(figures, row):
 
 @pytest.mark.filterwarnings("ignore:some fits did not end OK")
 @pytest.mark.parametrize("name", ["coombes-1", "coombes-4"])
+@pytest.mark.slow
 def test_float32_gives_the_same_figure(figures, name):
     wide, narrow = figures[name].arrays, jaxcap.reproduce(name, dtype="float32").arrays
     assert narrow["min_stability"].dtype == np.float32

@@ -47,6 +47,7 @@ def test_reaches_zero_errors_also_under_jit_in_float32(name, algorithm):
     ("rule", "algorithm"),
     list(zip(rules.__all__, itertools.cycle(["upstart", "offset", "sequential", "target_switch"]))),
 )
+@pytest.mark.slow
 def test_any_built_in_rule_will_do(rule, algorithm):
     network = grow(BITS[:24], RANDOM[:24], algorithm=algorithm, rule=rule)
     assert_array_equal(network.predict(BITS[:24]), RANDOM[:24])
@@ -64,6 +65,7 @@ def test_the_fallback_alone_suffices_even_for_near_twins(algorithm):
 
 @settings(max_examples=15)
 @given(arrays(bool, 64), st.sampled_from(list(ALGORITHMS)))
+@pytest.mark.slow
 def test_any_boolean_function(labels, algorithm):
     assert_array_equal(grow(BITS, labels, algorithm=algorithm).predict(BITS) > 0, labels)
 

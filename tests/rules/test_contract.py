@@ -54,6 +54,7 @@ def test_a_bad_set_does_not_spoil_its_batch(name):
 
 
 @pytest.mark.parametrize("kept", [[1, 4, 5, 9], [0, 1, 3, 4, 6, 7, 8, 11]], ids=["few", "many"])
+@pytest.mark.slow
 def test_mask_equals_slicing(name, kept):
     fit_bias, mask = len(kept) > N, np.isin(np.arange(P), kept)
     x, y = np.where(mask[:, None], X, np.nan), np.where(mask, Y, 7)

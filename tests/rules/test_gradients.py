@@ -90,6 +90,7 @@ def test_the_ridge_has_a_derivative_at_zero():
     ],
     ids=["fast-path", "general-path"],
 )
+@pytest.mark.slow
 def test_gradient_through_a_whole_sweep(make_rule):
     @jax.jit
     @jax.value_and_grad

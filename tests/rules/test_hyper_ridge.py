@@ -51,6 +51,7 @@ def test_stability_is_the_distance_to_the_nearer_face():
 
 
 @pytest.mark.parametrize(("d", "load"), [(20, 3.0), (50, 3.2)])
+@pytest.mark.slow
 def test_median_stored_load(d, load):
     curve = jaxcap.capacity_curve(n=d, alphas=[load], trials=60, unit="hyper_ridge")
     assert not curve.exact

@@ -136,3 +136,11 @@ def test_gradient_memory_does_not_grow_with_the_steps():
         return jax.jit(loss).lower(X).compile().memory_analysis().temp_size_in_bytes
 
     assert memory(10**6) == memory(10)
+
+
+def test_underflow_is_not_taken_for_a_minimum():
+    x, y = np.array([[30.0, 0], [0, 60]]), [1, 1]
+    assert rules.minimize(x, y, potential=lambda g: jnp.exp(-50 * g)).status == Status.NON_FINITE
+    assert rules.minimize(x, y, potential=objectives.gardner_derrida()).status == Status.OK
+    found = rules.minimize(x, y, potential=objectives.exponential(50))
+    assert jaxcap.stabilities(found, x, y).min() == pytest.approx(60 / 5**0.5, abs=0.02)

@@ -48,6 +48,7 @@ def test_the_distribution_has_the_predicted_moments():
     assert_allclose(simpson(density[:, :1001], x=gamma[:1001]), found.cdf(1.0), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_hinge_agrees_with_simulation_and_is_drawn_beside_it():
     hinge = objectives.gardner_derrida(kappa=1, power=1)
     mean = {"mean": lambda fit, x, y, mask: jaxcap.stabilities(fit, x, y, mask).mean(where=mask)}
@@ -75,6 +76,7 @@ def test_no_theory_is_drawn_for_a_task_it_does_not_describe():
 
 
 @pytest.mark.parametrize("make", [objectives.logistic, lambda s: lambda g: jnp.exp(-s * g)])
+@pytest.mark.slow
 def test_gradients_match_finite_differences(make):
     def outcome(point):
         found = theory.predict(make(point[0]), point[1], "teacher")

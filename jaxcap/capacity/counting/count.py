@@ -36,7 +36,7 @@ def count_dichotomies(points: Any, unit: str = "hyper_ridge", *, labellings: boo
     (16, 14)
     """
     choice("unit", unit, ON_INTERVALS)
-    is_ridge, table = unit == "hyper_ridge", as_table(points, "points")
+    is_ridge, table = unit == "hyper_ridge", as_table(points, "points", may_round=True)
     _refuse_past(table.size, _MOST_COORDINATES, "coordinates", table.shape)
     # The numerical rank refuses large work before any long arithmetic.
     sizes = np.abs(table).max(axis=0)

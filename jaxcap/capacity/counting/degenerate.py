@@ -33,7 +33,8 @@ class Arrangement:
             p, m = rows.shape
             if p == m:
                 return _all_subsets(among)
-            found, planes = set(), {}
+            found: set[int] = set()
+            planes: dict[int, int] = {}
             for members in subsets(p, m - 1, 1 + _CHUNK_ENTRIES // rows.size):
                 table, determinants = eliminate(rows, members)
                 sides = table[determinants != 0, -1]

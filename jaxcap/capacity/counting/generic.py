@@ -1,6 +1,6 @@
 """The vectorised route, for points in general position. Labellings are rows of 32-bit words here.
 
-An inside set of fewer than m points is always realisable. Every other cell is bounded, so it has one
+An inside set of fewer than m points is always realisable. Any other cell is bounded, so it has one
 lowest vertex along a fixed direction, and each vertex is the lowest of one cell and the highest of
 another. Every sign comes with a bound on its rounding error, and a subset with a sign in doubt is
 handed back to be done in integers.

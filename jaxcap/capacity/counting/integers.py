@@ -13,14 +13,18 @@ def exact_rows(points: Any) -> np.ndarray:
     """Python integers (1, x), after shifting and scaling each column, which changes no count."""
     columns = []
     for column in np.asarray(points, object).T:
-        values = [
-            Fraction(value.item() if isinstance(value, np.generic) else value) for value in column
-        ]
+        values = list(map(_fraction, column))
         middle, scale = sorted(values)[len(values) // 2], math.lcm(*(v.denominator for v in values))
         whole = [int((value - middle) * scale) for value in values]
         divisor = math.gcd(*whole) or 1
         columns.append([value // divisor for value in whole])
     return np.array([[1] * len(columns[0]), *columns], object).T
+
+
+def _fraction(value: Any) -> Fraction:
+    if isinstance(value, np.floating):
+        return Fraction(*value.as_integer_ratio())
+    return Fraction(value.item() if isinstance(value, np.generic) else value)
 
 
 def spanning_columns(rows: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def grow(
     """Add units, each trained by `rule`, until every pattern is right.
 
     Columns are standardised, and unless all are binary their squared length is one more input. The
-    rule supplies each unit's direction, and the threshold is then placed where it serves best. Where
+    rule supplies each unit's direction, and the threshold is then put where it serves best. If
     that makes no progress, a unit that fires for a single pattern does, so growth always ends.
 
     Args:
@@ -50,8 +50,8 @@ def grow(
     firsts = first_equal_rows(x)
     if (clashes := np.flatnonzero(y != y[firsts])).size:
         raise ValueError(
-            f"rows {firsts[clashes[0]]} and {clashes[0]} are equal but have different labels, so no "
-            f"network can store them ({len(clashes)} such rows in all)"
+            f"rows {firsts[clashes[0]]} and {clashes[0]} are equal but have different labels, so "
+            f"no network can store them ({len(clashes)} such rows in all)"
         )
 
     scaling, dtype = _scaling(x), float_dtype(None)

@@ -22,7 +22,7 @@ class Unit:
     """It fires where `side` × activation(w·inputs + `bias`) > `threshold`.
 
     The fallback is a ball instead: it fires within the squared distance `threshold` of the training
-    row `centre`. That is a perceptron on the inputs and |x|², written so that it cannot round wrong.
+    row `centre`. That is a perceptron on the inputs and |x|², in a form that cannot round wrong.
     """
 
     fires: np.ndarray  # on each training pattern

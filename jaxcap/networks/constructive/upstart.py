@@ -21,7 +21,7 @@ def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
         unit = trainer.fewest_errors(on, off)
         yield dataclasses.replace(unit, parent=parent, sign=sign)
 
-        # A daughter may do as it likes where the parent already gives the daughter's answer rightly.
+        # A daughter may do as it likes where its parent rightly gives the same answer.
         wrongly_on, wrongly_off = off & unit.fires, on & ~unit.fires
         if wrongly_on.any():
             waiting.append((wrongly_on, on, index, -1))
@@ -30,11 +30,12 @@ def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
 
 
 def read_out(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
-    """From the leaves up, a daughter that fires overrides its parent. The last row is the root's."""
+    """From the leaves up, a daughter that fires overrides its parent."""
 
     def settle(pushes: Array, index: Array) -> tuple[Array, None]:
         is_on = jnp.where(pushes[index] != 0, pushes[index] > 0, fires[index])
         return pushes.at[parents[index]].add(signs[index] * is_on), None
 
+    # The root has the parent −1, so it pushes into the extra row.
     pushes = jnp.zeros((len(fires) + 1, fires.shape[1]), signs.dtype)
     return 2 * lax.scan(settle, pushes, jnp.arange(len(fires)), reverse=True)[0][-1] - 1
