@@ -19,8 +19,9 @@ from jaxcap.core.checks import optional, real, seed_key, step_count, whole_numbe
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.precision import float_dtype
 from jaxcap.core.task import Task
-from jaxcap.engine.batching import check_memory, run_trials
+from jaxcap.engine.batching import run_trials
 from jaxcap.engine.binding import rule_settings, with_options
+from jaxcap.engine.budget import check_memory
 from jaxcap.engine.plan import as_task, input_count, pattern_counts
 from jaxcap.engine.sweep import quiet_sweep
 from jaxcap.tasks.data import Data

@@ -19,7 +19,9 @@ from jaxcap.core.margin.bounds import Gap
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import float_dtype
 from jaxcap.core.tables import as_table, as_two_classes
-from jaxcap.engine.batching import check_memory, run_trials
+from jaxcap.engine.batching import run_trials
+from jaxcap.engine.budget import check_memory
+from jaxcap.engine.devices import on_one_device
 
 _LEAST_ROWS, _LEAST_COLUMNS = 32, 8
 
@@ -141,9 +143,10 @@ def _for_each(
     indices = np.array(chosen, int)
     if not indices.size:
         return []
-    results = run_trials(
-        solver, (sets, *options), as_key(None), indices, float_dtype(None), trial_bytes
-    )
+    with on_one_device():
+        results = run_trials(
+            solver, (sets, *options), as_key(None), indices, float_dtype(None), trial_bytes
+        )
     return [
         jax.tree.map(lambda a, k=k: a[..., k].astype(float), results) for k in range(len(indices))
     ]

@@ -1,81 +1,90 @@
-"""Run a one-trial program over many trials: on every core, within a memory budget.
+"""Run a one-trial program over many trials: on every core and device, within a memory budget.
 
-A short run is one compiled call per core. A long one is cut into calls of about half a second, so
-that it shows progress and answers Ctrl-C. The chunk length is traced and never compiles again.
+A long run is cut into calls of about half a second, between which it shows progress and keeps its
+checkpoint. The calls are made from other threads, so that Ctrl-C never waits for one.
 """
 
 import concurrent.futures
+import contextlib
 import functools
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
-from jaxcap.core.precision import computing_in
+from jaxcap.engine import devices, hosts
+from jaxcap.engine.budget import WORKING_BUDGET
 
-# (settings, key, trial index, vectorize) -> a pytree of arrays
-Trial = Callable[[Any, Array, Array, bool], Any]
+# Takes the indices of a chunk and its results. Chunks arrive in order.
+Receiver = Callable[[np.ndarray, Any], None]
 
-MEMORY_LIMIT = 8 * 2**30  # for the trials in flight, and again for the results
-_WORKING_BUDGET = 2**30
 _CHUNK_SECONDS = 0.5
-_CPU_CHUNK = 128
-_all_cores = threading.Lock()  # one run at a time, so that each restores the BLAS setting it found
+_CPU_WIDTH = 128
+_all_cores = threading.RLock()  # one run at a time, so that each restores the BLAS setting it found
 
 
-def on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
-
-
-def check_memory(
-    trial_bytes: float, result_bytes: float, smaller: str = "lower n or the largest load"
-) -> None:
-    for size, what, remedy in (
-        (trial_bytes, "one trial needs", smaller),
-        (result_bytes, "the results need", "use fewer trials or loads"),
-    ):
-        if size > MEMORY_LIMIT:
-            raise ValueError(
-                f"{what} about {size / 2**30:,.1f} GiB, over the limit of "
-                f"{MEMORY_LIMIT // 2**30} GiB: {remedy}"
-            )
-
-
-def _chunk(
-    trial: Trial, vectorize: bool, settings: Any, key: Array, indices: Array, count: Array
+def run_trials(
+    trial: devices.Trial,
+    settings: Any,
+    key: Array,
+    indices: np.ndarray,
+    dtype: Any,
+    trial_bytes: float,
 ) -> Any:
-    """The trials named by the first `count` indices, in arrays with room for them all."""
-    one = jax.jit(lambda index: trial(settings, key, index, vectorize))
-    if vectorize:
-        return jax.vmap(one)(indices)
-
-    def add(place: Array, results: Any) -> Any:
-        return jax.tree.map(lambda a, new: a.at[place].set(new), results, one(indices[place]))
-
-    shapes = one.eval_shape(count)
-    empty = jax.tree.map(lambda a: jnp.zeros((len(indices), *a.shape), a.dtype), shapes)
-    return lax.fori_loop(jnp.zeros_like(count), count, add, empty)
+    """The results of these trials as NumPy arrays, with the trial as the last axis."""
+    parts: list[Any] = []
+    stream_trials(trial, settings, key, indices, dtype, trial_bytes, lambda _, r: parts.append(r))
+    return joined(parts)
 
 
-@functools.cache
-def _compiled_chunk(on_cpu: bool) -> Any:
-    """On CPU the time goes to BLAS and LAPACK, so clever code generation only compiles slower."""
-    options: dict[str, Any] = {}
-    if on_cpu:
-        options["xla_backend_optimization_level"] = 1
-        if jax.__version_info__ < (0, 11):  # later versions lack these options
-            options.update(
-                xla_cpu_use_fusion_emitters=False, xla_cpu_parallel_codegen_split_count=1
-            )
-    return jax.jit(_chunk, static_argnames=("trial", "vectorize"), compiler_options=options)
+def joined(parts: list[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=-1), *parts)
+
+
+def stream_trials(
+    trial: devices.Trial,
+    settings: Any,
+    key: Array,
+    indices: np.ndarray,
+    dtype: Any,
+    trial_bytes: float,
+    receive: Receiver,
+) -> None:
+    hosts.check_same((settings, key, indices, trial_bytes))
+    at_once = max(1, int(WORKING_BUDGET // trial_bytes))
+    layout = _layout(len(indices), at_once)
+    run = functools.partial(devices.run_chunk, trial, layout, settings, key, dtype)
+    # Several devices already work side by side; one CPU device needs a thread per core.
+    workers = min(_cores(), at_once) if len(layout.devices) == 1 and not layout.vectorize else 1
+    with _threads(workers) as pool:
+        if layout.vectorize:
+            _share_out(pool, workers, run, layout, indices, receive)
+            return
+        pool.submit(run, indices[:0]).result()  # compiles once, rather than in every thread
+        # BLAS threads on top of ours make small factorisations several times slower. Their number
+        # can change the rounding, so it must not depend on how many trials there are.
+        with _all_cores, _blas().limit(limits=max(1, _cores() // (workers * len(layout.devices)))):
+            _share_out(pool, workers, run, layout, indices, receive)
+
+
+def _layout(trials: int, at_once: int) -> devices.Layout:
+    chosen = devices.chosen_devices()
+    if not devices.on_accelerator():
+        return devices.Layout(chosen, _CPU_WIDTH, vectorize=False)
+    # A power of two, so that a new trial count seldom compiles.
+    share = 1 << ((trials - 1) // len(chosen)).bit_length()
+    return devices.Layout(chosen, min(share, 4 * at_once), vectorize=True)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
@@ -84,57 +93,46 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def run_trials(
-    trial: Trial, settings: Any, key: Array, indices: np.ndarray, dtype: Any, trial_bytes: float
-) -> Any:
-    """The results of these trials as NumPy arrays, with the trial as the last axis."""
-    trials, vectorize = len(indices), on_accelerator()
-    chunk = _compiled_chunk(on_cpu=not vectorize)
-    at_once = max(1, int(_WORKING_BUDGET // trial_bytes))
-    size = min(trials, 4 * at_once) if vectorize else _CPU_CHUNK
-    workers = 1 if vectorize else min(_cores(), at_once, trials)
-
-    def run(start: int, count: int) -> tuple[int, Any, float]:
-        began = time.perf_counter()
-        with computing_in(dtype):
-            padded = indices.take(np.arange(start, start + size), mode="clip").astype(np.int32)
-            results = chunk(trial, vectorize, settings, key, padded, np.int32(count))
-            results = jax.tree.map(lambda array: np.asarray(array)[:count], results)
-        return start, results, (time.perf_counter() - began) / max(count, 1)
-
-    if vectorize:
-        chunks = [run(start, min(size, trials - start)) for start in range(0, trials, size)]
-    else:
-        run(0, 0)  # compiles once, and raises here what tracing finds wrong
-        # BLAS threads on top of ours make small factorisations several times slower.
-        with _all_cores, _blas().limit(limits=max(1, _cores() // workers)):
-            chunks = _share_out(run, trials, workers)
-    parts = [results for _, results, _ in sorted(chunks, key=lambda chunk: chunk[0])]
-    return jax.tree.map(lambda *arrays: np.moveaxis(np.concatenate(arrays), 0, -1), *parts)
+@contextlib.contextmanager
+def _threads(count: int) -> Iterator[concurrent.futures.Executor]:
+    """A pool that does not wait for its calls when the caller is interrupted."""
+    pool = concurrent.futures.ThreadPoolExecutor(count)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _share_out(run: Callable[[int, int], Any], trials: int, workers: int) -> list[Any]:
+def _share_out(
+    pool: concurrent.futures.Executor,
+    workers: int,
+    run: Callable[[np.ndarray], Any],
+    layout: devices.Layout,
+    indices: np.ndarray,
+    receive: Receiver,
+) -> None:
     """Keep every worker busy, with chunks sized by the pace of the last one to finish."""
-    chunks: list[Any] = []
-    running: dict[Any, int] = {}
-    start, count = 0, 1
-    with (
-        concurrent.futures.ThreadPoolExecutor(workers) as pool,
-        tqdm(total=trials, unit="trial", delay=2, leave=False, disable=None) as progress,
-    ):
-        while running or start < trials:
+    lanes, trials = len(layout.devices), len(indices)
+    each = layout.width if layout.vectorize else 1  # trials per device in the next chunk
+    running: dict[Any, tuple[np.ndarray, float]] = {}
+    in_order: list[tuple[np.ndarray, Any]] = []
+    start, is_quiet = 0, None if hosts.is_first() else True
+    with tqdm(total=trials, unit="trial", delay=2, leave=False, disable=is_quiet) as progress:
+        while in_order or start < trials:
             while len(running) < workers and start < trials:
-                count = min(count, trials - start)
-                running[pool.submit(run, start, count)] = count
-                start += count
-            done, _ = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
-            for future in done:
-                chunks.append(future.result())
-                progress.update(running.pop(future))
-            fair_share = -((start - trials) // workers)
-            count = max(1, min(int(_CHUNK_SECONDS / chunks[-1][2]), fair_share, _CPU_CHUNK))
-    return chunks
+                chunk = indices[start : start + each * lanes]
+                future = pool.submit(run, chunk)
+                running[future] = chunk, time.perf_counter()
+                in_order.append((chunk, future))
+                start += len(chunk)
+            for future in concurrent.futures.wait(running, return_when="FIRST_COMPLETED").done:
+                future.result()  # raises now what went wrong
+                chunk, began = running.pop(future)
+                pace = hosts.longest(time.perf_counter() - began) * lanes / len(chunk)
+                progress.update(len(chunk))
+            while in_order and in_order[0][1] not in running:
+                chunk, future = in_order.pop(0)
+                receive(chunk, future.result())
+            if not layout.vectorize:
+                fair_share = -((start - trials) // (workers * lanes))
+                each = max(1, min(int(_CHUNK_SECONDS / pace), fair_share, layout.width))

@@ -5,8 +5,10 @@ content, in which each array is replaced by `{"$array": name of its entry}`.
 """
 
 import contextlib
+import errno
 import json
 import os
+import tempfile
 import uuid
 import zipfile
 import zlib
@@ -26,24 +28,50 @@ PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise type(error)(error.errno, f"cannot write {path}: {error.strerror}") from error
+
+
+def _partial_name(path: Path, tag: str) -> str:
+    """Of a fixed length, as the path's own name may be as long as a name can be."""
+    return f".{zlib.crc32(os.fsencode(path.name)):08x}-{tag}.partial"
+
+
+@contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
     path = Path(path)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.parent / _partial_name(path, uuid.uuid4().hex)
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise type(error)(error.errno, f"cannot write {path}: {error.strerror}") from error
+        with _naming(path):
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
 
 
-def write(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
+def remove_leftovers(path: Path) -> None:
+    """Those of a process that was killed while it wrote `path`."""
+    for partial in path.parent.glob(_partial_name(path, "*")):
+        partial.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    with _naming(path):
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "it is a folder; name a file")
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def encoded(content: Any) -> tuple[Any, dict[str, Any]]:
+    """The content as JSON can hold it, and the arrays taken out of it."""
     arrays: dict[str, Any] = {}
 
     def encode(value: Any, name: str) -> Any:
@@ -64,11 +92,16 @@ def write(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
             return [encode(item, f"{name}/{index}") for index, item in enumerate(value)]
         return value if isinstance(value, str | int | float | None) else repr(value)
 
+    return encode(content, ""), arrays
+
+
+def write(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
+    described, arrays = encoded(content)
     header = {
         "format_version": FORMAT_VERSION,
         "kind": kind,
         "versions": {"jaxcap": version("jaxcap"), "jax": jax.__version__},
-        "content": encode(content, ""),
+        "content": described,
     }
     arrays[_HEADER] = np.array(json.dumps(header))
     with replacing(path) as file:
@@ -76,9 +109,9 @@ def write(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def reading(path: PathLike) -> Iterator[tuple[str, dict[str, Any]]]:
+def reading(path: PathLike, copy: BinaryIO | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
     """A file's kind and content. What is amiss in it, here or in the caller, is one ValueError."""
-    with open(path, "rb") as file:
+    with copy or open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file) as archive:
                 if _HEADER not in archive:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,9 +12,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import as_key, seed_key, whole_number
-from jaxcap.core.precision import float_dtype
-from jaxcap.engine.batching import check_memory, on_accelerator, run_trials
+from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.engine.batching import run_trials, stream_trials
 from jaxcap.engine.binding import labelled, rule_settings
+from jaxcap.engine.budget import check_memory
+from jaxcap.engine.checkpoint import Checkpoint
+from jaxcap.engine.devices import on_accelerator
+from jaxcap.engine.files import PathLike
 from jaxcap.engine.plan import MEASURES, UNVOUCHED, Plan, make_plan
 from jaxcap.engine.program import Measures, over, run_trial
 from jaxcap.engine.result import Sweep, warn_of_failures
@@ -32,6 +37,7 @@ def sweep(
     nested: bool = True,
     dtype: Any = None,
     measures: Mapping[str, Callable[..., Any]] | None = None,
+    checkpoint: PathLike | None = None,
 ) -> Sweep:
     """Fit every rule at every load on many pattern sets, in one compiled program.
 
@@ -48,14 +54,17 @@ def sweep(
         dtype: float32 or float64; by default float64, except on TPU.
         measures: more measures, as `{name: function(fit, x, y, mask) -> number}`. `x` and `y`
             hold the rows of all loads, and `mask` marks this one's: reduce with `where=mask`.
+        checkpoint: a file that keeps the finished trials. The same call resumes from it, and one
+            with more trials extends it. A file from other settings is refused.
 
-    Fits that did not end well are counted in one warning.
+    Trials are shared out over all cores, devices and hosts. Fits that did not end well are counted
+    in one warning.
 
     >>> result = jaxcap.sweep("pseudo_inverse", n=40, alphas=[0.5, 3], trials=20)
     >>> result["training_error"].shape, result.mean("stored")
     ((1, 2, 20), array([[1., 0.]]))
     """
-    result = quiet_sweep(rules, n, alphas, trials, task, seed, nested, dtype, measures)
+    result = quiet_sweep(rules, n, alphas, trials, task, seed, nested, dtype, measures, checkpoint)
     warn_of_failures(result)
     return result
 
@@ -70,11 +79,11 @@ def quiet_sweep(
     nested: bool = True,
     dtype: Any = None,
     measures: Any = None,
+    checkpoint: PathLike | None = None,
 ) -> Sweep:
     by_label = labelled(rules)
     plan = make_plan(by_label, n, alphas, task, nested, float_dtype(dtype), measures)
     trials, key = _checked_trials(plan, trials), seed_key(seed)
-    arrays = _run(plan, key, np.arange(trials))
     settings = {
         "rules": [rule_settings(rule) for rule in by_label.values()],
         "task": plan.task._settings(),
@@ -82,23 +91,42 @@ def quiet_sweep(
         "nested": plan.nested,
         "dtype": plan.dtype.name,
     }
-    names = [*(name for name in MEASURES if name in arrays), *dict(plan.measures)]
-    arrays = {name: arrays[name] for name in names}
-    return Sweep(tuple(by_label), np.array(plan.loads) / plan.n, plan.n, arrays, settings)
+    if checkpoint is not None and _has_own_code(plan, settings["rules"]):
+        settings["program"] = _digest(plan)
+    wanted = Sweep(tuple(by_label), np.array(plan.loads) / plan.n, plan.n, {}, settings)
+    finished = Checkpoint(checkpoint, wanted, [*MEASURES, *dict(plan.measures)])
+    if finished.trials < trials:
+        with finished.kept():
+            _run(plan, key, np.arange(finished.trials, trials), finished.add)
+    return finished.result(trials)
 
 
-def _run(plan: Plan, key: Array, trials: np.ndarray) -> dict[str, np.ndarray]:
+def _run(plan: Plan, key: Array, trials: np.ndarray, receive: Callable[[Any], None]) -> None:
     """Large random sets are next to never singular, so the plain rule is compiled only on need."""
+    first = dataclasses.replace(plan, redo=plan.n < _SELDOM_SINGULAR or plan.dtype != np.float64)
+    size = _trial_bytes(plan)
 
-    def run(redo: bool, trials: np.ndarray) -> dict[str, np.ndarray]:
-        program = dataclasses.replace(plan, redo=redo)
-        return run_trials(run_trial, program, key, trials, plan.dtype, _trial_bytes(plan))
+    def complete(chunk: np.ndarray, arrays: dict[str, np.ndarray]) -> None:
+        if (again := np.any(arrays["status"] == UNVOUCHED, axis=(0, 1))).any():
+            redone = run_trials(run_trial, plan, key, chunk[again], plan.dtype, size)
+            for name, values in redone.items():
+                arrays[name][..., again] = values
+        receive(arrays)
 
-    arrays = run(plan.n < _SELDOM_SINGULAR or plan.dtype != np.float64, trials)
-    if (again := np.any(arrays["status"] == UNVOUCHED, axis=(0, 1))).any():
-        for name, values in run(True, trials[again]).items():
-            arrays[name][..., again] = values
-    return arrays
+    stream_trials(run_trial, first, key, trials, plan.dtype, size, complete)
+
+
+def _has_own_code(plan: Plan, rules: list[dict[str, Any]]) -> bool:
+    is_built_in = all(rule["built_in"] for rule in rules) and not plan.measures
+    return not is_built_in or any(map(callable, jax.tree.leaves(rules)))
+
+
+def _digest(plan: Plan) -> str:
+    """Tells a user's function from an edited one of the same name."""
+    with computing_in(plan.dtype):
+        program = jax.jit(lambda trial: run_trial(plan, seed_key(0), trial, False))
+        lowered = program.trace(np.int32(0)).lower(lowering_platforms=("cpu",))
+    return hashlib.sha256(lowered.as_text().encode()).hexdigest()
 
 
 def make_sweep(

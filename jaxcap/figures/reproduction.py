@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxcap.core.checks import choice, seed_key, whole_number
 from jaxcap.core.precision import float_dtype
-from jaxcap.engine import files
+from jaxcap.engine import files, hosts
 from jaxcap.figures import coombes, flake, flake_measured_plot
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.figure import Arrays, Settings
@@ -122,12 +122,14 @@ def reproduce_each(
     settings = Settings(**recorded)
 
     def each() -> Iterator[Reproduction]:
+        is_alone = not hosts.is_spread()
         # A compilation uses one core, so later figures compile while earlier ones are at work.
         with concurrent.futures.ThreadPoolExecutor(1) as compiler:
             jobs = dict.fromkeys(figure.compile_ahead for figure in chosen.values())
-            ahead = {job: compiler.submit(job, settings) for job in jobs if job}
+            # Not across hosts, whose calls must come in one order.
+            ahead = {job: compiler.submit(job, settings) for job in jobs if job and is_alone}
             for name, figure in chosen.items():
-                if figure.compile_ahead:
+                if figure.compile_ahead in ahead:
                     ahead[figure.compile_ahead].result()
                 arrays = figure.compute(settings)
                 yield Reproduction(name, arrays, figure.check(arrays), dict(recorded))

@@ -14,8 +14,9 @@ from jaxcap.core.linalg import full_precision
 from jaxcap.core.precision import float_dtype
 from jaxcap.core.task import static
 from jaxcap.engine import files, style
-from jaxcap.engine.batching import check_memory, run_trials
+from jaxcap.engine.batching import run_trials
 from jaxcap.engine.binding import labelled, rule_settings
+from jaxcap.engine.budget import check_memory
 from jaxcap.engine.plan import Plan, make_plan
 from jaxcap.engine.program import each_rule, over, trial_keys
 from jaxcap.engine.result import Sweep, warn_of_failures

@@ -16,8 +16,9 @@ from jaxcap.core.fit import Status
 from jaxcap.core.least_squares import pseudo_invert
 from jaxcap.core.linalg import epsilon, full_precision, or_one, wide_norm
 from jaxcap.core.spectrum import weakest_projector
-from jaxcap.engine.batching import check_memory, on_accelerator
 from jaxcap.engine.binding import BoundRule, bind
+from jaxcap.engine.budget import check_memory
+from jaxcap.engine.devices import on_accelerator
 from jaxcap.engine.program import over
 from jaxcap.networks._states import as_couplings, as_states, without_diagonal
 from jaxcap.rules.inverse_hebb import padded

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxcap
 from jaxcap import Status, rules
 from jaxcap.core.rule import DEFINITIONS
-from jaxcap.engine import batching, plan, program
+from jaxcap.engine import devices, plan, program
 from jaxcap.engine.sweep import quiet_sweep
 from tests.helpers import plain
 
@@ -74,7 +74,7 @@ def test_the_vmapped_route_equals_the_mapped_one(nested, monkeypatch):
     chosen["own"] = plain(rules.hebb)
     run = partial(quiet_sweep, chosen, 10, ALPHAS, 3, "teacher", 0, nested, None, PROBE)
     mapped = run()
-    monkeypatch.setattr(batching, "on_accelerator", lambda: True)
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
     vmapped = run()
     assert_array_equal(vmapped["status"], mapped["status"])
     for measure in ("probe", "min_stability", "generalization_error"):
