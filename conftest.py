@@ -9,6 +9,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
     if version("jaxlib").startswith("0.10.")
     else ""
 )
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # the command would write to the home folder
 os.environ["MPLBACKEND"] = "agg"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 

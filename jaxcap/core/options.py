@@ -3,6 +3,7 @@
 import dataclasses
 import dis
 import functools
+import hashlib
 import inspect
 from collections.abc import Collection
 from typing import Any
@@ -54,6 +55,12 @@ def hashable(value: Any) -> Any:
     return functools.partial(value) if callable(value) and value.__hash__ is None else value
 
 
+def fingerprint(array: Any) -> str:
+    """Tells arrays apart, and unlike `hash` is the same in every process."""
+    values = np.asarray(jax.random.key_data(array) if is_key(array) else array)
+    return hashlib.sha256(values.tobytes()).hexdigest()
+
+
 def outer_values(function: Any, depth: int = 3) -> tuple[Any, ...]:
     """The numbers and arrays that a user's function reads from outside itself.
 
@@ -72,7 +79,7 @@ def outer_values(function: Any, depth: int = 3) -> tuple[Any, ...]:
         for leaf in jax.tree.leaves(value):
             if isinstance(leaf, float | np.number | np.ndarray | jax.Array):
                 if not is_traced(leaf):
-                    found.append(id(leaf) if is_key(leaf) else hash(np.asarray(leaf).tobytes()))
+                    found.append(fingerprint(leaf))
             elif getattr(leaf, "__module__", None) == function.__module__:
                 found.append(outer_values(leaf, depth - 1))
     return tuple(found)

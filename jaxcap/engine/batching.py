@@ -57,7 +57,7 @@ def stream_trials(
     trial_bytes: float,
     receive: Receiver,
 ) -> None:
-    hosts.check_same((settings, key, indices, trial_bytes))
+    hosts.check_same((settings, key, indices, np.finfo(dtype).bits))
     at_once = max(1, int(WORKING_BUDGET // trial_bytes))
     layout = _layout(len(indices), at_once)
     run = functools.partial(devices.run_chunk, trial, layout, settings, key, dtype)

@@ -5,7 +5,6 @@ import dataclasses
 import errno
 import io
 import math
-import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -126,5 +125,4 @@ def _comparable(content: Any, arrays: dict[str, np.ndarray]) -> Any:
         return [_comparable(item, arrays) for item in content]
     if isinstance(content, float) and math.isnan(content):
         return "nan"
-    # A function is recorded by its repr, whose address changes from run to run.
-    return re.sub(r" at 0x\w+", "", content) if isinstance(content, str) else content
+    return files.without_addresses(content) if isinstance(content, str) else content

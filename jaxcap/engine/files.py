@@ -8,6 +8,7 @@ import contextlib
 import errno
 import json
 import os
+import re
 import tempfile
 import uuid
 import zipfile
@@ -65,9 +66,14 @@ def remove_leftovers(path: Path) -> None:
 
 def check_writable(path: Path) -> None:
     with _naming(path):
-        if path.is_dir():
-            raise IsADirectoryError(errno.EISDIR, "it is a folder; name a file")
+        if path.exists() and not path.is_file():
+            raise OSError(errno.EINVAL, "it is a folder or a device; name a file")
         tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def without_addresses(text: str) -> str:
+    """A function is recorded by its repr, whose address changes from process to process."""
+    return re.sub(r" at 0x\w+", "", text)
 
 
 def encoded(content: Any) -> tuple[Any, dict[str, Any]]:

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxcap.core.checks import is_key
+from jaxcap.core.options import fingerprint
+from jaxcap.engine.files import without_addresses
 
 
 def pinned_device() -> Any:
@@ -29,10 +30,9 @@ def check_same(call: Any) -> None:
     """Shards from processes with different seeds or data must never be put together."""
     if not is_spread():
         return
-    digest = 0
-    for leaf in jax.tree.leaves(call):
-        array = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
-        digest = zlib.crc32(array.tobytes(), digest)
+    leaves, structure = jax.tree.flatten(call)
+    described = without_addresses(str(structure)) + "".join(map(fingerprint, leaves))
+    digest = zlib.crc32(described.encode())
     if len(set(multihost_utils.process_allgather(np.uint32(digest)).tolist())) > 1:
         raise ValueError(
             "the processes were given different settings; each must make the same call, with the "

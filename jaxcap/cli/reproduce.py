@@ -1,65 +1,26 @@
-"""The `jaxcap` command."""
+"""`jaxcap list` and `jaxcap reproduce`."""
 
 import argparse
 import concurrent.futures
-import gc
-import sys
-import warnings
-from collections.abc import Sequence
-from importlib.metadata import version
+from typing import Any
 
 from jaxcap.engine import files
 from jaxcap.figures import report
 from jaxcap.figures.reproduction import FIGURES, FORMATS, reproduce_each, writable_folder
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            arguments.run(arguments)
-    except (ValueError, OSError) as error:
-        _say(f"error: {getattr(error, 'strerror', None) or error}")
-        return 2
-    except KeyboardInterrupt:
-        _say("interrupted")
-        return 130
-    return 0
-
-
-def command() -> None:
-    """The entry point. Tracing makes many objects and few cycles, so collect less often."""
-    gc.freeze()
-    gc.set_threshold(200_000)
-    code = main()
-    gc.freeze()
-    sys.exit(code)
-
-
-def _say(message: str) -> None:
-    print(f"jaxcap: {message}", file=sys.stderr)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="jaxcap",
-        description="Capacity, stability and generalisation of single-layer networks.",
-    )
-    parser.add_argument("--version", action="version", version=f"jaxcap {version('jaxcap')}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+def add_to(commands: Any) -> None:
     commands.add_parser("list", help="name the figures").set_defaults(run=_list)
 
-    reproduce = commands.add_parser("reproduce", help="draw the papers' figures and check claims")
-    reproduce.set_defaults(run=_reproduce)
-    option = reproduce.add_argument
+    parser = commands.add_parser("reproduce", help="draw the papers' figures and check claims")
+    parser.set_defaults(run=_reproduce)
+    option = parser.add_argument
     option("names", nargs="*", metavar="NAME", help="figures from `jaxcap list` (default: all)")
     option("--out", default="figures", metavar="DIR", help="the folder to write (default: figures)")
     option("--seed", type=int, default=0, help="the random seed (default: 0)")
     option("--trials", type=int, default=100, help="pattern sets per point (default: 100)")
     option("--n", type=int, default=100, help="the number of inputs (default: 100)")
     option("--format", choices=FORMATS, default="png", help="of the pictures (default: png)")
-    return parser
 
 
 def _list(_: argparse.Namespace) -> None:

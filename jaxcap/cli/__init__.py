@@ -1,0 +1,63 @@
+"""The `jaxcap` command."""
+
+import argparse
+import gc
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import jax
+import platformdirs
+
+from jaxcap.cli import reproduce, sweep
+
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            arguments.run(arguments)
+    except (ValueError, OSError) as error:
+        _say(f"error: {getattr(error, 'strerror', None) or error}")
+        return 2
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return _INTERRUPTED
+    return 0
+
+
+def command() -> None:
+    """The entry point. The process is ours, so its global settings are too."""
+    cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or platformdirs.user_cache_dir("jaxcap")
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # Tracing makes many objects and few cycles, so collect less often.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    code = main()
+    gc.freeze()
+    if code == _INTERRUPTED:
+        sys.stdout.flush()
+        os._exit(code)  # a normal exit would wait for the compiled calls still running
+    sys.exit(code)
+
+
+def _say(message: str) -> None:
+    print(f"jaxcap: {message}", file=sys.stderr)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jaxcap",
+        description="Capacity, stability and generalisation of single-layer networks.",
+    )
+    parser.add_argument("--version", action="version", version=f"jaxcap {version('jaxcap')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    reproduce.add_to(commands)
+    sweep.add_to(commands)
+    return parser

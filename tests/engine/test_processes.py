@@ -1,0 +1,153 @@
+"""What needs real processes: signals, terminals, several devices and several hosts."""
+
+import contextlib
+import os
+import pty
+import signal
+import socket
+import subprocess
+import sys
+import termios
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxcap
+
+ENDLESS = "sweep hebb --n 40 --alphas 1 2 --trials 10000000 --checkpoint run.npz"
+
+
+@pytest.fixture
+def start():
+    """Starts Python with these arguments, and leaves no process behind."""
+    # Tests run in the background ignore SIGINT, and their children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+
+        def started(*arguments, stderr=subprocess.PIPE, cwd=None, **environment):
+            process = subprocess.Popen(
+                [sys.executable, *arguments],
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                text=True,
+                cwd=cwd,
+                env=os.environ | environment,
+            )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        yield started
+
+
+def finish(process, code=0):
+    out, error = process.communicate()
+    assert process.returncode == code, error
+    return out, error
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.05)
+
+
+def assert_alike(found, expected):
+    assert found.arrays.keys() == expected.arrays.keys()
+    for name, array in expected.arrays.items():
+        np.testing.assert_allclose(found[name], array, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("sent", "code", "said"),
+    [(signal.SIGINT, 130, "jaxcap: interrupted\n"), (signal.SIGKILL, -signal.SIGKILL, "")],
+)
+def test_a_stopped_run_resumes_and_is_quiet_in_a_pipe(sent, code, said, start):
+    process = start("-m", "jaxcap", *ENDLESS.split())
+    wait_for(Path("run.npz").exists, process)
+    time.sleep(2.5)  # past the bar's delay
+    process.send_signal(sent)
+    assert finish(process, code) == ("", said)
+    settings = {"n": 40, "alphas": [1, 2], "trials": jaxcap.load("run.npz").trials + 10}
+    resumed = jaxcap.sweep("hebb", checkpoint="run.npz", **settings)
+    np.testing.assert_equal(resumed.arrays, jaxcap.sweep("hebb", **settings).arrays)
+    assert os.listdir() == ["run.npz"]
+
+
+def test_a_terminal_gets_a_progress_bar(start):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    start("-m", "jaxcap", *ENDLESS.split(), stderr=terminal)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as output:
+        shown = b""
+        while b"]" not in shown:
+            shown += output.read(1000)
+    assert b"/10000000" in shown
+
+
+def test_the_command_keeps_what_it_compiled(start):
+    cached = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_LOG_COMPILES": "true"}
+    cached |= {"HOME": os.getcwd(), "XDG_CACHE_HOME": os.getcwd()}
+    command = ["-m", "jaxcap", "sweep", "inverse_hebb", "--n=50", "--alphas=2", "--out"]
+    logs = [finish(start(*command, name, **cached))[1] for name in "ab"]
+    assert ["cache hit for 'jit__chunk'" in log for log in logs] == [False, True]
+    np.testing.assert_equal(jaxcap.load("a").arrays, jaxcap.load("b").arrays)
+
+
+ON_THREE_DEVICES = """
+import jax, jaxcap
+from jaxcap.engine import devices
+
+assert jax.device_count() == 3
+for vmapped, counts in ((False, (1, 2, 7, 400)), (True, (7,))):
+    devices.on_accelerator = lambda: vmapped
+    for trials in counts:
+        result = jaxcap.sweep(["hebb", "max_stability"], n=10, alphas=[0.5, 2], trials=trials,
+                              task="teacher")
+        result.save(f"sweep-{vmapped}-{trials}")
+jaxcap.capacity_curve(n=10, alphas=[1.5, 2, 2.5], trials=11).save("curve")
+"""
+
+
+def test_several_devices_match_one_for_any_trial_count(start):
+    process = start("-c", ON_THREE_DEVICES, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu")
+    finish(process)
+    paths = list(Path().glob("sweep-*"))
+    assert len(paths) == 5
+    for found in map(jaxcap.load, paths):
+        settings = {"n": 10, "alphas": [0.5, 2], "trials": found.trials, "task": "teacher"}
+        assert_alike(found, jaxcap.sweep(["hebb", "max_stability"], **settings))
+    curve = jaxcap.capacity_curve(n=10, alphas=[1.5, 2, 2.5], trials=11)
+    np.testing.assert_equal(jaxcap.load("curve").verdicts, curve.verdicts)
+
+
+def two_hosts(start, *options):
+    """Each has a folder of its own, as if they shared no disk."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = f"-m jaxcap sweep hebb --n 10 --alphas 0.5 2 --coordinator {address} --processes 2"
+    for index, own in enumerate(options):
+        Path(str(index)).mkdir(exist_ok=True)
+        arguments = f"{command} --process-id {index} {own}".split()
+        yield start(*arguments, cwd=str(index), JAX_PLATFORMS="cpu")
+
+
+def test_two_hosts_extend_one_hosts_checkpoint_and_one_writes(start):
+    Path("0").mkdir()
+    jaxcap.sweep("hebb", n=10, alphas=[0.5, 2], trials=4, checkpoint="0/kept")
+    processes = list(two_hosts(start, *["--trials 301 --checkpoint kept --out out"] * 2))
+    assert ["trials are in" in finish(process)[0] for process in processes] == [True, False]
+    assert os.listdir("1") == []
+    for name in ("0/kept", "0/out"):
+        assert_alike(jaxcap.load(name), jaxcap.sweep("hebb", n=10, alphas=[0.5, 2], trials=301))
+
+
+@pytest.mark.parametrize("other", ["--seed 1", "--alphas 0.6 2"])
+def test_hosts_with_different_settings_are_refused(other, start):
+    for process in list(two_hosts(start, "--out out", f"--out out {other}")):
+        assert "different settings" in finish(process, code=2)[1]
+    assert os.listdir("0") == []
