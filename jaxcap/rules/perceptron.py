@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcap.core import random
@@ -11,9 +12,12 @@ from jaxcap.core.checks import finite_vector, non_negative, optional, step_count
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.iterate import iterate
 from jaxcap.core.linalg import norm
+from jaxcap.core.nested import prefixes
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.rule import fast_path, rule
 from jaxcap.rules._all_loads import vmap_over_loads
+
+_BLOCK = 8
 
 
 class _State(NamedTuple):
@@ -77,4 +81,39 @@ def start_weights(patterns: Patterns, key: Array, initial: Any) -> Array:
     return patterns.per_input("initial", initial)
 
 
-fast_path(perceptron)(vmap_over_loads(perceptron))
+@fast_path(perceptron)
+def all_loads(
+    patterns: Patterns, key: Array, loads: np.ndarray, *, initial: Any, kappa: Any, max_passes: Any
+) -> tuple[Fit, Array | None]:
+    """The same updates in the same order, found a block of patterns at a time for all loads.
+
+    Within a block an update changes the later fields by a row of overlaps, so the weights are
+    touched only by two matrix products.
+    """
+    if kappa is not None:
+        options = {"initial": initial, "kappa": kappa, "max_passes": max_passes}
+        return vmap_over_loads(perceptron)(patterns, key, loads, **options)
+    n, y = patterns.n, patterns.y[:, None]
+    signed = jnp.hstack([y * patterns.x, y * patterns.fit_bias])  # the threshold is weight N
+    blocks = jnp.pad(signed, ((0, -len(y) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, n + 1)
+    in_set = prefixes(loads, len(blocks) * _BLOCK).T.reshape(len(blocks), _BLOCK, -1)
+    overlaps = jnp.triu(blocks @ blocks.mT, 1)
+
+    def present(weights: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+        rows, overlap, is_in_set = block
+        fields = jnp.where(is_in_set, rows @ weights, jnp.inf)
+        for row in range(_BLOCK - 1):
+            fields += jnp.where(fields[row] <= 0, overlap[row, :, None], 0)
+        is_wrong = fields <= 0
+        return weights + rows.T @ is_wrong.astype(rows.dtype), is_wrong
+
+    def one_pass(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        weights, is_wrong = lax.scan(present, state[0], (blocks, overlaps, in_set))
+        return weights, state[1] + is_wrong.sum((0, 1), jnp.int32), ~is_wrong.any()
+
+    first = jnp.pad(start_weights(patterns, key, initial), (0, 1))
+    start = jnp.tile(first[:, None], len(loads)), jnp.zeros(len(loads), jnp.int32), jnp.bool(False)
+    (weights, updates, _), _ = iterate(one_pass, start, lambda state: state[2], max_passes)
+    is_stored = jnp.all(blocks @ weights > 0, (0, 1), where=in_set)
+    status = first_status((~is_stored, Status.MAX_STEPS))
+    return Fit(weights[:n].T, weights[n], status, updates), None

@@ -44,6 +44,16 @@ def test_singular_sets_fall_back_on_the_plain_rule(name):
     assert np.any(result["status"] == Status.RANK_DEFICIENT)
 
 
+@pytest.mark.parametrize(
+    "options", [{"initial": np.zeros(10), "max_passes": 3, "fit_bias": True}, {"kappa": 0.3}]
+)
+def test_the_blocked_perceptron_makes_the_same_updates(options):
+    """From zero weights, ±1 patterns give fields of exactly 0, which count as errors."""
+    assert_array_equal(
+        *compare(partial(rules.perceptron, **options), 10, ALPHAS, "random")["steps"]
+    )
+
+
 def test_large_singular_sets_are_redone_after_the_lean_program():
     task = jaxcap.tasks.random(inputs="sparse", input_mean=0.04)
     statuses = compare(rules.pseudo_inverse, 50, [0.2, 1, 2], task, trials=8)["status"]
