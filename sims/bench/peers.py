@@ -1,9 +1,34 @@
-"""What an expert would write without jaxcap: one-thread loops over NumPy and SciPy."""
+"""What an expert would write without jaxcap: one-thread loops over NumPy, SciPy and scikit-learn.
+
+Each imports only what it needs, since the whole of `numpy_reproduce` is timed.
+"""
 
 import itertools
 
 import numpy as np
 from scipy.linalg import blas, lapack
+from threadpoolctl import threadpool_limits
+
+
+def least_stabilities(method: str, sets: np.ndarray, loads: np.ndarray) -> np.ndarray:
+    padding = np.random.default_rng(0).choice([-1.0, 1.0], (sets.shape[2],) * 2)
+    fit = {
+        "hebb": lambda z: z[:, 0] @ z[:, 1:],
+        "pseudo_inverse": lambda z: np.linalg.lstsq(z[:, 1:], z[:, 0])[0],
+        "inverse_hebb": lambda z: inverse_hebb(z, padding),
+        "feature_matrix": feature_matrix,
+        "max_stability": max_stability,
+        "linear_svc": linear_svc,
+        "perceptron": perceptron,
+    }[method]
+    with threadpool_limits(1):
+        least = [[measures(fit(z[:p]), z[:p])[1] for p in loads] for z in sets.astype(float)]
+    return np.transpose(least)
+
+
+def separable(sets: np.ndarray, loads: np.ndarray) -> np.ndarray:
+    with threadpool_limits(1):
+        return np.transpose([[is_separable(z[:p]) for p in loads] for z in sets.astype(float)])
 
 
 def correlations(z: np.ndarray) -> np.ndarray:
@@ -58,6 +83,27 @@ def max_stability(z: np.ndarray) -> np.ndarray:
     system = np.vstack([z[:, 0] * z[:, 1:].T, np.ones(len(z))])
     strengths, _ = nnls(system, np.eye(len(system))[-1])
     return system[:-1] @ strengths
+
+
+def linear_svc(z: np.ndarray) -> np.ndarray:
+    from sklearn.svm import LinearSVC
+
+    options = {"loss": "hinge", "fit_intercept": False, "max_iter": 10**7, "random_state": 0}
+    return LinearSVC(C=1e4, **options).fit(z[:, 1:], z[:, 0]).coef_[0]
+
+
+def perceptron(z: np.ndarray, passes: int = 1000) -> np.ndarray:
+    """scikit-learn cannot stop at zero errors, so it goes on in stretches that double."""
+    from sklearn.linear_model import Perceptron
+
+    x, y, done = np.ascontiguousarray(z[:, 1:]), z[:, 0], 0
+    model = Perceptron(fit_intercept=False, shuffle=False, tol=None, warm_start=True)
+    while done < passes:
+        model.max_iter = min(max(done, 32), passes - done)
+        weights, done = model.fit(x, y).coef_[0], done + model.max_iter
+        if np.all(y * (x @ weights) > 0):
+            break
+    return weights
 
 
 def is_separable(z: np.ndarray) -> bool:

@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import peers
 from matplotlib.figure import Figure
 from scipy.special import bdtr
+
+from bench import peers
 
 N, TRIALS = 100, 100
 rng = np.random.default_rng(0)

@@ -1,0 +1,1 @@
+"""The parts of `benchmark.py`. Only `ours` and `jax_peers` import JAX."""
