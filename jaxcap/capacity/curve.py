@@ -44,11 +44,12 @@ def capacity_curve(
     features: Any = None,
     exact: bool | None = None,
     max_steps: int | None = None,
+    dtype: Any = None,
 ) -> CapacityCurve:
     """The share of pattern sets that can be stored, each verdict resting on a proof.
 
     Args:
-        n, trials, seed: as in `sweep`, which draws the same patterns.
+        n, trials, seed, dtype: as in `sweep`, which draws the same patterns.
         alphas: the loads; by default 40 up to 4 (5 for a hyper-ridge), or to the data's last row.
         kappa: the stability that every pattern must reach.
         unit: "perceptron", or "hyper_ridge", for which `n` is d and loads are p/(d + 1).
@@ -92,15 +93,16 @@ def capacity_curve(
     max_steps = optional(step_count)("max_steps", max_steps)
     fit_bias = bool(fit_bias) or is_ridge
     question = Question(asked, kappa, signs, max_steps, n, p, unit, fit_bias, axis.by_columns)
+    dtype = float_dtype(dtype)
     if exact:
-        sizes, verdicts = _by_proof(question, trials, seed)
+        sizes, verdicts = _by_proof(question, trials, seed, dtype)
     else:
-        sizes, verdicts = _by_rule(question, rule, np.unique(axis.sizes), trials, seed)
+        sizes, verdicts = _by_rule(question, rule, np.unique(axis.sizes), trials, seed, dtype)
 
     alpha_c, low, high = map(float, axis.load(half_size(sizes, verdicts)))
     settings = {
         **{"task": task._settings(), "seed": int(seed), "kappa": kappa, "unit": unit},
-        **{"fit_bias": fit_bias, "signs": signs, "max_steps": max_steps},
+        **{"fit_bias": fit_bias, "signs": signs, "max_steps": max_steps, "dtype": dtype.name},
         "rule": None if rule is None else rule_settings(rule),
     }
     return CapacityCurve(
@@ -155,7 +157,9 @@ def _column_axis(groups: int, n: int, alphas: Any, features: Any) -> _Axis:
     return _Axis(n + 1 - np.array(kept), n, groups)
 
 
-def _by_proof(question: Question, trials: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _by_proof(
+    question: Question, trials: int, seed: int, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
     """Verdicts at every size, so that α_c does not depend on the loads that are reported."""
     n, p = question.n, question.p
     trial_bytes = 8.0 * (8 * p * n + 12 * n * n + question.task._elements())
@@ -163,7 +167,7 @@ def _by_proof(question: Question, trials: int, seed: int) -> tuple[np.ndarray, n
     largest = n if question.by_columns else p
     check_memory(trial_bytes, 8.0 * largest * (trials + 4000))
     stored, failed = run_trials(
-        critical_sizes, question, seed_key(seed), np.arange(trials), float_dtype(None), trial_bytes
+        critical_sizes, question, seed_key(seed), np.arange(trials), dtype, trial_bytes
     )
     sizes = np.arange(int(question.by_columns), largest + 1)
     verdicts = np.full((len(sizes), trials), UNDECIDED, np.int8)
@@ -173,7 +177,7 @@ def _by_proof(question: Question, trials: int, seed: int) -> tuple[np.ndarray, n
 
 
 def _by_rule(
-    question: Question, rule: Any, sizes: np.ndarray, trials: int, seed: int
+    question: Question, rule: Any, sizes: np.ndarray, trials: int, seed: int, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
     """A rule that gives up has not stored the set, which is all that this curve claims."""
     if rule is None:
@@ -187,7 +191,9 @@ def _by_rule(
         options["kappa"] = own["options"].get("kappa", question.kappa)
     n, measures = question.n, {"is_unit": _is_unit(question.unit)}
     rule = with_options(rule, **options)
-    result = quiet_sweep(rule, n, sizes / n, trials, question.task, seed, measures=measures)
+    result = quiet_sweep(
+        rule, n, sizes / n, trials, question.task, seed, dtype=dtype, measures=measures
+    )
     if broken := np.isin(result["status"], (Status.DIVERGED, Status.NON_FINITE)).sum():
         message = f"{broken} of {result['status'].size} fits diverged or were not finite"
         warnings.warn(f"{message}, and count as not stored", RuntimeWarning, stacklevel=3)

@@ -29,7 +29,7 @@ def stability_tolerance(dtype: str) -> float:
 
 def comparable(rule: str) -> np.ndarray:
     """Below saturation each side draws its own padding for Inverse-Hebb."""
-    return LOADS > (N if rule == "inverse_hebb" else 0)
+    return np.greater(LOADS, N if rule == "inverse_hebb" else 0)
 
 
 def answers() -> Rows:
@@ -48,7 +48,8 @@ def answers() -> Rows:
     theirs, row = call("peers:separable", sets, CAPACITY_LOADS), {"work": "`capacity_curve`"}
     for dtype in dtypes:
         ours = call("ours:separable", N, CAPACITY_LOADS, trials=_TRIALS, dtype=dtype)
-        row[dtype] = agreement(ours, theirs, 0)
+        decided = ours >= 0
+        row[dtype] = f"{agreement(ours[decided], theirs[decided], 0)}, {decided.mean():.0%} decided"
     yield row
 
 

@@ -47,6 +47,14 @@ def test_matches_gardner(options, expected):
     assert_capacity(capacity_curve(n=150, alphas=[3.5], trials=40, **options), expected)
 
 
+def test_float32_may_decide_less_but_never_differently():
+    wide, narrow = (capacity_curve(n=30, trials=200, dtype=d) for d in ("float64", "float32"))
+    decided = narrow.verdicts >= 0
+    assert narrow.settings["dtype"] == "float32"
+    assert_array_equal(narrow.verdicts[decided], wide.verdicts[decided])
+    assert_capacity(narrow, 2)
+
+
 def test_giving_up_is_not_failing():
     full, cut = (capacity_curve(n=20, alphas=[0.5, 2, 4], max_steps=k) for k in (10_000, 14))
     assert cut.undecided[1] > 0.2
