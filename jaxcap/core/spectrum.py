@@ -85,8 +85,10 @@ def dominant_eigenvectors(
         return (vector, following, beta), (vector, alpha[:, 0], beta[:, 0])
 
     def top_ritz_vector(diagonals: tuple[Array, Array]) -> Array:
+        """Rounding repeats a converged eigenvalue, and only the sum of the copies is accurate."""
         alpha, beta = diagonals
-        return eigh(jnp.diag(alpha) + jnp.diag(beta[:-1], -1))[1][:, -1]
+        values, vectors = eigh(jnp.diag(alpha) + jnp.diag(beta[:-1], -1))
+        return vectors @ jnp.where(values >= (1 - small) * values[-1], vectors[0], 0)
 
     def restart(state: tuple[Array, Array]) -> tuple[Array, Array]:
         vectors, _ = state

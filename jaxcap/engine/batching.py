@@ -134,5 +134,6 @@ def _share_out(
                 chunk, future = in_order.pop(0)
                 receive(chunk, future.result())
             if not layout.vectorize:
-                fair_share = -((start - trials) // (workers * lanes))
-                each = max(1, min(int(_CHUNK_SECONDS / pace), fair_share, layout.width))
+                # Less than a fair share of the rest, so that the workers finish together.
+                share = -((start - trials) // (lanes * (2 * workers - 1)))
+                each = max(1, min(int(_CHUNK_SECONDS / pace), share, layout.width))

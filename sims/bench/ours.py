@@ -1,6 +1,7 @@
 """jaxcap's side of the benchmark."""
 
 import os
+import warnings
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,8 @@ import jax
 import numpy as np
 
 import jaxcap
+
+warnings.filterwarnings("ignore", ".*perceptron: .* MAX_STEPS")  # it is meant to reach its cap
 
 
 def machine() -> str:
