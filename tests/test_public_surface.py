@@ -1,0 +1,51 @@
+"""What a release promises. `data/public_surface.txt` may gain names and options, but lose none."""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+
+from tests.helpers import DATA
+
+MODULES = ["", ".estimators", ".networks", ".objectives", ".rules", ".tasks", ".theory"]
+
+
+def public_objects():
+    for suffix in MODULES:
+        module = importlib.import_module(f"jaxcap{suffix}")
+        for name in module.__all__:
+            if not inspect.ismodule(value := getattr(module, name)):
+                yield f"{module.__name__}.{name}", value
+
+
+def call_form(function):
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    return str(signature.replace(parameters=bare, return_annotation=signature.empty))
+
+
+def promises(name, value):
+    if not inspect.isclass(value):
+        yield name + call_form(value)
+    elif issubclass(value, enum.Enum):
+        yield from (f"{name}.{member.name} = {member.value}" for member in value)
+    else:
+        is_record = dataclasses.is_dataclass(value)
+        yield name if is_record else name + call_form(value)
+        fields = [field.name for field in dataclasses.fields(value)] if is_record else []
+        for member in sorted({*fields, *vars(value)}):
+            if not member.startswith(("_", "set_")):
+                method = getattr(value, member, None)
+                yield f"{name}.{member}" + (call_form(method) if inspect.isfunction(method) else "")
+
+
+def surface():
+    return [line for name, value in public_objects() for line in promises(name, value)]
+
+
+def test_names_and_signatures_are_those_promised():
+    assert surface() == (DATA / "public_surface.txt").read_text(encoding="utf-8").splitlines()
+
+
+def test_each_name_has_a_runnable_example():
+    assert [name for name, value in public_objects() if ">>>" not in value.__doc__] == []
