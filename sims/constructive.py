@@ -5,6 +5,7 @@ import time
 
 import jax
 import numpy as np
+from matplotlib.ticker import LogLocator, NullLocator
 from sklearn.datasets import load_breast_cancer, load_digits
 from study import Study
 
@@ -58,7 +59,7 @@ for m, name in enumerate(MEASURES):
         for r, (rule, color) in enumerate(RULES.items()):
             places, label = (
                 np.arange(len(ALGORITHMS)) + 0.15 * (r - 1.5),
-                rule if m == s == 0 else None,
+                rule if m == s == 1 else None,
             )
             ax.errorbar(
                 places,
@@ -69,7 +70,13 @@ for m, name in enumerate(MEASURES):
                 label=label,
             )
         ax.set_xticks(range(len(ALGORITHMS)), ALGORITHMS, fontsize=9)
-        ax.set(title=source, ylabel=name, ylim=(0, None))
+        ax.set(title=source, ylabel=name, **({"ylim": (0, None)} if m == 1 else {"yscale": "log"}))
+        if m != 1:
+            ax.yaxis.set(
+                major_locator=LogLocator(subs=(1, 2, 5)),
+                major_formatter="{x:g}",
+                minor_locator=NullLocator(),
+            )
         for a, algorithm in enumerate(ALGORITHMS):
             digits_shown = (1, 3, 2)[m]
             pairs = zip(means[s, a, :, m], errors[s, a, :, m], strict=True)

@@ -13,6 +13,11 @@ from jaxcap.engine import files, style
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_FORMULAS = {
+    "perceptron": ("Cover", theory.cover_fraction),
+    "hyper_ridge": ("Flake's eq. 7", theory.flake_fraction),
+}
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class CapacityCurve:
@@ -60,7 +65,7 @@ class CapacityCurve:
         return np.sqrt(self.fraction * (1 - self.fraction) / decided)
 
     def plot(self, *, ax: "Axes | None" = None, label: str | None = None) -> "Axes":
-        """Draw the curve, with Cover's beside it where that applies. Returns the axes."""
+        """Draw the curve, with Cover's or Flake's formula where that applies. Returns the axes."""
         ax = style.axes(ax)
         look = style.looks([""] * (len(ax.containers) + 1))[-1]
         if label is None:
@@ -68,12 +73,14 @@ class CapacityCurve:
         style.markers(ax, self.alphas, self.fraction, self.error, label, look)
         if self.undecided.any():
             ax.plot(self.alphas, self.undecided, "x", color=look.color, label="undecided")
+        is_ridge = self.settings["unit"] == "hyper_ridge"
         if self._has_random_labels_only():
-            p = np.arange(round(self.alphas.min() * self.n), round(self.alphas.max() * self.n) + 1)
-            cover = theory.cover_fraction(p, self.n - 1 + self.settings["fit_bias"])
-            is_first = "Cover" not in ax.get_legend_handles_labels()[1]
-            ax.plot(p / self.n, cover, color=look.color, lw=1, label="Cover" if is_first else None)
-        load = style.RIDGE_LOAD if self.settings["unit"] == "hyper_ridge" else style.LOAD
+            inputs, d = self.n + is_ridge, self.n - 1 + self.settings["fit_bias"]
+            p = np.arange(round(self.alphas.min() * inputs), round(self.alphas.max() * inputs) + 1)
+            name, formula = _FORMULAS[self.settings["unit"]]
+            is_first = name not in ax.get_legend_handles_labels()[1]
+            ax.plot(p / inputs, formula(p, d), c=look.color, lw=1, label=name if is_first else None)
+        load = style.RIDGE_LOAD if is_ridge else style.LOAD
         if self.features is not None:
             load = "load: groups per feature kept"
         style.finish(ax, load, style.measure_label("stored"))
@@ -90,8 +97,8 @@ class CapacityCurve:
     def _has_random_labels_only(self) -> bool:
         settings, task = self.settings, self.settings["task"]
         is_fair = task.get("label_mean") == 0 or task.get("labels") == "random"
-        is_plain = settings["unit"] == "perceptron" and settings["kappa"] == 0
-        return is_fair and is_plain and settings["signs"] is None and self.features is None
+        is_plain = settings["kappa"] == 0 and settings["signs"] is None
+        return is_fair and is_plain and self.features is None
 
     def __repr__(self) -> str:
         low, high = self.alpha_c_interval

@@ -36,11 +36,11 @@ def _draw_stabilities(figure: Any, arrays: Arrays) -> None:
     )
     for mean, error, label, look in _simulations(arrays, "min_stability"):
         style.markers(ax, mean, arrays["alphas"], None, label, look, x_error=error)
-    ax.set(ylim=(0, 2.05))
+    ax.set(title="random labels", ylim=(0, 2.05))
     style.finish(ax, style.measure_label("min_stability"), style.LOAD, "upper right")
 
 
-def _against_load(measure: str, legend_at: Any, **curves: tuple[str, str]) -> Any:
+def _against_load(task: str, measure: str, legend_at: Any, **curves: tuple[str, str]) -> Any:
     """A drawing of one measure, with theory `curves` given as array=(label, line style)."""
 
     def draw(figure: Any, arrays: Arrays) -> None:
@@ -49,7 +49,7 @@ def _against_load(measure: str, legend_at: Any, **curves: tuple[str, str]) -> An
             ax.plot(arrays["theory_alphas"], arrays[name], dash, color=style.THEORY, label=label)
         for mean, error, label, look in _simulations(arrays, measure):
             style.markers(ax, arrays["alphas"], mean, error, label, look)
-        ax.set(xlim=(0, 1.02 * np.max(arrays["alphas"])))
+        ax.set(title=task, xlim=(0, 1.02 * np.max(arrays["alphas"])))
         style.finish(ax, style.LOAD, style.measure_label(measure), legend_at)
 
     return draw
@@ -69,10 +69,11 @@ FIGURES = {
         "Errors beyond saturation, on random labels",
         coombes_sweeps.errors_beyond_saturation,
         _against_load(
+            "random labels",
             "training_error",
-            (0.55, 0.24),
-            gardner_rs=("optimum, RS bound", "-"),
-            gardner_1rsb=("optimum, 1RSB (approx.)", "--"),
+            "upper left",
+            gardner_rs=("RS bound", "-"),
+            gardner_1rsb=("1RSB estimate", "--"),
         ),
         coombes_claims.errors_beyond_saturation,
         "For P > N the printed Feature Matrix keeps every feature, so it is the identity and its "
@@ -85,7 +86,10 @@ FIGURES = {
         "Training error when learning a teacher",
         coombes_sweeps.learning_a_teacher,
         _against_load(
-            "training_error", "upper right", least_squares_training=("least squares, theory", "--")
+            "learning a teacher",
+            "training_error",
+            "upper right",
+            least_squares_training=("least squares, theory", "--"),
         ),
         coombes_claims.training_with_a_teacher,
         "The capacity of about 1.5 is a finite-size effect. Beyond saturation Inverse-Hebb is "
@@ -96,6 +100,7 @@ FIGURES = {
         "Generalisation error when learning a teacher",
         coombes_sweeps.learning_a_teacher,
         _against_load(
+            "learning a teacher",
             "generalization_error",
             "upper right",
             optimal_generalization=("optimal perceptron, theory", "-"),

@@ -112,6 +112,8 @@ def test_a_hyper_ridge_on_a_line_follows_eq_7():
     curve = capacity_curve(n=1, trials=2000, unit="hyper_ridge")
     assert curve.exact
     assert_share(curve.fraction, theory.flake_fraction(curve.alphas * 2, 1), 2000)
+    (drawn,) = (line for line in curve.plot().lines if line.get_label() == "Flake's eq. 7")
+    assert np.interp(2.5, *drawn.get_data()) == pytest.approx(0.5)  # 16 of 32 labellings
 
 
 def test_scaling_extrapolates_and_everything_saves_and_plots():
