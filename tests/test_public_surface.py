@@ -4,10 +4,25 @@ import dataclasses
 import enum
 import importlib
 import inspect
+import pkgutil
+import re
 
+import pytest
+
+from jaxcap.cli import main
 from tests.helpers import DATA
 
 MODULES = ["", ".estimators", ".networks", ".objectives", ".rules", ".tasks", ".theory"]
+# Nobody imports these, but everybody reads their attributes.
+RETURNED = [
+    "core.task:Sample",
+    "core.task:Task",
+    "figures.claims:Claim",
+    "networks.recall:Recall",
+    "networks.sanger:Features",
+    "theory.gardner:OptimalStabilities",
+    "theory.potentials:Prediction",
+]
 
 
 def public_objects():
@@ -40,11 +55,27 @@ def promises(name, value):
 
 
 def surface():
-    return [line for name, value in public_objects() for line in promises(name, value)]
+    returned = (pkgutil.resolve_name(f"jaxcap.{name}") for name in RETURNED)
+    named = [*public_objects(), *((each.__name__, each) for each in returned)]
+    return [line for name, value in named for line in promises(name, value)]
 
 
 def test_names_and_signatures_are_those_promised():
     assert surface() == (DATA / "public_surface.txt").read_text(encoding="utf-8").splitlines()
+
+
+@pytest.mark.parametrize(
+    ("command", "flags"),
+    [
+        ("reproduce", "out seed trials n format"),
+        ("sweep", "alphas n trials task seed dtype no-nested out checkpoint"),
+        ("sweep", "distributed coordinator processes process-id"),
+    ],
+)
+def test_the_commands_keep_their_flags(command, flags, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert set(flags.split()) <= set(re.findall(r"^  --([\w-]+)", capsys.readouterr().out, re.M))
 
 
 def test_each_name_has_a_runnable_example():

@@ -68,12 +68,14 @@ class CapacityCurve:
         """Draw the curve, with Cover's or Flake's formula where that applies. Returns the axes."""
         ax = style.axes(ax)
         look = style.looks([""] * (len(ax.containers) + 1))[-1]
+        is_ridge = self.settings["unit"] == "hyper_ridge"
         if label is None:
-            label = f"n = {self.n}" + ("" if self.exact else ", lower bound")
+            label = f"{'d' if is_ridge else 'n'} = {self.n}" + (
+                "" if self.exact else ", lower bound"
+            )
         style.markers(ax, self.alphas, self.fraction, self.error, label, look)
         if self.undecided.any():
             ax.plot(self.alphas, self.undecided, "x", color=look.color, label="undecided")
-        is_ridge = self.settings["unit"] == "hyper_ridge"
         if self._has_random_labels_only():
             inputs, d = self.n + is_ridge, self.n - 1 + self.settings["fit_bias"]
             p = np.arange(round(self.alphas.min() * inputs), round(self.alphas.max() * inputs) + 1)
@@ -104,7 +106,9 @@ class CapacityCurve:
         low, high = self.alpha_c_interval
         found = f"alpha_c = {self.alpha_c:.3f} (95%: {low:.3f} to {high:.3f})"
         if np.isnan(self.alpha_c):
-            found = "alpha_c lies outside these loads"
+            found = (
+                f"alpha_c lies outside the loads, {self.alphas.min():g} to {self.alphas.max():g}"
+            )
         return (
             f"CapacityCurve: {found}"
             f"{'' if self.exact else ', a lower bound'}; n = {self.n}, {len(self.alphas)} loads, "

@@ -50,6 +50,7 @@ class Separability:
     weights: np.ndarray | None = None
     bias: float | None = None
     certificate: np.ndarray | None = None
+    _had_threshold: bool = True
 
     def __bool__(self) -> bool:
         raise TypeError('there are three answers, so test `.verdict == "separable"`')
@@ -59,7 +60,8 @@ class Separability:
             return f"Separability(separable, margin {self.margin:.6g})"
         if self.certificate is not None:
             rows = np.count_nonzero(self.certificate)
-            return f"Separability(not_separable, with a certificate on {rows} rows)"
+            where = "" if self._had_threshold else " without a threshold"
+            return f"Separability(not_separable{where}, with a certificate on {rows} rows)"
         return f"Separability({self.verdict})"
 
 
@@ -182,7 +184,12 @@ def _decide(
                 strengths = frame.raw_strengths(gap.certificate)
                 certificate = proved_certificate(x, y, strengths, fit_bias, signs)
                 if certificate is not None:
-                    known = Separability(NAMES[NO], margin_bound=0.0, certificate=certificate)
+                    known = Separability(
+                        NAMES[NO],
+                        margin_bound=0.0,
+                        certificate=certificate,
+                        _had_threshold=fit_bias,
+                    )
             elif frame is not easy:
                 bound = max(known.margin, float(gap.upper) * float(frame.columns))
                 known = dataclasses.replace(known, margin_bound=bound)

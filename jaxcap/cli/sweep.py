@@ -33,7 +33,12 @@ def add_to(commands: Any) -> None:
     )
     parser.set_defaults(run=_sweep)
     option = parser.add_argument
-    option("rules", nargs="+", metavar="RULE", help="a name from jaxcap.rules, with any options")
+    option(
+        "rules",
+        nargs="+",
+        metavar="RULE",
+        help="a name from jaxcap.rules, with any numeric options",
+    )
     option("--alphas", nargs="+", required=True, metavar="LOAD", help="numbers, or FIRST:LAST:STEP")
     option("--n", type=int, help="the number of inputs (default: 100)")
     option("--trials", type=int, default=100, help="pattern sets per load (default: 100)")
@@ -41,7 +46,7 @@ def add_to(commands: Any) -> None:
     option("--seed", type=int, default=0, help="the random seed (default: 0)")
     option("--dtype", choices=("float32", "float64"), help="default: float64, except on TPU")
     option("--no-nested", dest="nested", action="store_false", help="draw each load's set apart")
-    option("--out", type=Path, metavar="FILE", help="write the result here at the end")
+    option("--out", type=Path, metavar="FILE", help="write an .npz file at the end, replacing any")
     option("--checkpoint", type=Path, metavar="FILE", help="keep finished trials here, and resume")
 
     option = parser.add_argument_group("several hosts, each running the same command").add_argument
@@ -67,7 +72,7 @@ def _sweep(arguments: argparse.Namespace) -> None:
     if out:
         hosts.on_first(lambda: result.save(out))
     if hosts.is_first():
-        print(f"{_means(result)}\n\nThe {result.trials} trials are in {out or checkpoint}")
+        print(f"{_means(result)}\n\nMeans of {result.trials} trials, kept in {out or checkpoint}")
 
 
 def _join_the_others(arguments: argparse.Namespace) -> None:
@@ -100,6 +105,8 @@ def _loads(text: str) -> np.ndarray:
         count = math.floor((last - first) / step + 1e-9) + 1
     except (ValueError, ArithmeticError):
         raise ValueError(f"--alphas takes numbers or FIRST:LAST:STEP, not {text!r}") from None
+    if count == 1 and last > first:
+        raise ValueError(f"--alphas {text} gives one load: its third number is a step, not a count")
     if not 0 < count <= _MOST_LOADS:
         raise ValueError(f"--alphas {text} must give from 1 to {_MOST_LOADS:,} loads")
     return np.round(first + step * np.arange(count), 12)

@@ -1,6 +1,7 @@
 """Input checks. Shapes are always checked, and values whenever they are concrete."""
 
 import numbers
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -67,9 +68,11 @@ def as_matrix(name: str, value: Any) -> Any:
 def check_finite(name: str, array: Any, mask: Any = True) -> None:
     if is_traced(array, mask):
         return
-    bad = ~np.isfinite(np.asarray(array)).reshape(len(array), -1).all(axis=1) & np.asarray(mask)
+    bad = ~np.isfinite(np.asarray(array)).reshape(len(array), -1) & np.reshape(mask, (-1, 1))
     if bad.any():
-        raise ValueError(f"{name} has NaN or infinity in row {bad.argmax()}")
+        row, column = np.argwhere(bad)[0]
+        where = f"row {row}" + f", column {column}" * (array.ndim > 1)
+        raise ValueError(f"{name} has NaN or infinity in {where}")
 
 
 def as_inputs(x: Any, finite: bool = True) -> Array:
@@ -77,9 +80,28 @@ def as_inputs(x: Any, finite: bool = True) -> Array:
     x = as_matrix("x", x)
     if finite:
         check_finite("x", x)
-    if not jnp.issubdtype(x.dtype, jnp.floating):
-        return jnp.asarray(x, float)
-    return jnp.asarray(x, jnp.float32 if x.dtype.itemsize < 4 else None)
+    dtype = jnp.result_type(float)
+    if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize <= 4:
+        dtype = np.dtype(np.float32)
+    elif isinstance(x, np.ndarray) and dtype == np.float32:
+        _warn_if_blurred(x)
+    return jnp.asarray(x, dtype)
+
+
+def _warn_if_blurred(x: np.ndarray) -> None:
+    """Dates and time stamps differ only in the digits that float32 drops."""
+    with np.errstate(all="ignore"):
+        wide = x.astype(float)
+        spread, loss = np.ptp(wide, axis=0), np.abs(wide.astype(np.float32) - wide).max(axis=0)
+        # A column that is constant but for rounding has nothing to lose.
+        is_blurred = (loss > 1e-3 * spread) & (spread > 1e-13 * np.abs(wide[0]))
+    if is_blurred.any():
+        warnings.warn(
+            f"float32 blurs the differences in column {is_blurred.argmax()} of x; subtract an "
+            "origin first, or call jax.config.update('jax_enable_x64', True)",
+            RuntimeWarning,
+            stacklevel=5,
+        )
 
 
 def one_per_row(name: str, array: Any, rows: int) -> Any:

@@ -38,7 +38,7 @@ class Status(enum.IntEnum):
             Status.MAX_STEPS: "raise the cap on steps, or use float64; the set may not be storable",
             Status.DIVERGED: "lower the rate; beyond capacity, use rules.minimize",
             Status.RANK_DEFICIENT: "the patterns are linearly dependent; the fit is still usable",
-            Status.NOT_SEPARABLE: "no weights store this set",
+            Status.NOT_SEPARABLE: "no weights store this set; for few errors, use min_errors",
             Status.NON_FINITE: "look for NaN, overflow or underflow in the input or the potential",
         }[self]
 
@@ -96,8 +96,8 @@ class Fit:
         if not isinstance(status, jax.core.Tracer) and jnp.shape(status) == ():
             status = Status(int(status)).name
         return (
-            f"Fit({self.unit}, weights of shape {jnp.shape(self.weights)}, bias={self.bias}, "
-            f"status={status}, steps={self.steps})"
+            f"Fit(weights of shape {jnp.shape(self.weights)}, bias={self.bias}, status={status}, "
+            f"steps={self.steps}, unit={self.unit!r})"
         )
 
 

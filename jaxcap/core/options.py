@@ -55,6 +55,10 @@ def hashable(value: Any) -> Any:
     return functools.partial(value) if callable(value) and value.__hash__ is None else value
 
 
+def function_name(function: Any) -> str:
+    return getattr(function, "__name__", type(getattr(function, "func", function)).__name__)
+
+
 def fingerprint(array: Any) -> str:
     """Tells arrays apart, and unlike `hash` is the same in every process."""
     values = np.asarray(jax.random.key_data(array) if is_key(array) else array)

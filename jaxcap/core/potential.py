@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.linalg import epsilon
-from jaxcap.core.options import hashable, outer_values
+from jaxcap.core.options import function_name, hashable, outer_values
 from jaxcap.core.task import static
 
 
@@ -71,7 +71,7 @@ class Potential:
     def __repr__(self) -> str:
         pairs = zip(self.parameter_names, self.parameters, strict=True)
         shown = ", ".join(f"{name}={value}" for name, value in pairs)
-        return f"{self.name}({shown})" if self.name else repr(self.function)
+        return f"{self.name}({shown})" if self.name else function_name(self.function)
 
 
 def _taylor(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array, Array]:
@@ -95,7 +95,11 @@ def as_potential(name: str, value: Any) -> Potential:
     if getattr(value, "__module__", None) == "jaxcap.objectives":
         raise ValueError(f"{name} must be made first, as in objectives.{value.__name__}()")
     for shape in ((3,), ()):
-        result = jax.eval_shape(lambda gamma: value(gamma), jnp.zeros(shape))
+        try:
+            result = jax.eval_shape(lambda gamma: value(gamma), jnp.zeros(shape))
+        except (TypeError, ValueError) as error:
+            error.add_note(f"{name} gets a JAX array: use jnp.exp, jnp.maximum and jnp.where.")
+            raise
         if getattr(result, "shape", None) != shape:
             raise ValueError(
                 f"{name} must return V(γ) for each stability γ, but for shape {shape} it gave "

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcap.core.checks import as_key, whole_number
@@ -63,7 +64,7 @@ class Task(abc.ABC):
         settings = self._settings()
         name = settings.pop("name")
         shown = (
-            f"{option}=<array {value.shape}>" if jnp.ndim(value) else f"{option}={value!r}"
+            f"{option}=<array {value.shape}>" if np.ndim(value) else f"{option}={value!r}"
             for option, value in settings.items()
         )
         return f"{name}({', '.join(shown)})"

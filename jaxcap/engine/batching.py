@@ -19,12 +19,14 @@ from jax import Array
 from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
+from jaxcap.core.checks import is_traced
 from jaxcap.engine import devices, hosts
 from jaxcap.engine.budget import WORKING_BUDGET
 
 # Takes the indices of a chunk and its results. Chunks arrive in order.
 Receiver = Callable[[np.ndarray, Any], None]
 
+_NOT_TRACEABLE = "this returns NumPy arrays; under jax.grad, jit or vmap, use jaxcap.make_sweep"
 _CHUNK_SECONDS = 0.5
 _CPU_WIDTH = 128
 _all_cores = threading.RLock()  # one run at a time, so that each restores the BLAS setting it found
@@ -57,6 +59,8 @@ def stream_trials(
     trial_bytes: float,
     receive: Receiver,
 ) -> None:
+    if is_traced(*jax.tree.leaves(settings)):
+        raise TypeError(_NOT_TRACEABLE)
     hosts.check_same((settings, key, indices, np.finfo(dtype).bits))
     at_once = max(1, int(WORKING_BUDGET // trial_bytes))
     layout = _layout(len(indices), at_once)
@@ -99,6 +103,8 @@ def _threads(count: int) -> Iterator[concurrent.futures.Executor]:
     pool = concurrent.futures.ThreadPoolExecutor(count)
     try:
         yield pool
+    except jax.errors.UnexpectedTracerError as error:  # one that a user's function closes over
+        raise TypeError(_NOT_TRACEABLE) from error
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

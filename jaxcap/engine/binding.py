@@ -15,7 +15,7 @@ from jaxcap import rules as built_in
 from jaxcap.core.checks import choice
 from jaxcap.core.fit import Fit
 from jaxcap.core.linalg import full_precision
-from jaxcap.core.options import Options, hashable, outer_values
+from jaxcap.core.options import Options, function_name, hashable, outer_values
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.potential import Potential
 from jaxcap.core.rule import DEFINITIONS, Definition, finished
@@ -52,7 +52,7 @@ class BoundRule:
             )
             raise
         if not isinstance(fit, Fit):
-            raise TypeError(f"a rule must return a jaxcap.Fit, not {type(fit).__name__}")
+            raise TypeError("a rule must return a jaxcap.Fit, as in `return jaxcap.Fit(weights)`")
         shapes = [jnp.shape(part) for part in (fit.weights, fit.bias, fit.status, fit.steps)]
         if shapes != [(patterns.n,), (), (), ()]:
             raise ValueError(
@@ -109,8 +109,7 @@ def bind(rule: Any) -> BoundRule:
 
 
 def rule_name(rule: Any) -> str:
-    function, _ = _unwrap(rule)
-    return getattr(function, "__name__", type(getattr(function, "func", function)).__name__)
+    return function_name(_unwrap(rule)[0])
 
 
 def rule_settings(rule: Any) -> dict[str, Any]:
@@ -141,5 +140,8 @@ def labelled(rules: Any) -> dict[str, Any]:
 
 
 def _label(rule: Any, with_options: bool) -> str:
-    options = ", ".join(f"{name}={value}" for name, value in _unwrap(rule)[1].items())
+    options = ", ".join(
+        f"{name}={function_name(value) if inspect.isfunction(value) else value}"
+        for name, value in _unwrap(rule)[1].items()
+    )
     return f"{rule_name(rule)}({options})" if with_options and options else rule_name(rule)

@@ -57,6 +57,13 @@ def make_plan(
 def as_task(task: Any) -> Task:
     if isinstance(task, Task):
         return task
+    if getattr(task, "__name__", None) in tasks.__all__:
+        raise ValueError(f"task must be made first, as in tasks.{task.__name__}(…)")
+    if not isinstance(task, str):
+        raise ValueError(
+            f"task must be a name or come from jaxcap.tasks, not a {type(task).__name__}; "
+            "for your own patterns, use tasks.from_data(x, y)"
+        )
     return choice("task", task, {"random": tasks.random(), "teacher": tasks.teacher()})
 
 

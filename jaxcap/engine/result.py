@@ -66,6 +66,8 @@ class Sweep:
 
         With `theory`, each rule that has a large-N curve for this task gets it as a line.
         """
+        if isinstance(theory, str):
+            raise ValueError("theory is True or False; plot any other curve from jaxcap.theory")
         means, errors = self.mean(name), self.sem(name)
         ax = style.axes(ax)
         looks = style.looks([rule["name"] for rule in self.settings["rules"]])
@@ -86,6 +88,9 @@ class Sweep:
                 is_drawn = True
         if is_drawn:
             ax.plot([], [], color=style.THEORY, lw=1, label="theory")
+        else:
+            message = f"no theory curve of {name} is known for these rules on this task"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def to_xarray(self) -> "xarray.Dataset":
         """All measures, with the dimensions rule, alpha and trial. Needs the `xarray` extra."""

@@ -33,7 +33,7 @@ class Claim:
 
     @property
     def measured(self) -> str:
-        return f"{self.value:.4g}" + (f" ± {self.error:.2g}" if self.error else "")
+        return f"{self.value:.4g}" + (f" ± {self.error:.2g}" if self.error > 0 else "")
 
     @property
     def required(self) -> str:

@@ -167,3 +167,7 @@ def test_no_slab_stores_three_bit_parity():
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         separability(**{"x": [[1], [2], [3]], "y": [0, 1, 1]} | arguments)
+
+
+def test_a_refusal_without_a_threshold_says_so():
+    assert "without a threshold" in repr(separability([[1], [2]], [0, 1]))

@@ -47,6 +47,7 @@ def test_fewer_trials_never_shorten_a_checkpoint():
         ("hebb --alphas 1 --task teacher(nose=1) --out a", "nose"),
         ("hebb --alphas 1:2 --out a", "FIRST:LAST:STEP"),
         ("hebb --alphas 1:2:0 --out a", "FIRST:LAST:STEP"),
+        ("hebb --alphas 1:4:20 --out a", "a step, not a count"),
         ("hebb --alphas 1:2:1e-12 --out a", "from 1 to 100,000 loads"),
         ("hebb --alphas 4 --n 100000 --out a", "GiB"),
         ("hebb --alphas 1 --out missing/a", "cannot write missing/a"),

@@ -16,7 +16,7 @@ X, Y = [[1.0, 2.0], [3.0, 4.0], [5.0, 7.0]], [1, -1, 1]
         ({"x": [1, 2, 3]}, r"x must have shape \(patterns, inputs\)"),
         ({"x": [[1, 2], [3], [4, 5]]}, "x is not rectangular"),
         ({"x": np.zeros((0, 2)), "y": []}, "x has no rows"),
-        ({"x": [[1, 2], [np.nan, 4], [5, 6]]}, "x has NaN or infinity in row 1"),
+        ({"x": [[1, 2], [np.nan, 4], [5, 6]]}, "x has NaN or infinity in row 1, column 0"),
         ({"x": pd.DataFrame({"a": [1, 2, 3], "kind": list("uvw")})}, "'u' in row 0, column 'kind'"),
         ({"x": np.ones((3, 2), complex)}, "x must be real"),
         ({"y": [[1], [-1], [1]]}, r"y must have shape \(3,\)"),
@@ -34,6 +34,19 @@ X, Y = [[1.0, 2.0], [3.0, 4.0], [5.0, 7.0]], [1, -1, 1]
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         rules.perceptron(**{"x": X, "y": Y} | arguments)
+
+
+@pytest.mark.parametrize("origin", [20260101, 1.7e9])
+def test_differences_that_float32_drops_get_a_warning(origin):
+    x = np.arange(6)[:, None] + [0, origin]
+    with pytest.warns(RuntimeWarning, match="float32 blurs the differences in column 1"):
+        rules.hebb(x, [0, 0, 0, 1, 1, 1])
+
+
+def test_a_potential_written_for_numpy_is_told_what_to_use():
+    for potential in (lambda g: np.exp(-g), lambda g: max(0, 1 - g)):
+        with pytest.raises((TypeError, ValueError), match=r"use jnp\.exp, jnp\.maximum"):
+            rules.minimize(X, Y, potential=potential)
 
 
 def test_an_unknown_option_lists_the_known_ones():

@@ -140,7 +140,7 @@ def test_two_hosts_extend_one_hosts_checkpoint_and_one_writes(start):
     Path("0").mkdir()
     jaxcap.sweep("hebb", n=10, alphas=[0.5, 2], trials=4, checkpoint="0/kept")
     processes = list(two_hosts(start, *["--trials 301 --checkpoint kept --out out"] * 2))
-    assert ["trials are in" in finish(process)[0] for process in processes] == [True, False]
+    assert ["trials, kept in" in finish(process)[0] for process in processes] == [True, False]
     assert os.listdir("1") == []
     for name in ("0/kept", "0/out"):
         assert_alike(jaxcap.load(name), jaxcap.sweep("hebb", n=10, alphas=[0.5, 2], trials=301))

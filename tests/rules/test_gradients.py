@@ -110,7 +110,24 @@ def test_a_sweep_over_an_options_values_compiles_once(caplog):
         variants = [partial(rules.minimize, potential=objectives.exponential(v)) for v in values]
         return jaxcap.sweep(variants, n=8, alphas=[1], trials=2)["min_stability"]
 
-    with jax.log_compiles():
+    jax.config.update("jax_log_compiles", True)  # the context manager covers only this thread
+    try:
         first, second = run(1, 2), run(2, 3)
+    finally:
+        jax.config.update("jax_log_compiles", False)
     assert sum("Compiling" in line and "_chunk" in line for line in caplog.messages) == 1
     assert_allclose(first[1], second[0])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda s: partial(rules.pseudo_inverse, ridge=s),
+        lambda s: lambda x, y, mask, key: jaxcap.Fit(y @ x + s),
+    ],
+)
+def test_a_gradient_of_sweep_points_to_make_sweep(make):
+    with pytest.raises(TypeError, match=r"use jaxcap\.make_sweep"):
+        jax.grad(lambda s: jaxcap.sweep(make(s), n=4, alphas=[1], trials=2).mean("steps").sum())(
+            1.0
+        )

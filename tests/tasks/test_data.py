@@ -70,3 +70,7 @@ def test_columns_are_dropped_only_on_request():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_its_repr_names_the_arrays_by_shape():
+    assert "x=<array (2, 1)>, y=None" in repr(jaxcap.tasks.from_data([[1], [2]]))

@@ -72,7 +72,9 @@ def test_no_theory_is_drawn_for_a_task_it_does_not_describe():
     result = jaxcap.sweep(
         "hebb", n=10, alphas=[1, 2], trials=2, task=jaxcap.tasks.teacher(noise=0.1)
     )
-    assert "theory" not in result.plot(theory=True).get_legend_handles_labels()[1]
+    with pytest.warns(RuntimeWarning, match="no theory curve"):
+        ax = result.plot(theory=True)
+    assert "theory" not in ax.get_legend_handles_labels()[1]
 
 
 @pytest.mark.parametrize("make", [objectives.logistic, lambda s: lambda g: jnp.exp(-s * g)])
