@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
