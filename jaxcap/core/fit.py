@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,16 @@ from jaxcap.core.linalg import full_precision
 ON_INTERVALS = {"perceptron": (0.0, math.inf), "hyper_ridge": (-1.0, 1.0)}
 
 
-class Status(enum.IntEnum):
+class StatusCode(enum.IntEnum):
+    """Codes that compiled code returns in arrays, and that an array can look up."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        # Arrays are unhashable, and some versions of Python look up only what they can hash.
+        return next((member for member in cls if value == member.value), None)
+
+
+class Status(StatusCode):
     """How a fit ended. Failure is data: nothing raises inside compiled code.
 
     >>> jaxcap.Status(2), jaxcap.Status(2).remedy

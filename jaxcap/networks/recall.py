@@ -1,6 +1,5 @@
 """The dynamics of a memory."""
 
-import enum
 import functools
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import as_key, as_numbers, choice, step_count
+from jaxcap.core.fit import StatusCode
 from jaxcap.core.iterate import iterate
 from jaxcap.core.linalg import epsilon, full_precision
 from jaxcap.networks._states import as_couplings, as_states
@@ -17,7 +17,7 @@ from jaxcap.networks._states import as_couplings, as_states
 IS_SYNCHRONOUS = {"asynchronous": False, "synchronous": True}
 
 
-class RecallStatus(enum.IntEnum):
+class RecallStatus(StatusCode):
     """How the dynamics ended. The first two equal `Status.OK` and `Status.MAX_STEPS`.
 
     >>> jaxcap.networks.RecallStatus(2)
