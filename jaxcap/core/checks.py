@@ -91,7 +91,7 @@ def as_inputs(x: Any, finite: bool = True) -> Array:
 def _warn_if_blurred(x: np.ndarray) -> None:
     """Dates and time stamps differ only in the digits that float32 drops."""
     with np.errstate(all="ignore"):
-        wide = x.astype(float)
+        wide = np.asarray(x, float)
         spread, loss = np.ptp(wide, axis=0), np.abs(wide.astype(np.float32) - wide).max(axis=0)
         # A column that is constant but for rounding has nothing to lose.
         is_blurred = (loss > 1e-3 * spread) & (spread > 1e-13 * np.abs(wide[0]))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import as_inputs, choice
+from jaxcap.core.checks import as_inputs, choice, is_traced
 from jaxcap.core.linalg import full_precision
 
 # A unit answers +1 where its field w·x + b lies strictly inside this interval.
@@ -102,7 +102,7 @@ class Fit:
 
     def __repr__(self) -> str:
         status = self.status
-        if not isinstance(status, jax.core.Tracer) and jnp.shape(status) == ():
+        if not is_traced(status) and jnp.shape(status) == ():
             status = Status(int(status)).name
         return (
             f"Fit(weights of shape {jnp.shape(self.weights)}, bias={self.bias}, status={status}, "
