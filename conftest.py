@@ -4,11 +4,13 @@ import os
 from importlib.metadata import version
 
 # The tests' time is nearly all compilation of tiny programs, which these flags cut by two thirds.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
-    " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    if version("jaxlib").startswith("0.10.")
-    else ""
-)
+# tests/test_users_flags.py repeats the numerical tests without them.
+if "JAXCAP_TEST_AS_USERS" not in os.environ:
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0" + (
+        " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        if version("jaxlib").startswith("0.10.")
+        else ""
+    )
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # the command would write to the home folder
 os.environ["MPLBACKEND"] = "agg"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -25,6 +27,14 @@ from jaxcap.core.precision import computing_in
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The manual's examples, and the one that redraws every figure, are in the slow set."""
+    for item in items:
+        if item.nodeid.startswith("docs/") or item.name.endswith(".reproduce_all"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

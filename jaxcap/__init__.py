@@ -1,12 +1,13 @@
 """Storage capacity, stability and generalisation of single-layer networks, in JAX.
 
-The public names are those in `__all__`, here and in `estimators`, `networks`, `objectives`,
-`rules`, `tasks` and `theory`. The examples in their docstrings assume
+The public names are those in `__all__`, here and in `estimators`, `manifolds`, `networks`,
+`objectives`, `rules`, `tasks` and `theory`. The examples in their docstrings assume
 `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 """
 
-from jaxcap import networks, objectives, rules, tasks, theory
+from jaxcap import manifolds, networks, objectives, rules, tasks, theory
 from jaxcap._load import load
+from jaxcap.capacity.binary import count_solutions
 from jaxcap.capacity.counting.count import count_dichotomies
 from jaxcap.capacity.curve import capacity_curve
 from jaxcap.capacity.result import CapacityCurve
@@ -14,9 +15,9 @@ from jaxcap.capacity.scaling import CapacityScaling, capacity_scaling
 from jaxcap.capacity.separability import Separability, separability
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.measures import stabilities, training_error
-from jaxcap.engine.result import Sweep
-from jaxcap.engine.sweep import make_sweep, sweep
 from jaxcap.figures.reproduction import Reproduction, reproduce, reproduce_all
+from jaxcap.sweeps.result import Sweep
+from jaxcap.sweeps.sweep import make_sweep, sweep
 
 __all__ = [
     "CapacityCurve",
@@ -29,8 +30,10 @@ __all__ = [
     "capacity_curve",
     "capacity_scaling",
     "count_dichotomies",
+    "count_solutions",
     "load",
     "make_sweep",
+    "manifolds",
     "networks",
     "objectives",
     "reproduce",

@@ -2,30 +2,43 @@
 
 from typing import Any
 
+from jaxcap import files
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.scaling import CapacityScaling
 from jaxcap.core.checks import choice
-from jaxcap.engine import files
-from jaxcap.engine.result import Sweep
+from jaxcap.engine import memory
 from jaxcap.figures.reproduction import Reproduction
+from jaxcap.manifolds import ManifoldCapacity, ManifoldGeometry
 from jaxcap.networks import Basins, Network
+from jaxcap.sweeps.result import Sweep
 
-_KINDS: dict[str, Any] = {
-    "sweep": Sweep,
-    "reproduction": Reproduction,
-    "capacity_curve": CapacityCurve,
-    "capacity_scaling": CapacityScaling,
-    "basins": Basins,
-    "network": Network,
-}
+_RESULTS: list[Any] = [
+    Sweep,
+    Reproduction,
+    CapacityCurve,
+    CapacityScaling,
+    ManifoldCapacity,
+    ManifoldGeometry,
+    Basins,
+    Network,
+]
+_KINDS = {result._KIND: result for result in _RESULTS}
 
 
 def load(path: files.PathLike) -> Any:
-    """The result that was saved to `path`. Loading runs no code from the file.
+    """Open a saved result or a checkpoint. Loading runs no code from the file.
+
+    Args:
+        path: an `.npz` file from this release or an earlier one.
+
+    Returns:
+        The result, of the class that saved it.
 
     >>> jaxcap.sweep("pseudo_inverse", n=40, alphas=[0.5, 3], trials=20).save("run.npz")
     >>> jaxcap.load("run.npz").alphas
     array([0.5, 3. ])
     """
-    with files.reading(path) as (kind, content):
-        return choice("kind of result", kind, _KINDS)._from_saved(content)
+    with files.reading(path, memory.check_file) as (kind, content):
+        result = choice("kind of result", kind, _KINDS)._from_saved(content)
+        repr(result)  # fails now, and not in the user's hands, if a part is missing
+        return result

@@ -1,11 +1,32 @@
+import contextlib
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
+import pytest
 from scipy.optimize import linprog
 
 DATA = Path(__file__).parent / "data"
 SIGMAS = 4  # a few hundred comparisons then fail by chance about once in a hundred seeds
+
+
+_compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, _, **about: "backend_compile" in event and _compiled.append(about.get("fun_name"))
+)
+
+
+def slow_unless(names, quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that, after the block, names the programs that XLA compiled in it."""
+    before, found = len(_compiled), []
+    yield found
+    found += _compiled[before:]
 
 
 def reference(name):

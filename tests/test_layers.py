@@ -3,17 +3,8 @@ from pathlib import Path
 
 import jaxcap
 
-LAYERS = [
-    "core",
-    "tasks",
-    "theory",
-    "objectives",
-    "rules",
-    "engine",
-    "capacity",
-    "networks",
-    "figures",
-]
+LAYERS = ["core", "numerics", "solvers", "files", "plotting", "engine", "tasks", "objectives"]
+LAYERS += ["theory", "rules", "sweeps", "capacity", "manifolds", "networks", "figures"]
 LAYERS += ["_load", "estimators", "cli", "__main__"]
 ROOT = Path(jaxcap.__file__).parent
 

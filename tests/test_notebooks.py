@@ -35,8 +35,8 @@ def test_it_imports_only_public_modules(path):
     assert {module for module in modules if module.startswith("jaxcap")} <= public
 
 
-def test_all_six_start_with_the_same_cell():
-    assert [code_cells(path)[0] for path in NOTEBOOKS] == [code_cells(NOTEBOOKS[0])[0]] * 6
+def test_all_nine_start_with_the_same_cell():
+    assert [code_cells(path)[0] for path in NOTEBOOKS] == [code_cells(NOTEBOOKS[0])[0]] * 9
 
 
 def commands_of_first_cell(monkeypatch, source, is_installed):

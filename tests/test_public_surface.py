@@ -12,7 +12,16 @@ import pytest
 from jaxcap.cli import main
 from tests.helpers import DATA
 
-MODULES = ["", ".estimators", ".networks", ".objectives", ".rules", ".tasks", ".theory"]
+MODULES = [
+    "",
+    ".estimators",
+    ".manifolds",
+    ".networks",
+    ".objectives",
+    ".rules",
+    ".tasks",
+    ".theory",
+]
 # Nobody imports these, but everybody reads their attributes.
 RETURNED = [
     "core.task:Sample",
@@ -20,6 +29,7 @@ RETURNED = [
     "figures.claims:Claim",
     "networks.recall:Recall",
     "networks.sanger:Features",
+    "sweeps.replay:Replay",
     "theory.gardner:OptimalStabilities",
     "theory.potentials:Prediction",
 ]
@@ -36,7 +46,8 @@ def public_objects():
 def call_form(function):
     signature = inspect.signature(function)
     bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
-    return str(signature.replace(parameters=bare, return_annotation=signature.empty))
+    text = str(signature.replace(parameters=bare, return_annotation=signature.empty))
+    return re.sub(r"<PjitFunction of <function (\w+) at \w+>>", r"\1", text)
 
 
 def promises(name, value):
@@ -48,7 +59,8 @@ def promises(name, value):
         is_record = dataclasses.is_dataclass(value)
         yield name if is_record else name + call_form(value)
         fields = [field.name for field in dataclasses.fields(value)] if is_record else []
-        for member in sorted({*fields, *vars(value)}):
+        ours = [each for each in value.__mro__ if each.__module__.startswith("jaxcap")]
+        for member in sorted({*fields, *(member for each in ours for member in vars(each))}):
             if not member.startswith(("_", "set_")):
                 method = getattr(value, member, None)
                 yield f"{name}.{member}" + (call_form(method) if inspect.isfunction(method) else "")
@@ -68,7 +80,7 @@ def test_names_and_signatures_are_those_promised():
     ("command", "flags"),
     [
         ("reproduce", "out seed trials n format"),
-        ("sweep", "alphas n trials task seed dtype no-nested out checkpoint"),
+        ("sweep", "alphas n trials task seed dtype no-nested out checkpoint grid"),
         ("sweep", "distributed coordinator processes process-id"),
     ],
 )

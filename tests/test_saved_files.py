@@ -5,9 +5,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
+from jaxcap import files
 from jaxcap._load import _KINDS
-from jaxcap.engine import files
+from jaxcap.rules._settings import rule_identity, rule_settings
 from tests.helpers import DATA
+
+RULES_OF_FORMAT_1 = """
+    adatron feature_matrix gaussian_bump hebb hyper_ridge inverse_hebb max_stability min_errors
+    minimize minover perceptron pocket pseudo_inverse stabilize stabilized_inverse_hebb
+"""
 
 
 def saved(name):
@@ -41,6 +47,14 @@ def test_a_saved_sweep_reruns_and_resumes(tmp_path):
     assert old.rules == ("hebb", "max_stability")
     assert_allclose(old["min_stability"], rerun["min_stability"][..., :3], atol=1e-9)
     assert_allclose(resumed["min_stability"], rerun["min_stability"], atol=1e-9)
+
+
+def test_format_1_left_out_the_defaults_that_rules_still_have():
+    for name in RULES_OF_FORMAT_1.split():
+        old = {"name": name, "built_in": True, "options": {}}
+        assert files.comparable(rule_identity(old)) == files.comparable(
+            rule_identity(rule_settings(name))
+        )
 
 
 def test_a_saved_network_still_knows_parity():

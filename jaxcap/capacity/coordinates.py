@@ -29,8 +29,10 @@ def _power_of_two(sizes: np.ndarray) -> np.ndarray:
 
 
 def _origin(x: np.ndarray, fit_bias: bool) -> np.ndarray:
-    """Each column's middle entry: a constant column becomes zero, and integers stay integers."""
-    return np.quantile(x, 0.5, axis=0, method="lower") * fit_bias
+    """A middling entry of each column: a constant one becomes zero, and integers stay integers."""
+    if not fit_bias:
+        return np.zeros(x.shape[1])
+    return np.quantile(x[:: 1 + len(x) // 256], 0.5, axis=0, method="lower")
 
 
 def balanced(x: np.ndarray, fit_bias: bool) -> Coordinates:
@@ -66,6 +68,7 @@ def padded(array: np.ndarray, *least: int) -> np.ndarray:
     """Zeros appended up to a round shape, so that data of a similar size compiles only once."""
 
     def extra(size: int, floor: int) -> int:
-        return max(floor - size, -size % 2 ** max(0, size.bit_length() - 2))
+        digits = 2 if size <= 256 else 4  # beyond that, the work costs more than compiling
+        return max(floor - size, -size % 2 ** max(0, size.bit_length() - digits))
 
     return np.pad(array, [(0, extra(*pair)) for pair in zip(array.shape, least, strict=True)])

@@ -1,217 +1,204 @@
 """The share of storable sets against the load."""
 
+import contextlib
 import dataclasses
-import functools
+import inspect
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jaxcap import tasks
-from jaxcap.capacity import slab
-from jaxcap.capacity.bisection import Question, critical_sizes
-from jaxcap.capacity.half_load import half_size
+from jaxcap.capacity import binary
+from jaxcap.capacity.axis import column_axis, row_axis
+from jaxcap.capacity.bisection import Question
+from jaxcap.capacity.experiments import by_proof, by_rule
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.separability import checked_signs
-from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
-from jaxcap.core.checks import optional, real, seed_key, step_count, whole_number
-from jaxcap.core.fit import Fit, Status
-from jaxcap.core.precision import float_dtype
+from jaxcap.core.checks import flag, optional, real, seed_key, step_count, whole_number
+from jaxcap.core.fit import Status
+from jaxcap.core.precision import exactly, float_dtype
 from jaxcap.core.task import Task
-from jaxcap.engine.batching import run_trials
-from jaxcap.engine.binding import rule_settings, with_options
-from jaxcap.engine.budget import check_memory
-from jaxcap.engine.plan import as_task, input_count, pattern_counts
-from jaxcap.engine.sweep import quiet_sweep
+from jaxcap.core.types import ArrayLike
+from jaxcap.engine import memory
+from jaxcap.engine.experiment import Experiment
+from jaxcap.engine.failures import warn_of_failures
+from jaxcap.engine.run import run
+from jaxcap.files import PathLike
+from jaxcap.rules._binding import RuleLike
+from jaxcap.rules._settings import rule_settings
+from jaxcap.sweeps.arguments import as_task, input_count
 from jaxcap.tasks.data import Data
 
 _EXACT_RIDGE_DIMENSIONS = 15
+_FEW_GROUPS = 5  # up to here, over 5% of the random labellings have a single class
 
 
 def capacity_curve(
     *,
     n: int | None = None,
-    alphas: Any = None,
+    alphas: ArrayLike | None = None,
     trials: int = 100,
     seed: int = 0,
     kappa: float = 0.0,
     unit: str = "perceptron",
-    task: Any = None,
+    task: str | Task | None = None,
     fit_bias: bool = False,
-    signs: Any = None,
-    rule: Any = None,
-    features: Any = None,
+    signs: ArrayLike | None = None,
+    rule: RuleLike | None = None,
+    features: ArrayLike | None = None,
     exact: bool | None = None,
     max_steps: int | None = None,
     dtype: Any = None,
+    checkpoint: PathLike | None = None,
+    weights: str = "real",
 ) -> CapacityCurve:
     """The share of pattern sets that can be stored, each verdict resting on a proof.
 
     Args:
-        n, trials, seed, dtype: as in `sweep`, which draws the same patterns.
-        alphas: the loads; by default 40 up to 4 (5 for a hyper-ridge), or to the data's last row.
+        n, trials, seed, dtype, checkpoint: as in `sweep`, which draws the same patterns.
+        alphas: the loads; by default 40 up to 4 (5 for a hyper-ridge, 1.5 for ±1 weights), or to
+            the data's last row.
         kappa: the stability that every pattern must reach.
         unit: "perceptron", or "hyper_ridge", for which `n` is d and loads are p/(d + 1).
         task: as in `sweep`. By default labels are random and inputs Gaussian, so that the patterns
             are in general position.
-        fit_bias, signs, max_steps: as in `separability`.
+        fit_bias, signs, max_steps, weights: as in `separability`.
         rule: count the sets that this rule stores, rather than those that can be stored.
-            It is given `fit_bias`, `signs` and `max_steps`, and "perceptron" also `kappa`.
-        features: for a task with groups, the numbers of columns to keep, in place of `alphas`.
-            The load is then groups per column.
+            It is given `fit_bias`, `signs` and `max_steps`, and a built-in one that takes it also
+            `kappa`.
+        features: for a task with groups, the numbers of columns or projections to keep, in place
+            of `alphas`. The load is then groups per feature.
         exact: False takes the best learning rule for the unit, which gives a lower bound. That is
-            the default for a hyper-ridge beyond d = 15, and for a negative `kappa`.
+            the default for a hyper-ridge beyond d = 15, and for real weights with `kappa` < 0.
+
+    Returns:
+        A `CapacityCurve`, with `alpha_c`, its interval and every verdict.
 
     >>> jaxcap.capacity_curve(n=20, alphas=[1, 2, 4], trials=200)
     CapacityCurve: alpha_c = ... (95%: ... to ...); n = 20, 3 loads, 200 trials, 0.00% undecided
+
+    References:
+        Cover, IEEE Trans. Electron. Comput. 14, 326 (1965); Gardner, J. Phys. A 21, 257 (1988).
     """
-    task = tasks.random(inputs="gaussian") if task is None else as_task(task)
-    n, trials, kappa = input_count(n, task), whole_number("trials", trials), real("kappa", kappa)
-    signs, is_ridge = checked_signs(signs, n, unit), unit == "hyper_ridge"
+    request = Request(
+        n, alphas, kappa, unit, task, fit_bias, signs, rule, features, exact, max_steps, weights
+    )
+    with on_suitable_device(request, dtype) as dtype:
+        experiment, blank = curve_experiment(request, trials, seed, dtype)
+        curve = blank._with_trials(run(experiment, trials, checkpoint))
+    warn_of_failures(breakdowns(curve), "count as not stored")
+    return curve
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The arguments of `capacity_curve` that say which curve is wanted, as they were given."""
+
+    n: Any
+    alphas: Any
+    kappa: Any
+    unit: str
+    task: Any
+    fit_bias: Any
+    signs: Any
+    rule: Any
+    features: Any
+    exact: Any
+    max_steps: Any
+    weights: str
+
+    @classmethod
+    def of(cls, **options: Any) -> "Request":
+        """With `capacity_curve`'s defaults for the rest."""
+        given = inspect.signature(capacity_curve).bind(**options)
+        given.apply_defaults()
+        return cls(**{field.name: given.arguments[field.name] for field in dataclasses.fields(cls)})
+
+
+@contextlib.contextmanager
+def on_suitable_device(request: Request, dtype: Any) -> Iterator[np.dtype]:
+    """Proofs need float64 unless the user says otherwise, so they leave a TPU for its host."""
+    needs_proofs = dtype is None and request.rule is None and request.exact is not False
+    with exactly() if needs_proofs else contextlib.nullcontext():
+        yield float_dtype(dtype)
+
+
+def breakdowns(curve: CapacityCurve) -> dict[str, np.ndarray]:
+    """A rule's statuses. Giving up on a set is what such a curve measures, and no failure."""
+    statuses = curve._trial_arrays().get("status", np.zeros(0, int))
+    return {"the rule": np.where(statuses == Status.MAX_STEPS, Status.OK, statuses)}
+
+
+def curve_experiment(
+    request: Request, trials: int, seed: int, dtype: np.dtype
+) -> tuple[Experiment, CapacityCurve]:
+    """The experiment, and its result before any trial."""
+    task = tasks.random(inputs="gaussian") if request.task is None else as_task(request.task)
+    n, kappa, unit = input_count(request.n, task), real("kappa", request.kappa), request.unit
+    signs, is_ridge = checked_signs(request.signs, n, unit), unit == "hyper_ridge"
+    fit_bias = flag("fit_bias", request.fit_bias)
+    is_binary = binary.is_binary(request.weights, fit_bias=fit_bias, signs=signs, unit=unit)
     if is_ridge and kappa:
         raise ValueError("kappa applies to a perceptron only")
-    can_be_exact = rule is None and kappa >= 0
-    if exact is None:
-        exact = can_be_exact and not (is_ridge and n > _EXACT_RIDGE_DIMENSIONS)
-    elif exact and not can_be_exact:
-        raise ValueError("exact=True cannot go with a rule or a negative kappa")
+    seed_key(seed)
+    exact, fit_bias = _is_exact(request, n, kappa, is_binary), fit_bias or is_ridge
 
+    asked: Task
     if isinstance(task, Data) and task.groups is not None:
-        if not exact or is_ridge:
-            raise ValueError("a task with groups takes only the exact curve of a perceptron")
+        if not exact or is_ridge or is_binary:
+            raise ValueError(
+                "a task with groups takes only the exact curve of a perceptron with real weights"
+            )
         task._check_size(n, 1)
-        axis = _column_axis(int(task.groups.max()) + 1, n, alphas, features)
+        axis = column_axis(int(task.groups.max()) + 1, n, request.alphas, request.features)
         asked, p = dataclasses.replace(task, subsample_columns=True), len(task.x)
+        if fit_bias and task.labels == "random" and axis.groups <= _FEW_GROUPS:
+            _warn_of_single_classes(axis.groups)
     else:
-        if features is not None:
+        if request.features is not None:
             raise ValueError("features needs a task made by tasks.from_data(x, groups=...)")
-        axis = _row_axis(task, n + is_ridge, alphas, 5 if is_ridge else 4)
+        axis = row_axis(
+            task, n + is_ridge, request.alphas, 5 if is_ridge else 1.5 if is_binary else 4
+        )
         asked, p = task, int(axis.sizes.max())
     asked._check_size(n, p)
+    memory.check(4.0 * p * (1 if axis.by_columns else n), "one trial needs", Experiment.remedy)
+    table_bytes = 8.0 * (n if axis.by_columns else p) * (whole_number("trials", trials) + 4000)
+    memory.check(table_bytes, "the results need", "use fewer trials", on_host=True)
 
-    max_steps = optional(step_count)("max_steps", max_steps)
-    fit_bias = bool(fit_bias) or is_ridge
+    max_steps = optional(step_count)("max_steps", request.max_steps)
     question = Question(asked, kappa, signs, max_steps, n, p, unit, fit_bias, axis.by_columns)
-    dtype = float_dtype(dtype)
     if exact:
-        sizes, verdicts = _by_proof(question, trials, seed, dtype)
+        experiment, own = by_proof(question, axis, is_binary, seed, dtype)
     else:
-        sizes, verdicts = _by_rule(question, rule, np.unique(axis.sizes), trials, seed, dtype)
-
-    alpha_c, low, high = map(float, axis.load(half_size(sizes, verdicts)))
+        best = "hyper_ridge" if is_ridge else "reinforced_bp" if is_binary else "max_stability"
+        rule = best if request.rule is None else request.rule
+        experiment, own = by_rule(question, axis, rule, is_binary, seed, dtype)
     settings = {
         **{"task": task._settings(), "seed": int(seed), "kappa": kappa, "unit": unit},
         **{"fit_bias": fit_bias, "signs": signs, "max_steps": max_steps, "dtype": dtype.name},
-        "rule": None if rule is None else rule_settings(rule),
+        "rule": None if request.rule is None else rule_settings(request.rule),
+        **({"weights": "binary"} if is_binary else {}),
     }
-    return CapacityCurve(
-        alphas=axis.load(axis.sizes),
-        verdicts=verdicts[np.searchsorted(sizes, axis.sizes)],
-        alpha_c=alpha_c if np.isfinite(alpha_c) else np.nan,
-        alpha_c_interval=(max(low, 0.0), high),
-        exact=bool(exact),
-        n=n,
-        features=n + 1 - axis.sizes if axis.by_columns else None,
-        settings=settings,
+    blank = CapacityCurve._blank(axis, exact, n, settings | own)
+    return dataclasses.replace(experiment, blank=blank), blank
+
+
+def _is_exact(request: Request, n: int, kappa: float, is_binary: bool) -> bool:
+    can_be_exact = request.rule is None and (kappa >= 0 or is_binary)
+    if request.exact is None:
+        return can_be_exact and not (request.unit == "hyper_ridge" and n > _EXACT_RIDGE_DIMENSIONS)
+    if flag("exact", request.exact) and not can_be_exact:
+        raise ValueError("exact=True cannot go with a rule or a negative kappa")
+    return bool(request.exact)
+
+
+def _warn_of_single_classes(groups: int) -> None:
+    warnings.warn(
+        f"with {groups} groups, {2.0 ** (1 - groups):.0%} of the random labellings give all groups "
+        'one label, which a threshold alone stores; use tasks.from_data(..., labels="balanced")',
+        RuntimeWarning,
+        stacklevel=4,
     )
-
-
-class _Axis(NamedTuple):
-    """The sizes asked for, in `Question`'s sense, and how a size becomes a load."""
-
-    sizes: np.ndarray
-    inputs: int
-    groups: int = 0
-
-    @property
-    def by_columns(self) -> bool:
-        return self.groups > 0
-
-    def load(self, sizes: np.ndarray) -> np.ndarray:
-        if not self.by_columns:
-            return sizes / self.inputs
-        return np.where(np.isinf(sizes), sizes, self.groups / (self.inputs + 1 - sizes))
-
-
-def _row_axis(task: Task, inputs: int, alphas: Any, highest: int) -> _Axis:
-    if alphas is not None:
-        return _Axis(np.array(pattern_counts(alphas, inputs)), inputs)
-    rows = min(highest * inputs, len(task.x)) if isinstance(task, Data) else highest * inputs
-    return _Axis(np.unique(-(-rows * np.arange(1, 41) // 40)), inputs)
-
-
-def _column_axis(groups: int, n: int, alphas: Any, features: Any) -> _Axis:
-    if alphas is not None and features is not None:
-        raise ValueError("give alphas or features, not both")
-    if alphas is not None:
-        pattern_counts(alphas, 2**30)  # for its checks
-        features = np.round(groups / np.asarray(alphas, float))
-    elif features is None:
-        features = np.unique(np.geomspace(1, n, 40).round())[::-1]
-    kept = [
-        whole_number("the number of features kept", k, most=n) for k in np.ravel(features).tolist()
-    ]
-    if not kept:
-        raise ValueError("features is empty")
-    return _Axis(n + 1 - np.array(kept), n, groups)
-
-
-def _by_proof(
-    question: Question, trials: int, seed: int, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
-    """Verdicts at every size, so that α_c does not depend on the loads that are reported."""
-    n, p = question.n, question.p
-    trial_bytes = 8.0 * (8 * p * n + 12 * n * n + question.task._elements())
-    trial_bytes += (question.unit == "hyper_ridge") * slab.stack_bytes(p, n)
-    largest = n if question.by_columns else p
-    check_memory(trial_bytes, 8.0 * largest * (trials + 4000))
-    stored, failed = run_trials(
-        critical_sizes, question, seed_key(seed), np.arange(trials), dtype, trial_bytes
-    )
-    sizes = np.arange(int(question.by_columns), largest + 1)
-    verdicts = np.full((len(sizes), trials), UNDECIDED, np.int8)
-    verdicts[sizes[:, None] <= stored] = YES
-    verdicts[sizes[:, None] >= failed] = NO
-    return sizes, verdicts
-
-
-def _by_rule(
-    question: Question, rule: Any, sizes: np.ndarray, trials: int, seed: int, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
-    """A rule that gives up has not stored the set, which is all that this curve claims."""
-    if rule is None:
-        rule = "hyper_ridge" if question.unit == "hyper_ridge" else "max_stability"
-    given = {"signs": question.signs, "max_steps": question.max_steps}
-    options = {name: value for name, value in given.items() if value is not None}
-    if question.fit_bias:
-        options["fit_bias"] = True
-    own = rule_settings(rule)
-    if own["built_in"] and own["name"] == "perceptron" and question.kappa > 0:
-        options["kappa"] = own["options"].get("kappa", question.kappa)
-    n, measures = question.n, {"is_unit": _is_unit(question.unit)}
-    rule = with_options(rule, **options)
-    result = quiet_sweep(
-        rule, n, sizes / n, trials, question.task, seed, dtype=dtype, measures=measures
-    )
-    if broken := np.isin(result["status"], (Status.DIVERGED, Status.NON_FINITE)).sum():
-        message = f"{broken} of {result['status'].size} fits diverged or were not finite"
-        warnings.warn(f"{message}, and count as not stored", RuntimeWarning, stacklevel=3)
-    least = result["min_stability"][0]
-    # Zero weights have stability 0, which must not pass for meeting a negative κ.
-    is_stored = (least >= question.kappa) & (
-        (least > 0) | result["is_unit"][0] & (question.kappa < 0)
-    )
-    return sizes, np.where(is_stored, YES, NO).astype(np.int8)
-
-
-@functools.cache
-def _is_unit(unit: str) -> Callable[..., Any]:
-    """A measure that refuses the wrong kind of unit, and is false for zero weights."""
-
-    def measure(fit: Fit, *_: Any) -> Any:
-        if fit.unit != unit:
-            raise ValueError(f"the rule trains a {fit.unit}, so it needs unit={fit.unit!r}")
-        return fit.weights.any()
-
-    return measure

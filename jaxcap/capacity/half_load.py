@@ -5,13 +5,14 @@ import numpy as np
 from jaxcap.capacity.verdicts import NO, YES
 
 _RESAMPLES = 2000
+LEAST_TRIALS = 6  # fewer hold the median between their extremes less than 95% of the time
 
 
 def half_size(sizes: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
     """The crossing and the ends of its 95% interval, from `verdicts` of shape (size, trial).
 
     The interval takes undecided sets as failures at its lower end, and as stored at its upper end.
-    A crossing outside the sizes is −∞ or +∞.
+    A crossing outside the sizes is −∞ or +∞. With too few trials the ends are NaN.
     """
     # Equal trials are resampled together, which keeps this cheap for any number of them.
     kinds, counts = np.unique(verdicts, axis=1, return_counts=True)
@@ -22,7 +23,7 @@ def half_size(sizes: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
     shares = stored_share(verdicts)
     is_known = ~np.isnan(shares)
     middle = _crossings(sizes[is_known], shares[None, is_known])[0] if is_known.any() else np.nan
-    return np.array([middle, low, high])
+    return np.array([middle, low, high] if trials >= LEAST_TRIALS else [middle, np.nan, np.nan])
 
 
 def stored_share(verdicts: np.ndarray) -> np.ndarray:

@@ -6,17 +6,18 @@ dimensions. A node solves it for the sides chosen so far, and branches on the ou
 slab swallows deepest. Each dead end has a certificate.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.capacity.verdicts import verdict
-from jaxcap.core.iterate import iterate
-from jaxcap.core.linalg import or_one
-from jaxcap.core.margin import dual
+from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.types import Count
+from jaxcap.numerics.iterate import iterate
+from jaxcap.solvers import margin
 
 MAX_NODES = 100_000
 _MAX_DEPTH = 256
@@ -28,36 +29,36 @@ class Outcome(NamedTuple):
     bias: Array
 
 
+class _Node(NamedTuple):
+    sides: Array  # +1 above the slab, −1 below it, and 0 while not chosen
+    start: margin.Start  # from its parent's solution
+
+
 class _Search(NamedTuple):
-    waiting: tuple[Array, dual.State]  # a stack of nodes: their sides, and their parent's solution
+    waiting: _Node  # a stack of them
     size: Array
     unit: Array
     is_found: Array
     has_doubt: Array  # some branch was left without a proof
 
 
-def stack_bytes(p: int, d: int) -> float:
-    return 32.0 * min(p + 2, _MAX_DEPTH) * ((d + 10) ** 2 + p)
-
-
-def search(x: Array, y: Array, max_nodes: Any) -> Outcome:
+def search(x: Array, y: Array, max_nodes: Count) -> Outcome:
     """`y` is +1 inside the slab, −1 outside, and 0 for rows that do not count."""
     p, one = len(x), jnp.ones_like(x[:, :1])
     width = jnp.zeros((1, x.shape[1] + 2), x.dtype).at[0, -1].set(1)
     rows = jnp.vstack([jnp.hstack([x, one, -one]), jnp.hstack([-x, -one, -one]), width])
     is_inside, depth = y > 0, min(p + 2, _MAX_DEPTH)
 
-    def node(sides: Array) -> Patterns:
+    def constraints(sides: Array) -> Patterns:
         labels = [jnp.where(is_inside, -1, sides == side) for side in (1, -1)]
         return Patterns(rows, jnp.concatenate([*labels, jnp.ones(1, int)]).astype(x.dtype))
 
     def visit(search: _Search) -> _Search:
         top = search.size - 1
-        sides, state = jax.tree.map(lambda stack: stack[top], search.waiting)
-        patterns = node(sides)
-        state, _ = dual.solve(patterns, None, state, dual.pivot_cap(patterns))
-        gap = dual.certify(patterns, None, state)
-        is_feasible = gap.lower > gap.rounding
+        sides, start = jax.tree.map(lambda stack: stack[top], search.waiting)
+        solution = margin.solve(constraints(sides), start=start)
+        assert solution.start is not None
+        gap, is_feasible = solution.gap, solution.gap.is_stored
 
         fields = x @ gap.weights[:-2] + gap.weights[-2]
         clearance = jnp.where((y < 0) & (sides == 0), jnp.abs(fields) - gap.weights[-1], jnp.inf)
@@ -69,13 +70,13 @@ def search(x: Array, y: Array, max_nodes: Any) -> Outcome:
         is_full = top + children > depth
         waiting = search.waiting
         for place, side in enumerate((-nearer, nearer)):
-            child = sides.at[point].set(side), state
+            child = _Node(sides.at[point].set(side), solution.start)
             waiting = jax.tree.map(lambda s, c, at=top + place: s.at[at].set(c), waiting, child)
         has_doubt = search.has_doubt | is_full | ~(is_feasible | gap.is_impossible)
         return _Search(waiting, top + children * ~is_full, gap.weights, is_found, has_doubt)
 
     no_sides = jnp.zeros(p, jnp.int8)
-    root = no_sides, dual.start(node(no_sides))
+    root = _Node(no_sides, margin.cold_start(constraints(no_sides)))
     stack = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (depth, *leaf.shape)), root)
     start = _Search(stack, jnp.ones((), int), width[0], jnp.array(False), jnp.array(False))
     end, _ = iterate(visit, start, lambda search: search.is_found | (search.size == 0), max_nodes)

@@ -2,25 +2,25 @@
 
 import argparse
 import gc
+import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 
-import jax
-import platformdirs
-
-from jaxcap.cli import reproduce, sweep
+from jaxcap.cli import cache, reproduce, sweep
 
 _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a Windows code page has no α
     arguments = _parser().parse_args(argv)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            warnings.showwarning = _show_warning
             arguments.run(arguments)
     except (ValueError, OSError) as error:
         _say(f"error: {getattr(error, 'strerror', None) or error}")
@@ -33,9 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def command() -> None:
     """The entry point. The process is ours, so its global settings are too."""
-    cache = os.environ.get("JAX_COMPILATION_CACHE_DIR") or platformdirs.user_cache_dir("jaxcap")
-    jax.config.update("jax_compilation_cache_dir", cache)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    cache.turn_on()
     # Tracing makes many objects and few cycles, so collect less often.
     gc.freeze()
     gc.set_threshold(200_000)
@@ -45,6 +43,11 @@ def command() -> None:
         sys.stdout.flush()
         os._exit(code)  # a normal exit would wait for the compiled calls still running
     sys.exit(code)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if not cache.forget_damaged(str(message)):
+        _say(f"warning: {message}")
 
 
 def _say(message: str) -> None:

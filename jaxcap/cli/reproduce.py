@@ -4,7 +4,7 @@ import argparse
 import concurrent.futures
 from typing import Any
 
-from jaxcap.engine import files
+from jaxcap import files
 from jaxcap.figures import report
 from jaxcap.figures.reproduction import FIGURES, FORMATS, reproduce_each, writable_folder
 

@@ -1,27 +1,26 @@
 """`jaxcap sweep`."""
 
 import argparse
-import ast
-import functools
 import math
+import signal
+import warnings
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxcap import tasks
-from jaxcap.core.checks import choice
-from jaxcap.engine import files, hosts
-from jaxcap.engine.binding import bind, with_options
-from jaxcap.engine.result import Sweep
-from jaxcap.engine.sweep import sweep
+from jaxcap import files
+from jaxcap._load import load
+from jaxcap.cli import parsing
+from jaxcap.engine import hosts
+from jaxcap.engine.checkpoint import UnsavedWarning
+from jaxcap.sweeps.result import Sweep
+from jaxcap.sweeps.sweep import sweep
 
-_TASKS: dict[str, Any] = {"random": tasks.random, "teacher": tasks.teacher}
-_MOST_LOADS = 100_000
 _EXAMPLE = """example:
   jaxcap sweep inverse_hebb 'pseudo_inverse(ridge=5)' --alphas 0.1:4:0.1 \\
-      --task 'teacher(noise=0.1)' --trials 10000 --checkpoint run.npz"""
+      --task teacher --grid noise=0,0.1 --trials 10000 --checkpoint run.npz"""
 
 
 def add_to(commands: Any) -> None:
@@ -42,11 +41,12 @@ def add_to(commands: Any) -> None:
     option("--alphas", nargs="+", required=True, metavar="LOAD", help="numbers, or FIRST:LAST:STEP")
     option("--n", type=int, help="the number of inputs (default: 100)")
     option("--trials", type=int, default=100, help="pattern sets per load (default: 100)")
-    option("--task", default="random", help="random (the default) or teacher, with any options")
+    option("--task", default="random", help=f"{', '.join(parsing.TASKS)}, with any options")
+    option("--grid", nargs="+", action="extend", metavar="NAME=VALUES", help="options to vary")
     option("--seed", type=int, default=0, help="the random seed (default: 0)")
     option("--dtype", choices=("float32", "float64"), help="default: float64, except on TPU")
     option("--no-nested", dest="nested", action="store_false", help="draw each load's set apart")
-    option("--out", type=Path, metavar="FILE", help="write an .npz file at the end, replacing any")
+    option("--out", type=Path, metavar="FILE", help="write an .npz file at the end")
     option("--checkpoint", type=Path, metavar="FILE", help="keep finished trials here, and resume")
 
     option = parser.add_argument_group("several hosts, each running the same command").add_argument
@@ -62,24 +62,61 @@ def _sweep(arguments: argparse.Namespace) -> None:
         raise ValueError("name a file for the result, with --out or --checkpoint")
     if out and checkpoint and out.resolve() == checkpoint.resolve():
         out = None  # the checkpoint may hold more trials than this run asks for
-    alphas = np.concatenate([_loads(part) for text in arguments.alphas for part in text.split(",")])
+    alphas = parsing.numbers("--alphas", arguments.alphas, "loads")
+    grid = parsing.grid(arguments.grid or [])
     _join_the_others(arguments)  # before anything starts JAX's back end
-    rules, task = [_rule(text) for text in arguments.rules], _task(arguments.task)
+    rules, task = list(map(parsing.rule, arguments.rules)), parsing.task(arguments.task)
+    fits = len(rules) * len(alphas) * math.prod(map(len, grid.values())) * arguments.trials
     if out:
-        hosts.on_first(lambda: files.check_writable(out))
+        hosts.on_first(lambda: _check_replaceable(out, fits))
+
     plain = {name: getattr(arguments, name) for name in ("n", "trials", "seed", "nested", "dtype")}
-    result = sweep(rules, alphas=alphas, task=task, checkpoint=checkpoint, **plain)
-    if out:
-        hosts.on_first(lambda: result.save(out))
+    result, unsaved = _sweep_and_unsaved(
+        rules, alphas=alphas, task=task, grid=grid, checkpoint=checkpoint, **plain
+    )
     if hosts.is_first():
-        print(f"{_means(result)}\n\nMeans of {result.trials} trials, kept in {out or checkpoint}")
+        print(_means(result), flush=True)  # first, since a write may fail
+    if out:
+        hosts.on_first(lambda: _check_replaceable(out, fits))
+        hosts.on_first(lambda: result.save(out))
+    if unsaved:
+        raise OSError(unsaved)
+    if hosts.is_first():
+        print(f"\nMeans of {result.trials} trials, kept in {out or checkpoint}")
+
+
+def _sweep_and_unsaved(*arguments: Any, **options: Any) -> tuple[Sweep, str]:
+    """The result, and why its checkpoint is not whole, if so. To the command that is an error."""
+    show, unsaved = warnings.showwarning, []
+
+    def sort(message: Any, category: type[Warning], *more: Any) -> None:
+        if category is UnsavedWarning:
+            unsaved.append(str(message))
+        else:
+            show(message, category, *more)
+
+    with warnings.catch_warnings(action="always", category=UnsavedWarning):
+        warnings.showwarning = sort  # type: ignore[assignment]
+        return sweep(*arguments, **options), "".join(unsaved)
+
+
+def _check_replaceable(out: Path, fits: int) -> None:
+    """Any saved result may be a checkpoint."""
+    files.check_writable(out)
+    try:
+        found = load(out)
+    except (ValueError, FileNotFoundError):
+        return
+    if not isinstance(found, Sweep) or found["status"].size > fits:
+        held = f"{found.trials} trials" if isinstance(found, Sweep) else f"a {type(found).__name__}"
+        raise OSError(f"{out} holds {held}, which this sweep would lose; remove it or name another")
 
 
 def _join_the_others(arguments: argparse.Namespace) -> None:
     address, count, index = arguments.coordinator, arguments.processes, arguments.process_id
     if (address, count, index) == (None, None, None):
         if arguments.distributed:
-            jax.distributed.initialize()
+            _initialize()
         return
     if None in (address, count, index):
         raise ValueError("--coordinator, --processes and --process-id go together")
@@ -88,7 +125,7 @@ def _join_the_others(arguments: argparse.Namespace) -> None:
     if not address.rpartition(":")[2].isdigit() or ":" not in address:
         raise ValueError(f"--coordinator is ADDRESS:PORT, not {address!r}")
     # By default JAX would listen on every interface.
-    jax.distributed.initialize(
+    _initialize(
         address,
         count,
         index,
@@ -97,59 +134,21 @@ def _join_the_others(arguments: argparse.Namespace) -> None:
     )
 
 
-def _loads(text: str) -> np.ndarray:
-    try:
-        if ":" not in text:
-            return np.array([float(text)])
-        first, last, step = map(float, text.split(":"))
-        count = math.floor((last - first) / step + 1e-9) + 1
-    except (ValueError, ArithmeticError):
-        raise ValueError(f"--alphas takes numbers or FIRST:LAST:STEP, not {text!r}") from None
-    if count == 1 and last > first:
-        raise ValueError(f"--alphas {text} gives one load: its third number is a step, not a count")
-    if not 0 < count <= _MOST_LOADS:
-        raise ValueError(f"--alphas {text} must give from 1 to {_MOST_LOADS:,} loads")
-    return np.round(first + step * np.arange(count), 12)
-
-
-def _call(text: str) -> tuple[str, dict[str, Any]]:
-    """`name(option=literal, …)` taken apart. Nothing in it is run."""
-    try:
-        match ast.parse(text.strip(), mode="eval").body:
-            case ast.Name(name):
-                return name, {}
-            case ast.Call(ast.Name(name), [], keywords):
-                return name, {str(each.arg): ast.literal_eval(each.value) for each in keywords}
-    except (SyntaxError, ValueError):
-        pass
-    raise ValueError(f"cannot read {text!r}; write it as name, or name(option=1.5, other='text')")
-
-
-def _rule(text: str) -> functools.partial[Any]:
-    name, options = _call(text)
-    rule = with_options(name, **options)
-    try:
-        bind(rule)
-    except TypeError as error:
-        raise ValueError(f"{text}: {error}") from error
-    return rule
-
-
-def _task(text: str) -> Any:
-    name, options = _call(text)
-    try:
-        return choice("task", name, _TASKS)(**options)
-    except TypeError as error:
-        raise ValueError(f"{text}: {error}") from error
+def _initialize(*arguments: Any, **options: Any) -> None:
+    jax.distributed.initialize(*arguments, **options)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # JAX's preemption service would ignore it
 
 
 def _means(result: Sweep) -> str:
     names = ("stored", "training_error", "min_stability", "generalization_error")
     columns = {name: (result.mean(name), result.sem(name)) for name in names if name in result}
     lines = []
-    for rule, label in enumerate(result.rules):
-        lines += ["", label, "   alpha" + "".join(f"{name:>22}" for name in columns)]
-        for load, alpha in enumerate(result.alphas):
-            cells = (f"{a[rule, load]:.4f} +- {b[rule, load]:.4f}" for a, b in columns.values())
+    for rule, *point in np.ndindex(result["status"].shape[:-2]):
+        values = (f"{k} = {v[at]:g}" for (k, v), at in zip(result.grid.items(), point, strict=True))
+        lines += ["", ", ".join([result.rules[rule], *values])]
+        lines.append("   alpha" + "".join(f"{name:>22}" for name in columns))
+        for place, alpha in enumerate(result.alphas):
+            index = rule, *point, place
+            cells = (f"{mean[index]:.4f} +- {sem[index]:.4f}" for mean, sem in columns.values())
             lines.append(f"{alpha:8.4g}" + "".join(f"{cell:>22}" for cell in cells))
     return "\n".join(lines[1:])

@@ -1,1 +1,1 @@
-"""What every layer shares: fits, input checks, linear algebra and iteration. Private."""
+"""The vocabulary that every layer shares: fits, patterns, tasks, input checks. Private."""

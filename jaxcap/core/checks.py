@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 T = TypeVar("T")
+MISSING = " (masked and missing values count as NaN)"
 Check = Callable[[str, Any], Any]
 
 
@@ -24,36 +25,53 @@ def choice(what: str, name: Any, options: Mapping[str, T]) -> T:
     return options[name]
 
 
+def keeping_masks(value: Any) -> Any:
+    """A list that holds masked arrays as one masked array. NumPy would drop their masks."""
+
+    def holds_masks(item: Any) -> bool:
+        if not isinstance(item, list | tuple):
+            return isinstance(item, np.ma.MaskedArray)
+        return not set(map(type, item)) <= {int, float, bool, str} and any(map(holds_masks, item))
+
+    if isinstance(value, list | tuple) and holds_masks(value):
+        return np.ma.stack([keeping_masks(item) for item in value])
+    return value
+
+
+def is_missing(item: Any) -> bool:
+    """For one entry: None, NaN, NaT or pandas' NA."""
+    return not isinstance(item, str) and str(item) in ("nan", "None", "<NA>", "NaT", "--")
+
+
 def as_numbers(name: str, value: Any) -> Any:
-    """A real array from an array, a nested list or a data frame."""
-    if isinstance(value, jax.Array):
-        array: Any = value
-    elif hasattr(value, "toarray"):
+    """A real array from an array, a nested list or a data frame. What is missing becomes NaN."""
+    if hasattr(value, "toarray"):
         raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
-    elif np.ma.is_masked(value):
-        array = value.astype(float).filled(np.nan)
-    else:
-        try:
-            array = np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"{name} is not rectangular: its rows differ in length") from error
-        if array.dtype.kind not in "biufc":
-            return _numbers_from_objects(name, array, getattr(value, "columns", None))
+    try:
+        given = keeping_masks(value)
+        array: Any = given if isinstance(given, jax.Array) else np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular: its rows differ in length") from error
     if array.dtype.kind == "c":
         raise ValueError(f"{name} must be real, not complex")
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
+        array = _numbers_from_objects(name, array, getattr(value, "columns", None))
+    if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
+        return np.where(given.mask, np.nan, array)
     return array
 
 
 def _numbers_from_objects(name: str, array: np.ndarray, columns: Any) -> np.ndarray:
+    numbers = np.empty(array.shape)
     for index, item in np.ndenumerate(array):
         try:
-            float(item)
+            numbers[index] = np.nan if is_missing(item) else float(item)
         except (TypeError, ValueError):
             where = f" in row {index[0]}" if index else ""
             if array.ndim == 2:
                 where += f", column {index[1] if columns is None else columns[index[1]]!r}"
             raise ValueError(f"{name} must hold numbers, but has {str(item)!r}{where}") from None
-    return array.astype(float)
+    return numbers
 
 
 def as_matrix(name: str, value: Any) -> Any:
@@ -72,7 +90,7 @@ def check_finite(name: str, array: Any, mask: Any = True) -> None:
     if bad.any():
         row, column = np.argwhere(bad)[0]
         where = f"row {row}" + f", column {column}" * (array.ndim > 1)
-        raise ValueError(f"{name} has NaN or infinity in {where}")
+        raise ValueError(f"{name} has NaN or infinity in {where}{MISSING}")
 
 
 def as_inputs(x: Any, finite: bool = True) -> Array:
@@ -148,6 +166,13 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = 2**31 - 1) -
     if not (valid and least <= value <= most and value == int(value)):
         raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
     return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    """True or False, from those, 0, 1 or None. The text "False" would count as true."""
+    if value is not None and (np.ndim(value) or isinstance(value, str) or value not in (0, 1)):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def step_count(name: str, value: Any) -> Any:

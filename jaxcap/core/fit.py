@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import as_inputs, choice, is_traced
-from jaxcap.core.linalg import full_precision
+from jaxcap.core.checks import as_inputs, check_finite, choice, is_traced
+from jaxcap.core.precision import full_precision
+from jaxcap.core.types import ArrayLike, Count, Scalar
 
 # A unit answers +1 where its field w·x + b lies strictly inside this interval.
 ON_INTERVALS = {"perceptron": (0.0, math.inf), "hyper_ridge": (-1.0, 1.0)}
@@ -28,8 +29,8 @@ class StatusCode(enum.IntEnum):
 class Status(StatusCode):
     """How a fit ended. Failure is data: nothing raises inside compiled code.
 
-    >>> jaxcap.Status(2), jaxcap.Status(2).remedy
-    (<Status.DIVERGED: 2>, 'lower the rate; beyond capacity, use rules.minimize')
+    >>> jaxcap.Status(1), jaxcap.Status(1).remedy
+    (<Status.MAX_STEPS: 1>, 'raise the cap on steps; the set may not be storable')
     """
 
     OK = 0
@@ -38,17 +39,23 @@ class Status(StatusCode):
     RANK_DEFICIENT = 3
     NOT_SEPARABLE = 4
     NON_FINITE = 5
+    IMPRECISE = 6
+    UNBOUNDED = 7
 
     @property
     def remedy(self) -> str:
         """What to try next."""
         return {
             Status.OK: "nothing to mend",
-            Status.MAX_STEPS: "raise the cap on steps, or use float64; the set may not be storable",
-            Status.DIVERGED: "lower the rate; beyond capacity, use rules.minimize",
+            Status.MAX_STEPS: "raise the cap on steps; the set may not be storable",
+            Status.DIVERGED: (
+                "lower the rate; beyond capacity, use rules.minimize; for bayes, whiten the inputs"
+            ),
             Status.RANK_DEFICIENT: "the patterns are linearly dependent; the fit is still usable",
             Status.NOT_SEPARABLE: "no weights store this set; for few errors, use min_errors",
             Status.NON_FINITE: "look for NaN, overflow or underflow in the input or the potential",
+            Status.IMPRECISE: "precision ran out; use float64, or standardise the columns of x",
+            Status.UNBOUNDED: "the weights grow without bound; add a positive penalty",
         }[self]
 
 
@@ -79,16 +86,16 @@ class Fit:
     """
 
     weights: Array
-    bias: Any = 0.0
-    status: Any = Status.OK
-    steps: Any = 0
+    bias: Scalar = 0.0
+    status: Count = Status.OK
+    steps: Count = 0
     unit: str = dataclasses.field(default="perceptron", kw_only=True, metadata={"static": True})
     trajectory: Any = dataclasses.field(default=None, kw_only=True)
 
     @full_precision
-    def activation(self, x: Any) -> Array:
+    def activation(self, x: ArrayLike) -> Array:
         """How far the field of each row of `x` lies on the +1 side; negative on the other."""
-        x = as_inputs(x, finite=False)
+        x = as_inputs(x)
         if jnp.shape(self.weights) != x.shape[1:]:
             raise ValueError(
                 f"x has {x.shape[1]} columns but the weights have shape {jnp.shape(self.weights)}"
@@ -96,14 +103,15 @@ class Fit:
             )
         return activation(x @ jnp.asarray(self.weights) + self.bias, self.unit)
 
-    def predict(self, x: Any) -> Array:
+    def predict(self, x: ArrayLike) -> Array:
         """The unit's answer, +1 or −1, to each row of `x`. On the boundary it is −1."""
+        check_finite("the fit", jnp.append(jnp.asarray(self.weights), self.bias))
         return jnp.where(self.activation(x) > 0, jnp.int32(1), jnp.int32(-1))
 
     def __repr__(self) -> str:
-        status = self.status
-        if not is_traced(status) and jnp.shape(status) == ():
-            status = Status(int(status)).name
+        status = str(self.status)
+        if not is_traced(self.status) and jnp.shape(self.status) == ():
+            status = {code.value: code.name for code in Status}.get(int(self.status), status)
         return (
             f"Fit(weights of shape {jnp.shape(self.weights)}, bias={self.bias}, status={status}, "
             f"steps={self.steps}, unit={self.unit!r})"

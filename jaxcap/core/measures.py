@@ -1,21 +1,26 @@
 """Stabilities and errors of a fit on a pattern set."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.core.fit import Fit
-from jaxcap.core.linalg import or_one, wide_norm
+from jaxcap.core.norms import or_one, wide_norm
 from jaxcap.core.patterns import Patterns, as_patterns
+from jaxcap.core.types import ArrayLike
 
 
-def stabilities(fit: Fit, x: Any, y: Any, mask: Any = None) -> Array:
+def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """The stability of each pattern: γ = y (w·x + b) / |w| for a perceptron.
 
     For any unit it is the distance from the pattern to the nearest decision boundary, negative
-    on the wrong side. A pattern is an error when γ ≤ 0. Masked rows give +∞, so that `min` passes
-    over them. Zero weights count as of length 1.
+    on the wrong side. A pattern is an error when γ ≤ 0. Zero weights count as of length 1.
+
+    Args:
+        fit: the unit.
+        x, y, mask: the patterns, their labels and which of them count, as for a rule.
+
+    Returns:
+        One γ for each row. Rows that are switched off give +∞, so that `min` passes over them.
 
     >>> jaxcap.stabilities(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
     Array([ 3., -4.], dtype=float32)
@@ -27,8 +32,14 @@ def stabilities(fit: Fit, x: Any, y: Any, mask: Any = None) -> Array:
     return jnp.zeros_like(gamma).at[jnp.arange(len(gamma))].add(gamma)
 
 
-def training_error(fit: Fit, x: Any, y: Any, mask: Any = None) -> Array:
-    """The share of the patterns whose stability is not positive; 0 if all are masked.
+def training_error(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
+    """The share of the patterns whose stability is not positive.
+
+    Args:
+        fit, x, y, mask: as in `stabilities`.
+
+    Returns:
+        A number from 0 to 1, which is 0 if all rows are switched off.
 
     >>> jaxcap.training_error(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
     Array(0.5, dtype=float32)

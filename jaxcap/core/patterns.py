@@ -1,4 +1,11 @@
-"""A pattern set as rules see it: ±1 labels, a mask, and whether there is a threshold."""
+"""A pattern set as rules see it: ±1 labels, a mask, and whether there is a threshold.
+
+No rule treats the threshold by itself. Each takes one of three views, which also give the way back:
+
+- `centred`, for regressions: with the means taken out, the threshold drops out.
+- `rescaled`, for the hard margin: the threshold lies half-way between the two classes.
+- `with_constant_input`, for rules that learn it: the threshold is one more weight.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -6,11 +13,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxcap.core.checks import as_training_set, one_per_input
 from jaxcap.core.fit import Fit
-from jaxcap.core.linalg import norm, or_one
+from jaxcap.core.norms import norm, or_one
+from jaxcap.core.precision import epsilon
+from jaxcap.core.types import ArrayLike, Count, Scalar
+
+# A fit counts as precise while rounding is expected to change it by less than this share.
+MOST_ERROR = 0.01
 
 
 class Centred(NamedTuple):
@@ -18,13 +31,29 @@ class Centred(NamedTuple):
 
     x: Array
     y: Array
-    size: Any  # how many of the rows can be independent
+    size: Array | np.ndarray  # how many of the rows can be independent
     mean_x: Array
     mean_y: Array
 
-    def bias(self, weights: Array, label_weight: Any = 1.0) -> Array:
+    def bias(self, weights: Array, label_weight: Scalar = 1.0) -> Array:
         """The threshold under which the mean pattern's field is `label_weight` × the mean label."""
         return label_weight * self.mean_y - jnp.sum(self.mean_x * weights, axis=-1)
+
+
+class ConstantInput(NamedTuple):
+    """Converts between (weights, bias) and a *unit*: the N weights, then that of the constant."""
+
+    size: Scalar  # 0 without a threshold
+    origin: Array  # what was subtracted from every pattern
+
+    def join(self, weights: Array, bias: Scalar = 0.0) -> Array:
+        """The unit that gives the raw patterns the fields w·x + b."""
+        return jnp.append(weights, (bias + weights @ self.origin) / or_one(jnp.asarray(self.size)))
+
+    def split(self, unit: Array) -> tuple[Array, Array]:
+        """The weights and bias on the raw patterns. Units may be stacked along leading axes."""
+        weights = unit[..., :-1]
+        return weights, unit[..., -1] * self.size - weights @ self.origin
 
 
 @jax.tree_util.register_dataclass
@@ -48,30 +77,66 @@ class Patterns:
     def count(self) -> Array:
         return self.mask.sum(dtype=self.x.dtype)
 
-    def first(self, rows: Any) -> "Patterns":
+    def first(self, rows: Count) -> "Patterns":
         """The leading rows, at the same shape. All such prefixes share one `x`."""
         return dataclasses.replace(self, y=jnp.where(jnp.arange(len(self.y)) < rows, self.y, 0))
 
     def mean(self, values: Array) -> Array:
         return self.mask.astype(values.dtype) @ values / jnp.maximum(self.count, 1)
 
-    def aligned_fields(self, weights: Array, bias: Any = 0.0) -> Array:
+    def aligned_fields(self, weights: Array, bias: Scalar = 0.0) -> Array:
         """y (w·x + b), which is 0 outside the mask."""
         return self.y * (self.x @ weights + bias)
+
+    def rounding(self, weights: Array, bias: Scalar = 0.0) -> Array:
+        """How far rounding may move each pattern's field. Weights may be stacked as rows."""
+        terms = jnp.abs(weights) @ jnp.abs(self.x).T + jnp.abs(jnp.asarray(bias))[..., None]
+        return epsilon(self.x) * terms * self.mask
+
+    def resolves(self, weights: Array, bias: Scalar) -> Array | np.bool_:
+        """Whether the fields survive the rounding of a threshold that nearly cancels w·x."""
+        if not self.fit_bias:
+            return np.True_
+        bias = jnp.asarray(bias)
+        sizes = jnp.abs(weights @ self.x.T + bias[..., None]) * self.mask
+        return self.rounding(weights, bias).sum(axis=-1) <= MOST_ERROR * sizes.sum(axis=-1)
+
+    def typical_square(self) -> Array:
+        """The mean square of an input, or 1 if that is zero. A threshold learns at this rate."""
+        return or_one(self.mean(jnp.mean(self.x**2, axis=1)))
 
     def hebbian(self, strengths: Array) -> tuple[Array, Array]:
         """Σ strength · y · x, and the matching change of the threshold."""
         signed = strengths * self.y
         return signed @ self.x, signed.sum() * self.fit_bias
 
-    def per_input(self, name: str, vector: Any) -> Array:
+    def per_input(self, name: str, vector: ArrayLike) -> Array:
         return jnp.asarray(one_per_input(name, vector, self.n), self.x.dtype)
 
-    def signs(self, signs: Any) -> Array | None:
+    def signs(self, signs: ArrayLike | None) -> Array | None:
         """One sign per weight, from one for each or one for all."""
         if signs is None:
             return None
-        return self.per_input("signs", jnp.full(self.n, signs) if jnp.ndim(signs) == 0 else signs)
+        given: Any = signs
+        return self.per_input("signs", jnp.full(self.n, given) if jnp.ndim(given) == 0 else given)
+
+    def with_constant_input(
+        self, size: Scalar | None = None, centre: bool = True
+    ) -> tuple["Patterns", ConstantInput]:
+        """Patterns with N + 1 inputs and no threshold, whose last weight stands for the threshold.
+
+        Args:
+            size: the value of the last input; by default that of a typical input, so that the
+                threshold learns at the pace of the weights. Without a threshold it is 0.
+            centre: with a threshold, take the mean pattern out first, as `about_mean` does.
+        """
+        patterns, origin = self.about_mean() if centre else (self, jnp.zeros_like(self.x[0]))
+        if not self.fit_bias:
+            size = 0.0
+        elif size is None:
+            size = jnp.sqrt(lax.stop_gradient(patterns.typical_square()))
+        x = jnp.column_stack([patterns.x, jnp.full(len(self.y), size, self.x.dtype)])
+        return Patterns(x, self.y), ConstantInput(size, origin)
 
     def rescaled(self) -> tuple["Patterns", Callable[[Fit], Fit]]:
         """`about_mean` at a scale that cannot overflow, and the way back to a unit-length fit."""
@@ -122,5 +187,5 @@ def clean(x: Array, y: Array, mask: Array, fit_bias: bool = False) -> tuple[Patt
     return Patterns(jnp.where(mask[:, None], x, 0), labels, fit_bias), finite
 
 
-def as_patterns(x: Any, y: Any, mask: Any) -> tuple[Patterns, Array]:
+def as_patterns(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None) -> tuple[Patterns, Array]:
     return clean(*as_training_set(x, y, mask))

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcap.core.linalg import epsilon
-from jaxcap.core.options import function_name, hashable, outer_values
+from jaxcap.core.options import function_name
+from jaxcap.core.precision import epsilon
 from jaxcap.core.task import static
+from jaxcap.core.tracing import Snapshot, snapshot
 
 
 @jax.tree_util.register_dataclass
@@ -26,7 +27,6 @@ class Potential:
     is_log: bool = static(False)
     name: str = static("")
     parameter_names: tuple[str, ...] = static(())
-    reads: tuple[Any, ...] = static(())  # see `outer_values`
 
     def __call__(self, gamma: Any) -> Array:
         value = self.raw(jnp.asarray(gamma, jnp.result_type(jnp.asarray(gamma), 1.0)))
@@ -52,6 +52,17 @@ class Potential:
         curvature = jnp.where(width > 0, (slope_above - slope_below) / span, curvature)
         return jnp.zeros_like(value), jnp.where(jnp.isfinite(value), slope, jnp.nan), curvature
 
+    def traced(self, dtype: Any) -> "Potential":
+        """A user's V as it is now, for stabilities of this dtype. Only this may go into `jit`."""
+        if self.name or self.function is _elementwise:
+            return self
+        function, gamma = self.function, jax.ShapeDtypeStruct((), dtype)
+        value = snapshot(function, gamma)
+        if value.has_own_derivatives:
+            # They are no part of V's trace, so that of its slopes goes along to tell them apart.
+            return Potential((value, snapshot(_taylor, function, gamma)), _elementwise)
+        return Potential((value,), _elementwise)
+
     def frozen(self, dtype: Any) -> "Potential":
         """The same with no gradient, even through what a user's function closes over."""
         closed, captured = jax.closure_convert(lambda gamma: self.raw(gamma), jnp.zeros((), dtype))
@@ -69,9 +80,14 @@ class Potential:
         return {"name": self.name, **dict(zip(self.parameter_names, self.parameters, strict=True))}
 
     def __repr__(self) -> str:
+        if not self.name:
+            return "your potential" if self.parameters else function_name(self.function)
         pairs = zip(self.parameter_names, self.parameters, strict=True)
-        shown = ", ".join(f"{name}={value}" for name, value in pairs)
-        return f"{self.name}({shown})" if self.name else function_name(self.function)
+        return f"{self.name}({', '.join(f'{name}={value}' for name, value in pairs)})"
+
+
+def _elementwise(gamma: Array, value: Snapshot, *_: Snapshot) -> Array:
+    return jnp.vectorize(lambda one: value(one))(gamma)
 
 
 def _taylor(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array, Array]:
@@ -105,4 +121,4 @@ def as_potential(name: str, value: Any) -> Potential:
                 f"{name} must return V(γ) for each stability γ, but for shape {shape} it gave "
                 f"{getattr(result, 'shape', type(result).__name__)}; jaxcap takes the sum itself"
             )
-    return Potential((), hashable(value), reads=outer_values(value))
+    return Potential((), value)

@@ -3,11 +3,27 @@
 A longer draw extends a shorter one along the first axis, which is what nests the sets.
 """
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from jaxcap.core.checks import is_traced
+
+
+def released_streams() -> AbstractContextManager[Any]:
+    """A scope with the layout of random bits that a seed's patterns, and their nesting, rest on.
+
+    JAX reads that setting again when it compiles, which in the user's own `jit` is outside it.
+    """
+    if not jax.threefry_partitionable.value and is_traced(jax.device_put(0)):
+        raise ValueError(
+            "under your own jit, jaxcap needs jax_threefry_partitionable=True, JAX's default; "
+            "without it a larger pattern set would not extend a smaller one"
+        )
+    return jax.threefry_partitionable(True)
 
 
 def signs(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:

@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap.core.checks import as_matrix, check_finite, describe_labels, one_per_row
+from jaxcap.core.checks import (
+    MISSING,
+    as_matrix,
+    check_finite,
+    describe_labels,
+    is_missing,
+    keeping_masks,
+    one_per_row,
+)
 
 
 def as_table(x: Any, name: str = "x", may_round: bool = False) -> np.ndarray:
@@ -26,12 +34,14 @@ def first_equal_rows(table: np.ndarray) -> np.ndarray:
 
 def as_categories(name: str, values: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in order, and the index among them of each row's."""
+    values = keeping_masks(values)
     array = one_per_row(name, np.asarray(values), rows)
-    if array.dtype.kind in "fOU":
+    is_absent = np.ma.getmaskarray(values if np.ma.isMA(values) else array)
+    if array.dtype.kind not in "biu":
         # As objects, since NumPy turns a NaN in a list of text into text.
-        for row, value in enumerate(np.asarray(values, object)):
-            if not isinstance(value, str) and str(value) in ("nan", "None", "<NA>", "NaT"):
-                raise ValueError(f"{name} has NaN or no value in row {row}")
+        is_absent = is_absent | np.fromiter(map(is_missing, np.asarray(values, object)), bool)
+    if np.any(is_absent):
+        raise ValueError(f"{name} has NaN or no value in row {np.argmax(is_absent)}{MISSING}")
     try:
         return np.unique(array, return_inverse=True)
     except TypeError:

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import as_key, whole_number
+from jaxcap.core.checks import as_key, is_traced, whole_number
 from jaxcap.core.fit import Fit
-from jaxcap.core.linalg import full_precision
+from jaxcap.core.precision import full_precision
+from jaxcap.core.random import released_streams
 
 
 class Sample(NamedTuple):
@@ -25,6 +26,15 @@ class Sample(NamedTuple):
 class Draw(NamedTuple):
     sample: Sample
     test: Callable[[Fit, Any], Array] | None = None  # (fit, rows trained on) -> its fresh error
+    is_valid: Array | bool = True  # a user's function may draw NaN, or other labels
+
+
+def check_draws(is_valid: np.ndarray | Array | bool) -> None:
+    if not is_traced(is_valid) and not np.all(is_valid):
+        raise ValueError(
+            "the task's function drew NaN or infinity, or labels that are not ±1, 0/1 or booleans "
+            "(jnp.sign gives 0 for a zero field: compare with > 0 instead)"
+        )
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
@@ -37,10 +47,26 @@ class Task(abc.ABC):
 
     @full_precision
     def sample(self, key: Any, n: int, p: int, dtype: Any = float) -> Sample:
-        """Draw `p` patterns of `n` inputs. With the same key, a larger `p` extends a smaller."""
-        n, p = whole_number("n", n), whole_number("p", p)
+        """Draw one pattern set. With the same key, a larger `p` extends a smaller.
+
+        Args:
+            key: a JAX key.
+            n, p: the numbers of inputs and of patterns.
+            dtype: by default JAX's default float.
+
+        Returns:
+            `x` of shape (p, n), the ±1 labels `y`, and the `teacher` if the task has one.
+        """
+        n, p, dtype = whole_number("n", n), whole_number("p", p), jnp.result_type(dtype)
         self._check_size(n, p)
-        return self._draw(as_key(key), n, p, jnp.result_type(dtype)).sample
+        with released_streams():
+            drawn = self._traced(n, p, dtype)._draw(as_key(key), n, p, dtype)
+        check_draws(drawn.is_valid)
+        return drawn.sample
+
+    def _traced(self, n: int, p: int, dtype: Any) -> "Task":
+        """The task with a snapshot in place of any function of the user's, ready for `jit`."""
+        return self
 
     @abc.abstractmethod
     def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw: ...
@@ -55,10 +81,6 @@ class Task(abc.ABC):
     def _own_n(self) -> int | None:
         """The number of inputs, if the task has one of its own."""
         return None
-
-    def _elements(self) -> int:
-        """How many numbers a draw handles beside the patterns that it returns."""
-        return 0
 
     def __repr__(self) -> str:
         settings = self._settings()

@@ -1,1 +1,1 @@
-"""The compiled sweep, its batching, and its result. Private: use the names in `jaxcap`."""
+"""Runs any `Experiment`: compiling, chunks, devices, memory, progress and checkpoints. Private."""

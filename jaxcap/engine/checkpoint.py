@@ -1,51 +1,48 @@
-"""Keep a sweep's finished trials in a file, which is an ordinary saved `Sweep` of those trials."""
+"""Keep an experiment's finished trials in a file, which is an ordinary saved result of them."""
 
 import contextlib
-import dataclasses
 import errno
 import io
-import math
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import jax
 
-from jaxcap.engine import files, hosts
-from jaxcap.engine.batching import joined
-from jaxcap.engine.result import Sweep
+from jaxcap import files
+from jaxcap.core.types import PyTree
+from jaxcap.engine import hosts, memory
+from jaxcap.engine.experiment import Resumable, joined
 
 _LEAST_INTERVAL = 1.0  # seconds between writes
 _WRITING_SHARE = 0.05  # of the run's time, at most: the file is rewritten whole
 
 
-class Checkpoint:
-    """The trials of the sweep `wanted` that are finished so far. With no path, only in memory."""
+class UnsavedWarning(RuntimeWarning):
+    """The result is whole, but its last trials are not in the checkpoint."""
 
-    def __init__(self, path: files.PathLike | None, wanted: Sweep, measures: list[str]) -> None:
-        self._path = None if path is None else Path(path)
-        self._wanted, self._measures = wanted, measures
-        self._parts: list[dict[str, np.ndarray]] = []
-        self._stamp: Any = None
+
+class Checkpoint:
+    """The trials that are finished so far. With no path, they are kept only in memory."""
+
+    def __init__(self, path: files.PathLike | None, blank: Resumable | None) -> None:
+        self._file = None if path is None or blank is None else _File(Path(path), blank)
+        self._parts: list[PyTree] = []
         self._due = 0.0
-        if self._path is not None and (saved := hosts.on_first(self._read)):
-            self._parts.append(self._matching(saved).arrays)
+        self.trials = 0
+        if self._file is not None and (saved := hosts.on_first(self._file.read)):
+            self._append(self._file.matching(saved)._trial_arrays())
         self._written = self.trials
 
-    @property
-    def trials(self) -> int:
-        return sum(part["status"].shape[-1] for part in self._parts)
-
-    def add(self, arrays: dict[str, np.ndarray]) -> None:
-        self._parts.append(arrays)
-        if self._path is not None:
+    def add(self, arrays: PyTree) -> None:
+        self._append(arrays)
+        if self._file is not None:
             hosts.on_first(self._write_if_due)
 
-    def result(self, trials: int) -> Sweep:
-        arrays = joined(self._parts)
-        arrays = {name: arrays[name][..., :trials] for name in self._measures if name in arrays}
-        return dataclasses.replace(self._wanted, arrays=arrays)
+    def arrays(self, trials: int | None = None) -> PyTree:
+        return jax.tree.map(lambda array: array[..., :trials], joined(self._parts))
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
@@ -53,38 +50,21 @@ class Checkpoint:
         try:
             yield
         except BaseException:
-            if self._path is not None and hosts.is_first():
+            if hosts.is_first():
                 with contextlib.suppress(OSError):  # the first error is the one to report
                     self._write()
             raise
-        if self._path is not None:
-            hosts.on_first(self._write)
+        if self._file is not None:
+            try:
+                hosts.on_first(self._write)
+            except OSError as error:
+                # All the work is done, and an exception would throw it away.
+                message = f"{error.strerror}; the checkpoint holds only {self._written} trials"
+                warnings.warn(message, UnsavedWarning, stacklevel=5)
 
-    def _read(self) -> bytes | None:
-        assert self._path is not None
-        files.check_writable(self._path)
-        files.remove_leftovers(self._path)
-        self._stamp = _stamp(self._path)
-        return self._path.read_bytes() if self._stamp else None
-
-    def _matching(self, saved: bytes) -> Sweep:
-        assert self._path is not None
-        with files.reading(self._path, io.BytesIO(saved)) as (kind, content):
-            if kind != "sweep":
-                raise ValueError(f"it holds a {kind}, and a checkpoint is a sweep")
-            found = Sweep._from_saved(content)
-        ours = _identity(self._wanted, self._measures)
-        theirs = _identity(found, list(found.arrays))
-        if different := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
-            # Whatever else differs changes the program too.
-            cause = ", ".join(name for name in different if name != "program") or (
-                "your own functions, or the version of JAX or jaxcap that compiles them"
-            )
-            raise ValueError(
-                f"the checkpoint {self._path} is from a sweep that differs in {cause}; it is left "
-                "as it is, so choose another path or remove it"
-            )
-        return found
+    def _append(self, arrays: PyTree) -> None:
+        self._parts.append(arrays)
+        self.trials += jax.tree.leaves(arrays)[0].shape[-1]
 
     def _write_if_due(self) -> None:
         if (began := time.monotonic()) >= self._due:
@@ -92,37 +72,63 @@ class Checkpoint:
             self._due = began + max(_LEAST_INTERVAL, (time.monotonic() - began) / _WRITING_SHARE)
 
     def _write(self) -> None:
-        assert self._path is not None
-        if (trials := self.trials) == self._written:
-            return
-        if _stamp(self._path) not in (self._stamp, None):
+        if self._file is not None and (trials := self.trials) != self._written:
+            self._file.write(self.arrays())
+            self._written = trials
+
+
+class _File:
+    """A path that only this run may write, and only results like `blank`."""
+
+    def __init__(self, path: Path, blank: Resumable) -> None:
+        self._path, self._blank = path, blank
+        self._last_seen: tuple[int, ...] | None = None
+
+    def read(self) -> bytes | None:
+        files.check_writable(self._path)
+        files.remove_leftovers(self._path)
+        self._last_seen = self._stamp()
+        return self._path.read_bytes() if self._last_seen else None
+
+    def write(self, arrays: PyTree) -> None:
+        if self._stamp() not in (self._last_seen, None):
             raise OSError(errno.EBUSY, f"another run has written to the checkpoint {self._path}")
-        self.result(trials).save(self._path)
-        self._stamp, self._written = _stamp(self._path), trials
+        self._blank._with_trials(arrays).save(self._path)
+        self._last_seen = self._stamp()
+
+    def matching(self, saved: bytes) -> Resumable:
+        with files.reading(self._path, memory.check_file, io.BytesIO(saved)) as (kind, content):
+            if kind != self._blank._KIND:
+                raise ValueError(f"it holds a {kind}, and this checkpoint is a {self._blank._KIND}")
+            found = self._blank._from_saved(content)
+            theirs = files.comparable(found._identity())
+        ours = files.comparable(self._blank._identity())
+        if different := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
+            # Other settings change the trace of the user's functions too.
+            causes = [name for name in different if name != "program"]
+            cause, detail = "your own functions, or the JAX or jaxcap that traces them", ""
+            if causes:
+                cause = ", ".join(causes)
+                detail = _first_change(causes[0], theirs.get(causes[0]), ours.get(causes[0]))
+            raise ValueError(
+                f"the checkpoint {self._path} is from a run that differs in {cause}; {detail}it is "
+                "left as it is, so choose another path or remove it"
+            )
+        return found
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        if not self._path.exists():
+            return None
+        status = self._path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
-    if not path.exists():
-        return None
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _identity(sweep: Sweep, measures: list[str]) -> dict[str, Any]:
-    """All that decides a trial's results, in a form that is the same before and after saving."""
-    own = sorted(set(measures) - {"generalization_error"})  # the task decides that one
-    parts = {"n": sweep.n, "alphas": sweep.alphas, "labels": sweep.rules, "measures": own}
-    return {name: _comparable(*files.encoded(v)) for name, v in (parts | sweep.settings).items()}
-
-
-def _comparable(content: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(content, dict) and "$array" in content:
-        array = arrays[content["$array"]]
-        return (array.shape, array.astype(float).tobytes()) if array.ndim else array.item()
-    if isinstance(content, dict):
-        return {name: _comparable(item, arrays) for name, item in content.items()}
-    if isinstance(content, list):
-        return [_comparable(item, arrays) for item in content]
-    if isinstance(content, float) and math.isnan(content):
-        return "nan"
-    return files.without_addresses(content) if isinstance(content, str) else content
+def _first_change(name: str, old: Any, new: Any) -> str:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return next(_first_change(name, a, b) for a, b in zip(old, new, strict=True) if a != b)
+    if isinstance(old, dict) and isinstance(new, dict):
+        part = next(part for part in old | new if old.get(part) != new.get(part))
+        return _first_change(f"{name} > {part}", old.get(part), new.get(part))
+    if all(isinstance(value, int | float | str | None) for value in (old, new)):
+        return f"{name} was {old!r} and is now {new!r}, and "
+    return ""

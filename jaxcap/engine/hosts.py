@@ -2,19 +2,32 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxcap.core.options import fingerprint
-from jaxcap.engine.files import without_addresses
+from jaxcap.files import comparable, without_addresses
 
 
 def pinned_device() -> Any:
     """What `jax.default_device` names: a device, a platform or None."""
     return jax.default_device.value
+
+
+def chosen_devices() -> tuple[Any, ...]:
+    """All of them, unless `jax.default_device` names one."""
+    pinned = pinned_device()
+    if pinned is None:
+        return tuple(jax.devices())
+    return (jax.local_devices(backend=pinned)[0] if isinstance(pinned, str) else pinned,)
+
+
+def on_one_device() -> AbstractContextManager[Any]:
+    """A scope for work that other processes may not be doing."""
+    return jax.default_device(pinned_device() or jax.local_devices()[0])
 
 
 def is_spread() -> bool:
@@ -31,7 +44,7 @@ def check_same(call: Any) -> None:
     if not is_spread():
         return
     leaves, structure = jax.tree.flatten(call)
-    described = without_addresses(str(structure)) + "".join(map(fingerprint, leaves))
+    described = without_addresses(str(structure)) + str(comparable(leaves))
     digest = zlib.crc32(described.encode())
     if len(set(multihost_utils.process_allgather(np.uint32(digest)).tolist())) > 1:
         raise ValueError(

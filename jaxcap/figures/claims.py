@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap.engine.result import standard_error
+from jaxcap.sweeps.result import standard_error
 
 SIGMAS = 3
 

@@ -3,21 +3,24 @@
 import concurrent.futures
 import dataclasses
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from jaxcap import files
 from jaxcap.core.checks import choice, seed_key, whole_number
 from jaxcap.core.precision import float_dtype
-from jaxcap.engine import files, hosts
-from jaxcap.figures import coombes, flake, flake_measured_plot
+from jaxcap.engine import hosts
+from jaxcap.engine.compiling import inherited_settings
 from jaxcap.figures.claims import Claim
+from jaxcap.figures.coombes import plots
 from jaxcap.figures.figure import Arrays, Settings
+from jaxcap.figures.flake import formulas, measured_plot
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-FIGURES = flake.FIGURES | coombes.FIGURES | flake_measured_plot.FIGURES
+FIGURES = formulas.FIGURES | plots.FIGURES | measured_plot.FIGURES
 FORMATS = ("png", "pdf", "svg")
 
 
@@ -41,6 +44,8 @@ class Reproduction:
     claims: list[Claim]
     settings: dict[str, Any]
 
+    _KIND: ClassVar[str] = "reproduction"
+
     def plot(self) -> "matplotlib.figure.Figure":
         """Draw it in a new pyplot figure."""
         from matplotlib import pyplot
@@ -53,7 +58,7 @@ class Reproduction:
 
         choice("format", format, dict.fromkeys(FORMATS))
         folder = writable_folder(folder)
-        files.write(folder / f"{self.name}.npz", "reproduction", dataclasses.asdict(self))
+        files.write(folder / f"{self.name}.npz", self._KIND, dataclasses.asdict(self))
         with files.replacing(folder / f"{self.name}.{format}") as file:
             self._draw(Figure).savefig(file, format=format, dpi=150)
 
@@ -86,9 +91,16 @@ def reproduce(
 ) -> Reproduction:
     """Compute one figure of the papers, and check the paper's claims against it.
 
-    `jaxcap list` gives the names. `trials` and `n` default to Coombes and Campbell's, and `dtype`
-    is as in `sweep`. Flake's three figures are formulas, which use none of the options.
-    "flake-measured" takes twice `trials` labellings at each of its own dimensions.
+    Flake's three figures are formulas, which use none of the options.
+
+    Args:
+        name: such as "coombes-2"; `jaxcap list` gives them all.
+        seed, dtype: as in `sweep`.
+        trials, n: by default Coombes and Campbell's. "flake-measured" takes twice `trials`
+            labellings, at each of its own dimensions.
+
+    Returns:
+        A `Reproduction`, with the `arrays`, the `claims`, `plot` and `save`.
 
     >>> jaxcap.reproduce("flake-3").claims[1]
     [holds] Eq. 7 gives 6 times eq. 8 at d = 4, p = 60 (their ratio: 6.115; needs 5.5 to 6.5)
@@ -99,7 +111,13 @@ def reproduce(
 def reproduce_all(
     *, seed: int = 0, trials: int = 100, n: int = 100, dtype: Any = None
 ) -> dict[str, Reproduction]:
-    """`reproduce` for every figure, by name. Figures that share a sweep run it once.
+    """`reproduce` for every figure. Figures that share a sweep run it once.
+
+    Args:
+        seed, trials, n, dtype: as in `reproduce`.
+
+    Returns:
+        Each `Reproduction`, by name.
 
     >>> jaxcap.reproduce_all(trials=4)["coombes-2"].arrays["training_error"].shape
     (2, 40, 4)
@@ -121,13 +139,19 @@ def reproduce_each(
     }
     settings = Settings(**recorded)
 
+    inherit = inherited_settings()
+
+    def in_scope(job: Callable[[Settings], object]) -> None:
+        with inherit():
+            job(settings)
+
     def each() -> Iterator[Reproduction]:
         is_alone = not hosts.is_spread()
         # A compilation uses one core, so later figures compile while earlier ones are at work.
         with concurrent.futures.ThreadPoolExecutor(1) as compiler:
             jobs = dict.fromkeys(figure.compile_ahead for figure in chosen.values())
             # Not across hosts, whose calls must come in one order.
-            ahead = {job: compiler.submit(job, settings) for job in jobs if job and is_alone}
+            ahead = {job: compiler.submit(in_scope, job) for job in jobs if job and is_alone}
             for name, figure in chosen.items():
                 if figure.compile_ahead in ahead:
                     ahead[figure.compile_ahead].result()

@@ -1,36 +1,84 @@
 """Input checks for the states and couplings of a memory."""
 
-from typing import Any
+import math
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import as_inputs, as_matrix, check_finite, describe_labels, is_traced
+from jaxcap.core.checks import (
+    as_inputs,
+    as_matrix,
+    as_numbers,
+    check_finite,
+    describe_labels,
+    is_traced,
+    keeping_masks,
+)
+from jaxcap.core.types import ArrayLike
+
+_LONE_VALUES = {-1, 0, 1, 255}  # those that tell by themselves whether a node is on
 
 
-def as_states(name: str, value: Any, n: int | None = None) -> Array:
-    """±1 in a float dtype, from ±1, 0/1 or booleans."""
-    states = as_matrix(name, value)
+def flattened(name: str, value: ArrayLike) -> Array:
+    """One row for each entry along the first axis, so that pictures become vectors."""
+    array = as_numbers(name, value)
+    if array.ndim > 2:
+        array = array.reshape(len(array), math.prod(array.shape[1:]))
+    return as_matrix(name, array)
+
+
+def as_states(name: str, value: ArrayLike, n: int | None = None) -> Array:
+    """Rows of ±1 in a float dtype, from any two values. The larger is +1."""
+    states = flattened(name, value)
     check_finite(name, states)
-    if not is_traced(states):
-        values = set(np.unique(np.asarray(states)).tolist())
-        if not (values <= {-1, 1} or values <= {0, 1}):
-            raise ValueError(
-                f"{name} must hold two values, ±1, 0/1 or booleans, "
-                f"but has {describe_labels(values)}"
-            )
     if n not in (None, states.shape[1]):
         raise ValueError(f"{name} has {states.shape[1]} columns, but the network has {n} nodes")
-    states = as_inputs(states, finite=False)
-    return jnp.where(states > 0, 1, -1).astype(states.dtype)
+    return _as_signs(name, states, np.True_)
 
 
-def as_couplings(value: Any) -> Array:
-    if len(shape := np.shape(value)) != 2 or shape[0] != shape[1]:
+def as_cues(value: ArrayLike, n: int) -> tuple[Array, tuple[int, ...], bool]:
+    """Rows of ±1 with 0 where masked, the shape that they came in, and whether that is one cue."""
+    value = keeping_masks(value)
+    is_masked = isinstance(value, np.ma.MaskedArray)
+    cues = as_numbers("cues", np.ma.filled(value, 0) if is_masked else value)
+    shape = cues.shape
+    is_single = len(shape) < 2 or (math.prod(shape[1:]) != n and math.prod(shape) == n)
+    cues = flattened("cues", cues.reshape(1, -1) if is_single else cues)
+    check_finite("cues", cues)
+    if cues.shape[1] != n:
+        raise ValueError(f"cues has {cues.shape[1]} columns, but the network has {n} nodes")
+    is_known = ~np.ma.getmaskarray(value).reshape(cues.shape) if is_masked else np.True_
+    return _as_signs("cues", cues, is_known), shape, is_single
+
+
+def _as_signs(name: str, states: Array, is_known: np.ndarray | np.bool_) -> Array:
+    if is_traced(states):
+        low, high = states.min(), states.max()
+        is_on = states > jnp.where(low < high, low, jnp.zeros_like(low))
+    else:
+        given = np.asarray(states)
+        values = set(np.unique(given[np.broadcast_to(is_known, given.shape)]).tolist())
+        # In a cue of −1 and 0, the zeros were most likely meant as blanks.
+        if len(values) > 2 or (name == "cues" and values == {-1, 0}):
+            raise ValueError(
+                f"{name} must hold two values, for off and on, but has {describe_labels(values)}"
+                + "; mask the nodes that are unknown, with np.ma" * (name == "cues")
+            )
+        if len(values) == 1 and not values <= _LONE_VALUES:
+            raise ValueError(
+                f"{name} holds only {min(values)}, which may be off or on; use booleans"
+            )
+        is_on = jnp.asarray(given > (min(values) if len(values) == 2 else 0))
+    is_narrow = jnp.issubdtype(states.dtype, jnp.floating) and states.dtype.itemsize <= 4
+    return (jnp.where(is_on, 1, -1) * is_known).astype(np.float32 if is_narrow else float)
+
+
+def as_couplings(value: ArrayLike) -> Array:
+    couplings = as_numbers("couplings", value)
+    if len(shape := couplings.shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"couplings must be a square matrix, not of shape {shape}")
-    couplings = as_matrix("couplings", value)
-    check_finite("couplings", couplings)
+    check_finite("couplings", as_matrix("couplings", couplings))
     return as_inputs(couplings, finite=False)
 
 

@@ -1,18 +1,18 @@
 """The dynamics of a memory."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxcap.core.checks import as_key, as_numbers, choice, step_count
+from jaxcap.core.checks import as_key, choice, step_count
 from jaxcap.core.fit import StatusCode
-from jaxcap.core.iterate import iterate
-from jaxcap.core.linalg import epsilon, full_precision
-from jaxcap.networks._states import as_couplings, as_states
+from jaxcap.core.precision import epsilon, full_precision
+from jaxcap.core.types import ArrayLike, Count
+from jaxcap.engine.compiling import call
+from jaxcap.networks._states import as_couplings, as_cues
+from jaxcap.numerics.iterate import iterate
 
 IS_SYNCHRONOUS = {"asynchronous": False, "synchronous": True}
 
@@ -35,9 +35,16 @@ class Recall(NamedTuple):
     status: Array
 
 
+class _Walk(NamedTuple):
+    state: Array
+    landmark: Array  # an earlier state, to which a cycle returns
+    steps: Array
+    status: Array
+
+
 def recall(
-    couplings: Any,
-    cues: Any,
+    couplings: ArrayLike,
+    cues: ArrayLike,
     *,
     dynamics: str = "asynchronous",
     max_steps: int = 100,
@@ -45,33 +52,42 @@ def recall(
 ) -> Recall:
     """Let each node take the sign of its field, from every cue, until nothing new happens.
 
-    A field that is zero but for rounding keeps the state. The result has the final ±1 `states`, the
-    `steps` that changed them, and a `RecallStatus` under `status`.
+    A field that is zero but for rounding keeps the state.
 
     Args:
-        cues: one state or a batch of shape (cues, N), as ±1, 0/1 or booleans.
+        couplings: shape (N, N), as from `store`.
+        cues: one state of N nodes in any shape, or a stack of them, with any two values. The larger
+            is +1. Where a cue is masked (`np.ma`) the node is unknown, and acts on no other node
+            until it has taken a sign.
         dynamics: "asynchronous" visits the nodes one by one, in an order drawn once from `key`,
             and "synchronous" updates them all at once. Either way a step updates every node.
+        max_steps: the cap on steps.
+        key: a JAX key; by default a fixed one.
+
+    Returns:
+        The final ±1 `states` in the shape of `cues`, with 0 at any node that is still unknown; and
+        for each cue the `steps` that changed it, and a `RecallStatus` under `status`.
 
     >>> couplings = jaxcap.networks.store([[1, 1, -1, -1, 1]])
     >>> jaxcap.networks.recall(couplings, [1, 1, -1, 1, 1]).states
     Array([ 1.,  1., -1., -1.,  1.], dtype=float32)
+
+    References:
+        Hopfield, Proc. Natl. Acad. Sci. USA 79, 2554 (1982).
     """
-    couplings, is_single = as_couplings(couplings), as_numbers("cues", cues).ndim == 1
-    states = as_states(
-        "cues", as_numbers("cues", cues)[np.newaxis] if is_single else cues, len(couplings)
-    )
+    couplings = as_couplings(couplings)
+    states, shape, is_single = as_cues(cues, len(couplings))
     is_synchronous = choice("dynamics", dynamics, IS_SYNCHRONOUS)
-    result = relax(
-        couplings, states, as_key(key), step_count("max_steps", max_steps), is_synchronous
-    )
-    return jax.tree.map(lambda array: array[0], result) if is_single else result
+    max_steps = step_count("max_steps", max_steps)
+    result = call(relax, couplings, states, as_key(key), max_steps, is_synchronous=is_synchronous)
+    if is_single:
+        result = jax.tree.map(lambda array: array[0], result)
+    return result._replace(states=result.states.reshape(shape))
 
 
-@functools.partial(jax.jit, static_argnames="is_synchronous")
 @full_precision
 def relax(
-    couplings: Array, cues: Array, key: Array, max_steps: Any, is_synchronous: bool
+    couplings: Array, cues: Array, key: Array, max_steps: Count, *, is_synchronous: bool
 ) -> Recall:
     n = len(couplings)
     # From the whole matrix, since a row that should be zero holds nothing but rounding.
@@ -88,26 +104,23 @@ def relax(
     def is_fixed(state: Array) -> Array:
         return jnp.all(respond(couplings @ state, state) == state)
 
-    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(walk: _Walk) -> _Walk:
         # Brent's method finds a cycle of any length with one remembered state.
-        state, landmark, steps, _ = carry
-        landmark = jnp.where(steps & (steps - 1) == 0, state, landmark)
-        state = (
-            respond(couplings @ state, state)
-            if is_synchronous
-            else lax.scan(visit, state, order)[0]
-        )
-        return state, landmark, steps + 1, status_of(state, jnp.all(state == landmark))
+        is_power_of_two = walk.steps & (walk.steps - 1) == 0
+        landmark = jnp.where(is_power_of_two, walk.state, walk.landmark)
+        if is_synchronous:
+            state = respond(couplings @ walk.state, walk.state)
+        else:
+            state, _ = lax.scan(visit, walk.state, order)
+        return _Walk(state, landmark, walk.steps + 1, status_of(state, jnp.all(state == landmark)))
 
-    def status_of(state: Array, has_returned: Any) -> Array:
+    def status_of(state: Array, has_returned: Array | bool) -> Array:
         moving = jnp.where(has_returned, RecallStatus.CYCLE, RecallStatus.MAX_STEPS)
         return jnp.where(is_fixed(state), RecallStatus.FIXED_POINT, moving).astype(jnp.int32)
 
     def from_cue(cue: Array) -> Recall:
-        start: Any = cue, cue, jnp.int32(0), status_of(cue, False)
-        end, steps = iterate(
-            step, start, lambda carry: carry[3] != RecallStatus.MAX_STEPS, max_steps
-        )
-        return Recall(end[0], steps, end[3])
+        start = _Walk(cue, cue, jnp.int32(0), status_of(cue, False))
+        end, _ = iterate(step, start, lambda walk: walk.status != RecallStatus.MAX_STEPS, max_steps)
+        return Recall(end.state, end.steps, end.status)
 
     return jax.vmap(from_cue)(cues.astype(couplings.dtype))

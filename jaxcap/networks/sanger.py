@@ -1,18 +1,19 @@
 """Sanger's rule: the local way to learn the Feature Matrix."""
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.core import random
 from jaxcap.core.checks import as_inputs, as_key, positive, step_count, whole_number
 from jaxcap.core.fit import Status, first_status
-from jaxcap.core.iterate import iterate
-from jaxcap.core.linalg import full_precision, norm, or_one, tolerance, unit_length
-from jaxcap.networks._states import without_diagonal
+from jaxcap.core.norms import norm, or_one, unit_length
+from jaxcap.core.precision import full_precision, tolerance
+from jaxcap.core.types import ArrayLike, Count, Scalar
+from jaxcap.engine.compiling import call
+from jaxcap.networks._states import flattened, without_diagonal
+from jaxcap.numerics.iterate import iterate
 
 
 class Features(NamedTuple):
@@ -22,53 +23,67 @@ class Features(NamedTuple):
     steps: Array
 
 
+class _State(NamedTuple):
+    features: Array
+    change: Array  # the largest of the last step
+
+
 def sanger(
-    patterns: Any,
+    patterns: ArrayLike,
     n_features: int | None = None,
     *,
     key: Any = None,
-    rate: Any = 0.5,
+    rate: Scalar = 0.5,
     max_steps: int = 200_000,
 ) -> Features:
     """Learn the leading features by δf_a = η Σ h_a (ξ − Σ_{b≤a} h_b f_b), where h_a = f_a·ξ.
 
-    For one feature this is Oja's rule. Each step sums over all the patterns ξ, which may be real,
-    and η is `rate` over the size of their correlation matrix. The result has the `features` as
-    rows, strongest first, their `couplings` Σ f fᵀ with a zero diagonal, `status` and `steps`. By
-    default there is one feature per pattern, which learns eq. 7; any beyond the rank fade to zero.
+    For one feature this is Oja's rule. Each step sums over all the patterns ξ.
+
+    Args:
+        patterns: shape (P, …), with any real values.
+        n_features: by default one per pattern, which learns Coombes and Campbell's eq. 7. Any
+            beyond the patterns' rank fade to zero.
+        key: for the random start.
+        rate: η times the size of the patterns' correlation matrix.
+        max_steps: the cap on steps.
+
+    Returns:
+        The `features` as rows, strongest first; their `couplings` Σ f fᵀ, with a zero diagonal; the
+        `status`; and the `steps` taken.
 
     >>> learned = jaxcap.networks.sanger([[2, 2], [1, -1]], n_features=1)
     >>> print(f"{learned.couplings[0, 1]:.3f}")
     0.500
 
-    References: Oja, J. Math. Biol. 15, 267 (1982); Sanger, Neural Networks 2, 459 (1989).
+    References:
+        Oja, J. Math. Biol. 15, 267 (1982); Sanger, Neural Networks 2, 459 (1989).
     """
-    x = as_inputs(patterns)
+    x = as_inputs(flattened("patterns", patterns))
     count = (
         min(x.shape)
         if n_features is None
         else whole_number("n_features", n_features, most=x.shape[1])
     )
-    return _learn(x, count, as_key(key), positive("rate", rate), step_count("max_steps", max_steps))
+    rate, max_steps = positive("rate", rate), step_count("max_steps", max_steps)
+    return call(_learn, x, as_key(key), rate, max_steps, count=count)
 
 
-@functools.partial(jax.jit, static_argnames="count")
 @full_precision
-def _learn(x: Array, count: int, key: Array, rate: Any, max_steps: Any) -> Features:
+def _learn(x: Array, key: Array, rate: Scalar, max_steps: Count, *, count: int) -> Features:
     correlations = x.T @ x
     correlations /= or_one(norm(correlations.ravel()))
 
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        features, _ = state
-        hebbian = features @ correlations
-        change = hebbian - jnp.tril(hebbian @ features.T) @ features
-        return features + jnp.asarray(rate, x.dtype) * change, norm(change).max()
+    def step(state: _State) -> _State:
+        hebbian = state.features @ correlations
+        change = hebbian - jnp.tril(hebbian @ state.features.T) @ state.features
+        return _State(state.features + jnp.asarray(rate, x.dtype) * change, norm(change).max())
 
     # The rule never removes a part that lies outside the patterns' span, so start inside it.
     start = unit_length(random.normal(key, (count, len(x)), x.dtype) @ x) / 2
     small = tolerance(x) / 16
     (features, change), steps = iterate(
-        step, (start, jnp.ones((), x.dtype)), lambda state: ~(state[1] > small), max_steps
+        step, _State(start, jnp.ones((), x.dtype)), lambda state: ~(state.change > small), max_steps
     )
     is_finite = jnp.isfinite(features).all()
     features = jnp.where(is_finite, features, 0)

@@ -8,6 +8,8 @@ Every rule is pure, works under `jit` and `vmap`, and returns a `Fit` whose stat
 """
 
 from jaxcap.rules.adatron import adatron
+from jaxcap.rules.bayes import bayes
+from jaxcap.rules.clipped_hebb import clipped_hebb
 from jaxcap.rules.feature_matrix import feature_matrix
 from jaxcap.rules.hebb import hebb
 from jaxcap.rules.hyper_ridge import gaussian_bump, hyper_ridge
@@ -19,10 +21,13 @@ from jaxcap.rules.minover import minover
 from jaxcap.rules.perceptron import perceptron
 from jaxcap.rules.pocket import pocket
 from jaxcap.rules.pseudo_inverse import pseudo_inverse
+from jaxcap.rules.reinforced_bp import reinforced_bp
 from jaxcap.rules.stabilization import stabilize, stabilized_inverse_hebb
 
 __all__ = [
     "adatron",
+    "bayes",
+    "clipped_hebb",
     "feature_matrix",
     "gaussian_bump",
     "hebb",
@@ -35,6 +40,7 @@ __all__ = [
     "perceptron",
     "pocket",
     "pseudo_inverse",
+    "reinforced_bp",
     "stabilize",
     "stabilized_inverse_hebb",
 ]

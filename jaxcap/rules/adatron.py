@@ -1,20 +1,25 @@
 """The AdaTron: coordinate ascent on the embedding strengths."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.checks import number_that, positive, step_count
 from jaxcap.core.fit import Fit
-from jaxcap.core.linalg import or_one
+from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import fast_path, rule
-from jaxcap.rules._all_loads import vmap_over_loads
-from jaxcap.rules._embedding import until_gap_closes
+from jaxcap.core.types import Count, Scalar
+from jaxcap.numerics import blocks
+from jaxcap.rules import _embedding
+from jaxcap.rules._all_loads import Iteration
+from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._embedding import Goal, State
 
-_BLOCK = 4
-_State = tuple[Array, Array, Array]
+_PASSES_PER_CHECK = 4
 
 
 @rule(
@@ -26,51 +31,106 @@ def adatron(
     patterns: Patterns,
     key: Array,
     *,
-    rate: Any = 1.0,
-    tolerance: Any = 1e-4,
+    rate: Scalar = 1.0,
+    tolerance: Scalar = 1e-4,
     max_passes: int = 5000,
 ) -> Fit:
     """With w = Σ u y x, present the patterns in turn and set δu = max(−u, `rate` (1 − X)/|x|²).
 
-    X is the aligned field y (w·x + b). It stops when the duality gap proves the stability to be
-    within `tolerance` of the optimum, relatively. `steps` counts the passes. A set that cannot be
-    stored nearly always ends as `MAX_STEPS`.
+    X is the aligned field y (w·x + b). The weights converge to those of `max_stability`.
 
     >>> fit = jaxcap.rules.adatron([[1, 0], [1, 1]], [1, 0])
     >>> print(f"{fit.weights[1] / fit.weights[0]:.2f}")
     -2.00
 
-    Reference: Anlauf and Biehl, Europhys. Lett. 10, 687 (1989).
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
+        rate: between 0 and 2. At 1, an update brings its pattern's X to 1.
+        tolerance: it stops when the duality gap proves the stability to be within this share of
+            the optimum.
+        max_passes: the cap on passes through the set.
+
+    Returns:
+        A `Fit` with weights of unit length, whose `steps` counts the passes. It is `IMPRECISE` if
+        rounding exceeds the tolerance. `NOT_SEPARABLE` rests on a proof, but a set that cannot be
+        stored nearly always ends as `MAX_STEPS`.
+
+    References:
+        Anlauf and Biehl, Europhys. Lett. 10, 687 (1989).
     """
-    patterns, restore = patterns.rescaled()
-    squares = jnp.sum(patterns.x**2, axis=1)
-    # The threshold is the multiplier of Σ u y = 0: a weight on a constant input of this square
-    # during a pass, and moved on by the imbalance after it.
-    stiffness = patterns.fit_bias * patterns.mean(squares) / patterns.n
-
-    def present(unit: tuple[Array, Array], row: tuple[Array, ...]) -> tuple[Any, Array]:
-        (weights, bias), (x, y, square, strength) = unit, row
-        wanted = rate * (y * y - y * (x @ weights + bias)) / or_one(square + stiffness)
-        change = jnp.maximum(-strength, wanted)
-        return (weights + change * y * x, bias + stiffness * change * y), strength + change
-
-    def one_pass(_: Array, state: _State) -> _State:
-        weights, strengths, bias = state
-        rows = patterns.x, patterns.y, squares, strengths
-        (weights, bias), strengths = lax.scan(present, (weights, bias), rows)
-        return weights, strengths, bias + stiffness * (strengths @ patterns.y) / 2
-
-    start = jnp.zeros_like(patterns.x[0]), jnp.zeros_like(squares), jnp.zeros_like(squares[0])
-    return restore(
-        until_gap_closes(
-            patterns,
-            lambda state, passes: lax.fori_loop(0, passes, one_pass, state),
-            start,
-            _BLOCK,
-            tolerance,
-            max_passes,
-        )
-    )
+    return _ADATRON.fit(patterns, key, rate=rate, tolerance=tolerance, max_passes=max_passes)
 
 
-fast_path(adatron)(vmap_over_loads(adatron))
+class _Problem(NamedTuple):
+    goal: Goal
+    x: Array  # with a constant input, whose weight is the threshold
+    y: Array
+    gains: Array  # rate / |x|²
+    overlaps: Array  # within blocks; only the fast path reads them
+
+
+def _prepare(patterns: Patterns, rate: Scalar, tolerance: Scalar, max_passes: Count) -> _Problem:
+    goal = _embedding.make_goal(patterns, tolerance, max_passes)
+    x = goal.patterns.with_constant_input(centre=False)[0].x
+    gains = rate / or_one(jnp.sum(x**2, axis=1))
+    return _Problem(goal, x, patterns.y, gains, blocks.later_overlaps(blocks.in_blocks(x)))
+
+
+def _init(problem: _Problem, key: Array) -> State:
+    return _embedding.start(problem.goal, problem.x.shape[1])
+
+
+def _change(field: Array, y: Array, gain: Array, strength: Array) -> Array:
+    """δu. Rows outside the mask have y = 0, so that nothing changes."""
+    return jnp.maximum(-strength, gain * y * (y - field))
+
+
+def _one_pass(problem: _Problem, weights: Array, strengths: Array) -> tuple[Array, Array]:
+    def present(weights: Array, pattern: tuple[Array, ...]) -> tuple[Array, Array]:
+        x, y, gain, strength = pattern
+        change = _change(x @ weights, y, gain, strength)
+        return weights + change * y * x, strength + change
+
+    return lax.scan(present, weights, (problem.x, problem.y, problem.gains, strengths))
+
+
+def _step(one_pass: Callable[..., tuple[Array, Array]], problem: _Problem, state: State) -> State:
+    """A few passes, and then a look at the gap."""
+    passes = _embedding.steps_to_check(problem.goal, state, _PASSES_PER_CHECK)
+
+    def next_pass(index: Array, before: tuple[Array, Array]) -> tuple[Array, Array]:
+        weights, strengths = one_pass(problem, *before)
+        if problem.goal.patterns.fit_bias:
+            # The threshold is the multiplier of Σ u y = 0, so an imbalance moves it on.
+            weights = weights.at[-1].add(problem.x[0, -1] * (strengths @ problem.y) / 2)
+        # A fixed count keeps the loads of a sweep in one loop, so passes over the cap are undone.
+        keep = functools.partial(jnp.where, index < passes)
+        return jax.tree.map(keep, (weights, strengths), before)
+
+    before = state.weights, state.strengths
+    weights, strengths = lax.fori_loop(0, _PASSES_PER_CHECK, next_pass, before)
+    return _embedding.checked(problem.goal, weights, strengths, state.steps + passes)
+
+
+def _finish(problem: _Problem, state: State) -> Fit:
+    return _embedding.as_fit(problem.goal, state)
+
+
+def _one_pass_in_blocks(problem: _Problem, weights: Array, strengths: Array) -> tuple[Array, Array]:
+    def present(weights: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+        overlaps, x, y, gain, strength = block
+
+        def update(field: Array, row: int | slice) -> Array:
+            return y[row] * _change(field, y[row], gain[row], strength[row])
+
+        signed = blocks.in_turn(x @ weights, overlaps, update)
+        return weights + signed @ x, strength + signed * y
+
+    rows = map(blocks.in_blocks, (problem.x, problem.y, problem.gains, strengths))
+    weights, strengths = lax.scan(present, weights, (problem.overlaps, *rows))
+    return weights, strengths.ravel()[: len(problem.y)]
+
+
+_ADATRON = Iteration(_prepare, _init, functools.partial(_step, _one_pass), _finish)
+_IN_BLOCKS = _ADATRON._replace(step=functools.partial(_step, _one_pass_in_blocks))
+fast_path(adatron)(_IN_BLOCKS.fit_all_loads)

@@ -4,12 +4,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core import nested
-from jaxcap.core.fit import Fit, Status, first_status
-from jaxcap.core.least_squares import least_squares
+from jaxcap.core.fit import Fit
+from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import fast_path, rule
-from jaxcap.core.spectrum import dominant_eigenvectors, weakest_feature
+from jaxcap.core.precision import epsilon
+from jaxcap.numerics import nested
+from jaxcap.numerics.lanczos import dominant_eigenvectors
+from jaxcap.numerics.least_squares import (
+    Solution,
+    closed_form_status,
+    is_precise,
+    least_squares,
+    sensitivities,
+)
+from jaxcap.numerics.spectrum import weakest_feature
+from jaxcap.rules._contract import fast_path, rule
 
 
 @rule()
@@ -19,25 +28,50 @@ def feature_matrix(patterns: Patterns, key: Array) -> Fit:
     The sum takes the features of non-zero eigenvalue. For P ≤ N that makes w parallel to the
     pseudo-inverse. Beyond saturation they span the label's axis and the printed sum vanishes, so
     the weakest feature that involves the label is dropped, which is total least squares. Features
-    that tie for weakest are dropped together. Dependent patterns are `RANK_DEFICIENT`.
+    that tie for weakest are dropped together.
 
-    >>> fit = jaxcap.rules.feature_matrix([[1, 1, 1], [1, -1, 1]], [1, -1])
-    >>> np.round(fit.weights, 4) + 0
+    All the features sum to the identity, so the code finds only the dropped ones, and negates
+    their sum. Here is eq. 7 as printed, beside the rule:
+
+    >>> x, y = np.array([[1, 1, 1], [1, -1, 1]]), np.array([1, -1])
+    >>> f = np.linalg.svd(np.column_stack([y, x]))[2][:2]
+    >>> np.round(f[:, 0] @ f[:, 1:], 4) + 0
+    array([0. , 0.5, 0. ])
+    >>> np.round(jaxcap.rules.feature_matrix(x, y).weights, 4) + 0
     Array([0. , 0.5, 0. ], dtype=float32)
 
-    Reference: Coombes and Campbell (1996), eq. 7.
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
+
+    Returns:
+        A `Fit`. Dependent patterns are `RANK_DEFICIENT`. It is `IMPRECISE` where rounding may have
+        turned the weights by over 1%, or changed their sign.
+
+    References:
+        Coombes and Campbell (1996), eq. 7.
     """
     data = patterns.centred()
-    solution, rank, _, exact = least_squares(data.x, data.y)
-    spans_label = ~exact & (rank < data.size)
-    weakest = weakest_feature(jnp.column_stack([data.y, data.x]), rank + 1)
-    dropped = jnp.where(spans_label, weakest, _null_feature(solution))
+    regression = least_squares(data.x, data.y)
+    spans_label = ~regression.exact & (regression.rank < data.size)
 
-    # The kept features and the dropped ones sum to the identity.
+    inverse = _inverse_with_label(regression, spans_label)
+    error = epsilon(inverse) + norm(sensitivities(data.x, regression.inverse))
+    weakest, is_resolved = weakest_feature(inverse, regression.rank + 1, error)
+    dropped = jnp.where(spans_label, weakest, _null_feature(regression.weights))
+
     weights = -dropped[1:]
-    deficient = rank < jnp.minimum(data.size, patterns.n)
-    status = first_status((deficient, Status.RANK_DEFICIENT))
-    return Fit(weights, data.bias(weights, dropped[0]), status)
+    precise = jnp.where(spans_label, is_resolved > 0, is_precise(data.x, data.y, regression))
+    bias = data.bias(weights, dropped[0])
+    precise &= patterns.resolves(weights, bias)
+    is_deficient = regression.rank < jnp.minimum(data.size, patterns.n)
+    return Fit(weights, bias, closed_form_status(precise, is_deficient, regression))
+
+
+def _inverse_with_label(regression: Solution, spans_label: Array) -> Array:
+    """The pseudo-inverse of z = [y | x] from that of x, by Greville's formula for a new column."""
+    residual = jnp.where(spans_label, regression.residual, 0)
+    label_row = residual / or_one(residual @ residual)
+    return jnp.vstack([label_row, regression.inverse - jnp.outer(regression.weights, label_row)])
 
 
 def _null_feature(solution: Array) -> Array:
@@ -60,9 +94,11 @@ def _all_loads(patterns: Patterns, key: Array, loads: np.ndarray) -> tuple[Fit, 
         trusted = nested.well_conditioned(condition)
         label = jnp.zeros((len(rows), z.shape[1]), z.dtype).at[:, 0].set(1)
         features, converged = dominant_eigenvectors(inverse, label, trusted)
-        involves_label = nested.well_conditioned(features[:, 0] ** -2)
+        # The label's entry sets only the sign and the length of w, so it may be small.
+        involves_label = nested.well_conditioned(1 / jnp.abs(features[:, 0]))
         return features * features[:, :1], trusted & converged & involves_label
 
     dropped, trusted = nested.across_saturation(data, below, beyond)
     weights = -dropped[:, 1:]
-    return Fit(weights, data.bias(weights, dropped[:, 0])), trusted
+    bias = data.bias(weights, dropped[:, 0])
+    return Fit(weights, bias), trusted & patterns.resolves(weights, bias)

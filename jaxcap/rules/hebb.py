@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.fit import Fit
-from jaxcap.core.linalg import or_one
+from jaxcap.core.fit import Fit, Status, first_status
+from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import fast_path, rule
 from jaxcap.rules._all_loads import vmap_over_loads
+from jaxcap.rules._contract import fast_path, rule
 
 
 @rule()
@@ -20,16 +20,27 @@ def hebb(patterns: Patterns, key: Array) -> Fit:
     >>> jaxcap.rules.hebb([[1, 1], [1, -1]], [1, -1]).weights
     Array([0., 2.], dtype=float32)
 
-    Reference: Hebb, The Organization of Behavior (1949).
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
+
+    Returns:
+        A `Fit`. It is `IMPRECISE` where the patterns lie so far from the origin that the
+        threshold's rounding hides their fields.
+
+    References:
+        Hebb, The Organization of Behavior (1949).
     """
     x, y = patterns.x, patterns.y
     if not patterns.fit_bias:
         return Fit(y @ x)
     classes = jnp.stack([y > 0, y < 0]).astype(x.dtype)
     sizes = classes.sum(axis=1)
-    above, below = classes @ x / or_one(sizes)[:, None]
+    # Far from the origin, the means themselves would round their difference away.
+    origin = x[x.any(axis=1).argmax()]
+    above, below = classes @ (x - origin) / or_one(sizes)[:, None]
     weights = 2 * sizes.prod() / or_one(patterns.count) * (above - below)
-    return Fit(weights, jnp.where(sizes.all(), -weights @ (above + below) / 2, patterns.mean(y)))
+    bias = jnp.where(sizes.all(), -weights @ (origin + (above + below) / 2), patterns.mean(y))
+    return Fit(weights, bias, first_status((~patterns.resolves(weights, bias), Status.IMPRECISE)))
 
 
 fast_path(hebb)(vmap_over_loads(hebb))

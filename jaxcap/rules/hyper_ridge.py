@@ -4,8 +4,9 @@ Their losses have many local minima, so many starts are trained at once, as the 
 matrix. A column holds the weights on whitened inputs, then the threshold.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,34 +15,64 @@ from jax import Array
 from jaxcap.core import random
 from jaxcap.core.checks import positive, step_count, whole_number
 from jaxcap.core.fit import Fit, Status, activation, first_status
-from jaxcap.core.iterate import iterate
-from jaxcap.core.least_squares import whitening
-from jaxcap.core.linalg import inverse_cholesky, or_one, tolerance, unit_length
-from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import rule
+from jaxcap.core.norms import or_one, unit_length
+from jaxcap.core.patterns import MOST_ERROR, ConstantInput, Patterns
+from jaxcap.core.precision import tolerance
+from jaxcap.core.types import Count, Scalar
+from jaxcap.numerics.iterate import iterate
+from jaxcap.numerics.least_squares import Whitening, whitening_factors
+from jaxcap.numerics.linalg import cholesky_solve
+from jaxcap.numerics.span import is_wide
+from jaxcap.rules._contract import rule
 
 _HINGE_MARGIN = 0.02
 _FINAL_RATE = 0.05  # as a share of the first
 _CHECKS = {"starts": whole_number, "rate": positive, "max_steps": step_count}
+_LEAST_SPREAD = 1e-3
 
 
-@rule(("starts",), **_CHECKS)
+class _White(NamedTuple):
+    """The whitened inputs with a column of ones, and the way back."""
+
+    x: Array
+    whitening: Whitening
+    constant: ConstantInput
+
+
+class _State(NamedTuple):
+    units: Array
+    fields: Array
+    moments: Any  # Adam's
+
+
+@rule(("starts",), revision=1, **_CHECKS)
 def hyper_ridge(
-    patterns: Patterns, key: Array, *, starts: int = 16, rate: Any = 0.5, max_steps: int = 2000
+    patterns: Patterns, key: Array, *, starts: int = 16, rate: Scalar = 0.5, max_steps: int = 2000
 ) -> Fit:
     """Learn a slab that answers +1 where |w·x + b| < 1. It has a threshold whatever `fit_bias` is.
 
-    Adam lowers the hinge loss max(0, 0.02 + y (|h| − 1)) from `starts` random starts, at a `rate`
-    that decays twentyfold, until one of them stores the set. The two faces are then refitted
-    exactly. `MAX_STEPS` means that errors remain, not that no slab exists: `separability` decides.
+    Adam lowers the hinge loss max(0, 0.02 + y (|h| − 1)) from several random starts, until one
+    of them stores the set. The two faces are then refitted exactly.
 
     >>> xor = jaxcap.tasks.xor()
     >>> jaxcap.rules.hyper_ridge(xor.x, xor.y).predict(xor.x)
     Array([-1,  1,  1, -1], dtype=int32)
 
-    Reference: Flake, The Capacity of a Bump, section 1.
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
+        starts: how many random starts are trained side by side.
+        rate: Adam's first rate, which decays twentyfold.
+        max_steps: the cap on Adam's steps.
+
+    Returns:
+        A `Fit` whose unit is a hyper-ridge. `MAX_STEPS` means that errors remain, not that no slab
+        exists: `separability` decides. `IMPRECISE` means that rounding decides an answer.
+
+    References:
+        Flake, The Capacity of a Bump, section 1.
     """
-    x, y = _whitened(patterns)[0], patterns.y[:, None]
+    white = _whitened(patterns)
+    x, y = white.x, patterns.y[:, None]
 
     def hinge(fields: Array) -> Array:
         return jax.nn.relu(_HINGE_MARGIN - y * activation(fields, "hyper_ridge")) * y * y
@@ -49,38 +80,53 @@ def hyper_ridge(
     units, steps = _descend(patterns, x, key, hinge, starts, rate, max_steps, until_stored=True)
     gains, scales, shifts = jax.vmap(_best_faces, (1, None))(x @ units, patterns.y)
     best = gains.argmax()
-    return _as_fit(patterns, (units[:, best] * scales[best]).at[-1].add(shifts[best]), steps)
+    return _as_fit(patterns, white, (units[:, best] * scales[best]).at[-1].add(shifts[best]), steps)
 
 
-@rule(("starts",), **_CHECKS)
+@rule(("starts",), revision=1, **_CHECKS)
 def gaussian_bump(
-    patterns: Patterns, key: Array, *, starts: int = 16, rate: Any = 0.1, max_steps: int = 2000
+    patterns: Patterns, key: Array, *, starts: int = 16, rate: Scalar = 0.1, max_steps: int = 2000
 ) -> Fit:
     """Fit the smooth output g = 2^(−h²), h = w·x + b, to 1 and 0 for the labels +1 and −1.
 
     As g > 1/2 exactly where |h| < 1, the result is a hyper-ridge. It takes `max_steps` steps of
-    Adam on the squared error, and keeps the start that ends lowest. `MAX_STEPS` means that errors
-    remain. It has a threshold whatever `fit_bias` is.
+    Adam on the squared error, and keeps the start that ends lowest. It has a threshold whatever
+    `fit_bias` is.
 
     >>> xor = jaxcap.tasks.xor()
     >>> fit = jaxcap.rules.gaussian_bump(xor.x, xor.y)
     >>> np.round(2 ** -((xor.x @ fit.weights + fit.bias) ** 2), 1)
     Array([0., 1., 1., 0.], dtype=float32)
+
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
+        starts: how many random starts are trained side by side.
+        rate: Adam's first rate, which decays twentyfold.
+        max_steps: the number of Adam's steps.
+
+    Returns:
+        A `Fit` whose unit is a hyper-ridge. `MAX_STEPS` means that errors remain, not that no slab
+        exists: `separability` decides. `IMPRECISE` means that rounding decides an answer.
+
+    References:
+        Flake, The Capacity of a Bump, section 1.
     """
-    x, y = _whitened(patterns)[0], patterns.y[:, None]
+    white = _whitened(patterns)
+    x, y = white.x, patterns.y[:, None]
 
     def squared_error(fields: Array) -> Array:
         return (jnp.exp2(-(fields**2)) - (y > 0)) ** 2 * y * y
 
     units, steps = _descend(patterns, x, key, squared_error, starts, rate, max_steps, False)
-    return _as_fit(patterns, units[:, squared_error(x @ units).sum(axis=0).argmin()], steps)
+    return _as_fit(patterns, white, units[:, squared_error(x @ units).sum(axis=0).argmin()], steps)
 
 
-def _whitened(patterns: Patterns) -> tuple[Array, Array, Array]:
-    """The inputs with a column of ones, the whitening matrix, and the mean taken out."""
-    data = Patterns(patterns.x, patterns.y, fit_bias=True).centred()
-    to_white = whitening(data.x, data.size)
-    return jnp.column_stack([data.x @ to_white, jnp.ones_like(data.y)]), to_white, data.mean_x
+def _whitened(patterns: Patterns) -> _White:
+    longer, constant = dataclasses.replace(patterns, fit_bias=True).with_constant_input(1.0)
+    centred, ones = longer.x[:, :-1], longer.x[:, -1]
+    whitening = whitening_factors(centred, jnp.maximum(patterns.count - 1, 0))
+    x = jnp.column_stack([centred @ whitening.left @ whitening.right, ones])
+    return _White(x, whitening, constant)
 
 
 def _descend(
@@ -89,29 +135,28 @@ def _descend(
     key: Array,
     loss: Callable[[Array], Array],
     starts: int,
-    rate: Array,
-    max_steps: int,
+    rate: Scalar,
+    max_steps: Count,
     until_stored: bool,
 ) -> tuple[Array, Array]:
     import optax  # slow to import, and most programs never need it
 
     adam = optax.scale_by_adam()
 
-    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        units, fields, moments = state
-        pace = rate * _FINAL_RATE ** (moments.count / max_steps).astype(x.dtype)
-        updates, moments = adam.update(x.T @ jax.grad(lambda h: loss(h).sum())(fields), moments)
-        units -= pace * updates
-        return units, x @ units, moments
+    def step(state: _State) -> _State:
+        pace = rate * _FINAL_RATE ** (state.moments.count / max_steps).astype(x.dtype)
+        slopes = jax.grad(lambda fields: loss(fields).sum())(state.fields)
+        updates, moments = adam.update(x.T @ slopes, state.moments)
+        units = state.units - pace * updates
+        return _State(units, x @ units, moments)
 
-    def is_stored(state: tuple[Any, ...]) -> Array:
-        is_right = patterns.y[:, None] * activation(state[1], "hyper_ridge") > tolerance(x)
+    def is_stored(state: _State) -> Array:
+        is_right = patterns.y[:, None] * activation(state.fields, "hyper_ridge") > tolerance(x)
         return until_stored & jnp.all(is_right | ~patterns.mask[:, None], axis=0).any()
 
     units = _starts(x, patterns.y > 0, key, starts)
-    start: Any = units, x @ units, adam.init(units)
-    (units, _, _), steps = iterate(step, start, is_stored, max_steps)
-    return units, steps
+    end, steps = iterate(step, _State(units, x @ units, adam.init(units)), is_stored, max_steps)
+    return end.units, steps
 
 
 def _starts(x: Array, is_inside: Array, key: Array, starts: int) -> Array:
@@ -121,11 +166,19 @@ def _starts(x: Array, is_inside: Array, key: Array, starts: int) -> Array:
     """
     size = x.shape[1]
     units = random.normal(key, (starts, size), x.dtype).T / size**0.5
-    inside = x * is_inside[:, None]
-    spread = inside.T @ inside / jnp.maximum(is_inside.sum(dtype=x.dtype), 1)
-    root = inverse_cholesky(spread + 1e-3 * jnp.eye(size, dtype=x.dtype))
-    thin = 4 * unit_length((root @ units).T @ root).T
+    inside = x * is_inside[:, None] / jnp.sqrt(jnp.maximum(is_inside.sum(dtype=x.dtype), 1))
+    thin = 4 * unit_length(_against_spread(inside, units).T).T
     return jnp.where(jnp.arange(starts) % 4 == 3, thin, units)
+
+
+def _against_spread(rows: Array, units: Array) -> Array:
+    """A multiple of (rowsᵀ rows + a little)⁻¹ units. Wide rows go through Woodbury's identity."""
+    gram = rows @ rows.T if is_wide(rows) else rows.T @ rows
+    solved = cholesky_solve(
+        gram + _LEAST_SPREAD * jnp.eye(len(gram), dtype=rows.dtype),
+        rows @ units if is_wide(rows) else units,
+    )
+    return units - rows.T @ solved if is_wide(rows) else solved
 
 
 def _best_faces(fields: Array, y: Array) -> tuple[Array, Array, Array]:
@@ -142,12 +195,20 @@ def _best_faces(fields: Array, y: Array) -> tuple[Array, Array, Array]:
     return below[end] - below[start], 2 / or_one(high - low), (high + low) / or_one(low - high)
 
 
-def _as_fit(patterns: Patterns, unit: Array, steps: Array) -> Fit:
-    _, to_white, mean = _whitened(patterns)
-    weights = to_white @ unit[:-1]
+def _as_fit(patterns: Patterns, white: _White, unit: Array, steps: Array) -> Fit:
+    unwhitened = white.whitening.left @ (white.whitening.right @ unit[:-1])
+    weights, bias = white.constant.split(jnp.append(unwhitened, unit[-1]))
     # A slab is its own mirror image; of the two, keep the one whose largest weight is positive.
     mirror = or_one(jnp.sign(weights[jnp.abs(weights).argmax()]))
-    weights, bias = mirror * weights, mirror * (unit[-1] - weights @ mean)
-    is_right = patterns.y * activation(patterns.x @ weights + bias, "hyper_ridge") > 0
-    status = first_status((jnp.any(patterns.mask & ~is_right), Status.MAX_STEPS))
+    weights, bias = mirror * weights, mirror * bias
+
+    margins = patterns.y * activation(patterns.x @ weights + bias, "hyper_ridge")
+    rounding = patterns.rounding(weights, bias)
+    is_stored = jnp.all(margins > rounding, where=patterns.mask)
+    has_errors = jnp.any(margins <= -rounding, where=patterns.mask)
+    # A slab is 2 wide, so that is what the rounding of a field compares with.
+    is_precise = has_errors & white.whitening.is_precise & (rounding.max() <= MOST_ERROR)
+    status = first_status(
+        (is_stored, Status.OK), (is_precise, Status.MAX_STEPS), (True, Status.IMPRECISE)
+    )
     return Fit(weights, bias, status, steps, unit="hyper_ridge")

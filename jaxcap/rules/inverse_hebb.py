@@ -4,12 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.core import nested, random
-from jaxcap.core.fit import Fit, Status, first_status
-from jaxcap.core.least_squares import least_squares
-from jaxcap.core.linalg import solve_normal
+from jaxcap.core import random
+from jaxcap.core.fit import Fit
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import fast_path, rule
+from jaxcap.numerics import nested
+from jaxcap.numerics.least_squares import closed_form_status, is_precise, least_squares
+from jaxcap.numerics.linalg import solve_normal
+from jaxcap.rules._contract import fast_path, rule
 
 
 @rule()
@@ -17,25 +18,43 @@ def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
     """w_j = −(C⁻¹)_0j, where C = zᵀz / M is the correlation matrix of z = [y | x].
 
     The label is node 0 of N + 1. Below saturation, random ±1 patterns drawn from `key` pad z to
-    M = N + 1 rows; beyond it M = P. The label's row of C⁻¹ is the least-squares regression of the
-    label on the inputs, divided by its mean square residual. Where C is singular the regression
-    itself is returned, as `RANK_DEFICIENT`.
+    M = N + 1 rows; beyond it M = P. Here is eq. 5 as printed, beside the rule:
 
-    >>> x, y = [[1, 1], [1, -1], [-1, 1], [1, 1]], [1, 1, -1, -1]
+    >>> x, y = np.array([[1, 1], [1, -1], [-1, 1], [1, 1]]), np.array([1, 1, -1, -1])
+    >>> z = np.column_stack([y, x])
+    >>> -np.linalg.inv(z.T @ z / len(z))[0, 1:]
+    array([ 1., -1.])
     >>> np.round(jaxcap.rules.inverse_hebb(x, y).weights, 4)
     Array([ 1., -1.], dtype=float32)
 
-    Reference: Coombes and Campbell (1996), eq. 5.
+    The code never forms C, which would lose half the digits. By the inverse of a block matrix,
+    (C⁻¹)_00 is one over the mean square residual of the regression of the label on the inputs,
+    and −(C⁻¹)_0j is (C⁻¹)_00 times that regression's coefficient j.
+
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`. The padding takes
+            (N + 1)² numbers however few the patterns are.
+
+    Returns:
+        A `Fit`. Where C is singular it holds the regression itself, as `RANK_DEFICIENT`. It is
+        `IMPRECISE` where rounding may have turned the weights by over 1%.
+
+    References:
+        Coombes and Campbell (1996), eqs. 4 and 5.
     """
     data = patterns.centred()
-    z, m = padded(jnp.column_stack([data.y, data.x]), data.size, key)
+    z, m = padded(jnp.column_stack([data.y, data.x]), jnp.asarray(data.size), key)
+    label, inputs = z[:, 0], z[:, 1:]
 
-    regression, rank, residual, exact = least_squares(z[:, 1:], z[:, 0])
-    singular = exact | (rank < patterns.n)
-    c_inverse_00 = 1 / jnp.where(singular, 1, residual @ residual / m)
-    weights = c_inverse_00 * regression
-    status = first_status((singular, Status.RANK_DEFICIENT))
-    return Fit(weights, data.bias(weights, c_inverse_00), status)
+    regression = least_squares(inputs, label)
+    is_singular = regression.exact | (regression.rank < patterns.n)
+    mean_square = regression.residual @ regression.residual / m
+    c_inverse_00 = 1 / jnp.where(is_singular, 1, mean_square)
+    weights = c_inverse_00 * regression.weights  # eq. 5
+
+    bias = data.bias(weights, c_inverse_00)
+    precise = is_precise(inputs, label, regression) & patterns.resolves(weights, bias)
+    return Fit(weights, bias, closed_form_status(precise, is_singular, regression))
 
 
 def padded(z: Array, count: Array, key: Array) -> tuple[Array, Array]:
@@ -51,6 +70,7 @@ def _padding(z: Array, key: Array) -> Array:
 
 @fast_path(inverse_hebb)
 def all_loads(patterns: Patterns, key: Array, loads: np.ndarray) -> tuple[Fit, Array]:
+    """Below saturation z is square, and is factorised for each load. Beyond it loads share work."""
     data, nodes = nested.centred_prefixes(patterns, loads), patterns.n + 1
 
     def below(rows: np.ndarray) -> tuple[Array, Array, Array]:
@@ -70,4 +90,5 @@ def all_loads(patterns: Patterns, key: Array, loads: np.ndarray) -> tuple[Fit, A
         return c_inverse_00[:, None] * regression, c_inverse_00, trusted
 
     weights, c_inverse_00, trusted = nested.across_saturation(data, below, beyond)
-    return Fit(weights, data.bias(weights, c_inverse_00)), trusted
+    bias = data.bias(weights, c_inverse_00)
+    return Fit(weights, bias), trusted & patterns.resolves(weights, bias)

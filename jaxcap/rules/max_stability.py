@@ -1,80 +1,120 @@
 """The perceptron of optimal stability: the exact hard margin."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import optional, step_count, weight_signs
 from jaxcap.core.fit import Fit, Status, first_status
-from jaxcap.core.implicit import differentiated_as
-from jaxcap.core.least_squares import least_squares
-from jaxcap.core.linalg import epsilon, norm, or_one
-from jaxcap.core.margin import dual
-from jaxcap.core.margin.ascent import least_negative
-from jaxcap.core.margin.bounds import duality_gap
+from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import fast_path, rule
+from jaxcap.core.precision import epsilon, platform
+from jaxcap.core.types import ArrayLike, Count
+from jaxcap.numerics.implicit import differentiated_as
+from jaxcap.numerics.least_squares import least_squares
+from jaxcap.rules._contract import fast_path, rule
+from jaxcap.solvers import margin
+from jaxcap.solvers.margin.ascent import least_negative
+from jaxcap.solvers.margin.bounds import Gap
+
+
+class _Optimum(NamedTuple):
+    fit: Fit
+    tight: Array  # the patterns, and then the weights' signs, that hold it in place
+    start: margin.Start | None
 
 
 @rule(signs=optional(weight_signs), max_steps=optional(step_count))
 def max_stability(
-    patterns: Patterns, key: Array, *, signs: Any = None, max_steps: Any = None
+    patterns: Patterns,
+    key: Array,
+    *,
+    signs: ArrayLike | None = None,
+    max_steps: Count | None = None,
 ) -> Fit:
     """The unit-length weights that maximise the least stability, min y (w·x + b).
 
-    `OK` means that the duality gap has closed: the stability is within 1.5e-8 of the optimum,
-    relatively, or 3e-4 in float32. `NOT_SEPARABLE` rests on a proof, and comes with a local
-    optimum of the least stability, which is then not positive. `MAX_STEPS` proves nothing.
-
     Args:
-        signs: +1, −1 or 0 (free) for each weight, or one value for all: Dale's law.
-        max_steps: the cap on pivots; by default it grows with the size of the set.
+        signs: +1, −1 or 0 (free) for each weight, or one value for all: Dale's law. A weight that
+            its sign holds at zero is exactly 0.
+        max_steps: the cap on the solver's steps; by default it grows with the size of the set.
+
+    Returns:
+        A `Fit`. `OK` means that the duality gap has closed: the stability is within 1.5e-8 of the
+        optimum, relatively, or 3e-4 in float32, plus the rounding of a field, which is at most a
+        hundredth. `NOT_SEPARABLE` rests on a proof, to the standard of `separability` in either
+        width, and comes with a local optimum of the least stability, which is then not positive.
+        `MAX_STEPS` and `IMPRECISE` prove nothing: steps or precision ran out.
 
     >>> x, y = [[100], [101]], [-1, 1]
     >>> jaxcap.stabilities(jaxcap.rules.max_stability(x, y, fit_bias=True), x, y)
     Array([0.5, 0.5], dtype=float32)
 
-    References: Gardner, J. Phys. A 21, 257 (1988); Goldfarb and Idnani,
-    Math. Program. 27, 1 (1983).
+    References:
+        Gardner, J. Phys. A 21, 257 (1988).
+        Goldfarb and Idnani, Math. Program. 27, 1 (1983).
+        Mehrotra, SIAM J. Optim. 2, 575 (1992).
     """
-    scaled, restore = lax.stop_gradient(patterns).rescaled()
-    signs = lax.stop_gradient(patterns.signs(signs))
-    _, fit, tight = _solve(scaled, signs, dual.start(scaled), max_steps)
-    fit = restore(fit)
+    frame = margin.Frame.around(lax.stop_gradient(patterns), may_rotate=signs is None)
+    fit, tight, _ = _optimum(
+        frame, frame.patterns, lax.stop_gradient(patterns.signs(signs)), max_steps
+    )
     side = jnp.where(fit.status == Status.NOT_SEPARABLE, -1, 1)
-    weights, bias = differentiated_as(_on_support, (fit.weights, fit.bias), patterns, tight, side)
+    rows = len(patterns.y)
+    is_held = False if signs is None else tight[rows:]
+    weights, bias = differentiated_as(
+        _on_support, (fit.weights, fit.bias), patterns, tight[:rows], jnp.asarray(is_held), side
+    )
     return dataclasses.replace(fit, weights=weights, bias=bias)
 
 
-def _solve(
-    patterns: Patterns, signs: Any, state: dual.State, max_steps: Any
-) -> tuple[dual.State, Fit, Array]:
-    cap = dual.pivot_cap(patterns) if max_steps is None else max_steps
-    state, steps = dual.solve(patterns, signs, state, cap)
-    gap = dual.certify(patterns, signs, state)
-    is_optimal = gap.is_closed(epsilon(gap.lower) ** 0.5)
-    is_impossible = gap.is_impossible & ~is_optimal
+def _optimum(
+    frame: margin.Frame,
+    patterns: Patterns,
+    signs: Array | None,
+    max_steps: Count | None,
+    start: margin.Start | None = None,
+) -> _Optimum:
+    """For some of the frame's patterns, as a fit to the raw ones."""
+    solution = margin.solve(patterns, signs, max_steps=max_steps, start=start)
+    gap = frame.checked(patterns, solution.gap)
+    is_impossible = gap.is_impossible & ~gap.is_stored
 
     def beyond_capacity() -> tuple[Array, ...]:
-        weights, tight, more = least_negative(patterns, signs, cap * is_impossible)
-        best = duality_gap(patterns, weights, gap.certificate, signs)
-        return best.weights, best.bias, tight, steps + more
+        cap = margin.step_cap(patterns) if max_steps is None else max_steps
+        weights, bias, tight, more = least_negative(patterns, signs, cap * is_impossible)
+        return frame.span.expand(weights), bias, tight, solution.steps + more
 
     def within_capacity() -> tuple[Array, ...]:
-        return gap.weights, gap.bias, dual.tight_constraints(patterns, state), steps
+        return gap.weights, gap.bias, solution.tight, solution.steps
 
-    weights, bias, tight, total = lax.cond(is_impossible, beyond_capacity, within_capacity)
-    status = first_status((is_impossible, Status.NOT_SEPARABLE), (~is_optimal, Status.MAX_STEPS))
-    return state, Fit(weights, bias, status, total), tight
+    weights, bias, tight, steps = lax.cond(is_impossible, beyond_capacity, within_capacity)
+    status = first_status(
+        (is_impossible, Status.NOT_SEPARABLE),
+        (gap.is_optimal & _survives_the_shift(frame, gap), Status.OK),
+        (solution.is_capped, Status.MAX_STEPS),
+        (True, Status.IMPRECISE),
+    )
+    raw_bias = bias * frame.scale.max() - weights @ frame.origin
+    bias = jnp.where(weights.any(), raw_bias, jnp.sign(bias))
+    return _Optimum(Fit(weights, bias, status, steps), tight, solution.start)
 
 
-def _on_support(patterns: Patterns, tight: Array, side: Array) -> tuple[Array, Array]:
+def _survives_the_shift(frame: margin.Frame, gap: Gap) -> Array:
+    """Far from the origin, the raw fields round more than those that the solver saw."""
+    offset = jnp.abs(gap.weights) @ jnp.abs(frame.origin / frame.scale)
+    return 100 * epsilon(offset) * offset <= gap.lower
+
+
+def _on_support(
+    patterns: Patterns, is_support: Array, is_held: Array, side: Array
+) -> tuple[Array, Array]:
     """The optimum is the pseudo-inverse of its support patterns, and moves as that does."""
-    is_support, is_clamped = jnp.split(tight, [len(patterns.y)])
-    data = Patterns(patterns.x * ~is_clamped, patterns.y * is_support, patterns.fit_bias).centred()
+    data = Patterns(patterns.x * ~is_held, patterns.y * is_support, patterns.fit_bias).centred()
     weights = least_squares(data.x, data.y).weights
     scale = side / or_one(norm(weights))
     return scale * weights, scale * data.bias(weights)
@@ -82,13 +122,22 @@ def _on_support(patterns: Patterns, tight: Array, side: Array) -> tuple[Array, A
 
 @fast_path(max_stability)
 def _all_loads(
-    patterns: Patterns, key: Array, loads: np.ndarray, *, signs: Any, max_steps: Any
-) -> tuple[Fit, Array]:
-    scaled, restore = patterns.rescaled()
+    patterns: Patterns,
+    key: Array,
+    loads: np.ndarray,
+    *,
+    signs: ArrayLike | None,
+    max_steps: Count | None,
+) -> tuple[Fit, Array | None]:
+    """On a CPU each load pivots on from the one before. An accelerator solves all side by side."""
+    frame = margin.Frame.around(patterns, may_rotate=signs is None)
 
-    def extend(state: dual.State, rows: Any) -> tuple[dual.State, Fit]:
-        state, fit, _ = _solve(scaled.first(rows), patterns.signs(signs), state, max_steps)
-        return state, restore(fit)
+    def extend(start: margin.Start | None, rows: Array) -> tuple[margin.Start | None, Fit]:
+        best = _optimum(frame, frame.patterns.first(rows), patterns.signs(signs), max_steps, start)
+        return best.start, best.fit
 
-    _, fits = lax.scan(extend, dual.start(scaled), loads)
-    return fits, fits.status != Status.MAX_STEPS
+    if platform() != "cpu":
+        return jax.vmap(lambda rows: extend(None, rows)[1])(loads), None
+    cold: margin.Start | None = margin.cold_start(frame.patterns)
+    _, fits = lax.scan(extend, cold, jnp.asarray(loads))
+    return fits, jnp.logical_or(fits.status == Status.OK, fits.status == Status.NOT_SEPARABLE)

@@ -1,55 +1,106 @@
 """Minover: Hebbian steps on the least stable pattern."""
 
-from typing import Any
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.checks import positive, step_count
 from jaxcap.core.fit import Fit
-from jaxcap.core.margin.bounds import weakest_pair
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import fast_path, rule
-from jaxcap.rules._all_loads import vmap_over_loads
-from jaxcap.rules._embedding import until_gap_closes
+from jaxcap.core.types import Count, Scalar
+from jaxcap.numerics import blocks
+from jaxcap.rules import _embedding
+from jaxcap.rules._all_loads import Iteration
+from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._embedding import Goal, State
+from jaxcap.solvers.margin.bounds import weakest_pair
 
-_BLOCK = 50
+_STEPS_PER_CHECK = 50
 
 
 @rule(tolerance=positive, max_steps=step_count)
 def minover(
-    patterns: Patterns, key: Array, *, tolerance: Any = 0.01, max_steps: int = 200_000
+    patterns: Patterns, key: Array, *, tolerance: Scalar = 0.01, max_steps: int = 200_000
 ) -> Fit:
     """Add y x to w, again and again, for the pattern of least stability.
 
-    With `fit_bias` each step takes the least stable pattern of each class. It stops when the
-    duality gap, checked every 50 steps, proves the stability to be within `tolerance` of the
-    optimum, relatively. A set that cannot be stored nearly always ends as `MAX_STEPS`.
+    With `fit_bias` each step takes the least stable pattern of each class. The weights converge to
+    those of `max_stability`.
 
     >>> fit = jaxcap.rules.minover([[1, 0], [1, 1]], [1, 0])
     >>> bool(jaxcap.stabilities(fit, [[1, 0], [1, 1]], [1, 0]).min() > 0.99 * 0.2**0.5)
     True
 
-    Reference: Krauth and Mézard, J. Phys. A 20, L745 (1987).
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
+        tolerance: it stops when the duality gap, checked every 50 steps, proves the stability to
+            be within this share of the optimum.
+        max_steps: the cap on steps.
+
+    Returns:
+        A `Fit` with weights of unit length. It is `IMPRECISE` if rounding exceeds the tolerance.
+        `NOT_SEPARABLE` rests on a proof, but a set that cannot be stored nearly always ends as
+        `MAX_STEPS`.
+
+    References:
+        Krauth and Mézard, J. Phys. A 20, L745 (1987).
     """
-    patterns, restore = patterns.rescaled()
+    return _MINOVER.fit(patterns, key, tolerance=tolerance, max_steps=max_steps)
 
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        weights, strengths = state
+
+class _Problem(NamedTuple):
+    goal: Goal
+    overlaps: Array | None  # of all pairs of patterns; only the fast path reads them
+
+
+def _prepare(patterns: Patterns, tolerance: Scalar, max_steps: Count) -> _Problem:
+    goal = _embedding.make_goal(patterns, tolerance, max_steps)
+    return _Problem(goal, blocks.all_overlaps(goal.patterns))
+
+
+def _init(problem: _Problem, key: Array) -> State:
+    return _embedding.start(problem.goal, problem.goal.patterns.n)
+
+
+def _step(problem: _Problem, state: State) -> State:
+    """Some updates, and then a look at the gap."""
+    patterns = problem.goal.patterns
+    count = _embedding.steps_to_check(problem.goal, state, _STEPS_PER_CHECK)
+
+    def update(index: Array, before: tuple[Array, Array]) -> tuple[Array, Array]:
+        weights, strengths = before
         pair = weakest_pair(patterns, patterns.aligned_fields(weights))
-        return weights + patterns.y[pair] @ patterns.x[pair], strengths.at[pair].add(1)
+        size = (index < count).astype(weights.dtype)
+        return weights + size * patterns.y[pair] @ patterns.x[pair], strengths.at[pair].add(size)
 
-    start = jnp.zeros_like(patterns.x[0]), jnp.zeros_like(patterns.y)
-    return restore(
-        until_gap_closes(
-            patterns,
-            lambda state, steps: lax.fori_loop(0, steps, step, state),
-            start,
-            _BLOCK,
-            tolerance,
-            max_steps,
-        )
-    )
+    before = state.weights, state.strengths
+    weights, strengths = lax.fori_loop(0, _STEPS_PER_CHECK, update, before)
+    return _embedding.checked(problem.goal, weights, strengths, state.steps + count)
 
 
-fast_path(minover)(vmap_over_loads(minover))
+def _finish(problem: _Problem, state: State) -> Fit:
+    return _embedding.as_fit(problem.goal, state)
+
+
+def _step_by_overlaps(problem: _Problem, state: State) -> State:
+    """The same updates, followed on the fields alone. The weights catch up at the end."""
+    patterns, overlaps = problem.goal.patterns, problem.overlaps
+    if overlaps is None:
+        return _step(problem, state)
+    count = _embedding.steps_to_check(problem.goal, state, _STEPS_PER_CHECK)
+
+    def update(fields: Array) -> tuple[Array, Array]:
+        row = lax.argmin(fields, 0, jnp.int32)
+        # With no threshold, the weakest pair is one row twice.
+        return fields + 2 * patterns.y[row] * overlaps[row] * patterns.y, row
+
+    fields = jnp.where(patterns.mask, patterns.aligned_fields(state.weights), jnp.inf)
+    rows = blocks.repeat(update, fields, _STEPS_PER_CHECK)
+    added = 2 * blocks.times_chosen(patterns, rows, count)
+    weights = state.weights + patterns.hebbian(added)[0]
+    return _embedding.checked(problem.goal, weights, state.strengths + added, state.steps + count)
+
+
+_MINOVER = Iteration(_prepare, _init, _step, _finish)
+fast_path(minover)(_MINOVER._replace(step=_step_by_overlaps).fit_all_loads)

@@ -1,6 +1,6 @@
 """Rosenblatt's perceptron rule, and Gardner's version with a stability to reach."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,22 +8,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.core import random
-from jaxcap.core.checks import finite_vector, non_negative, optional, step_count
+from jaxcap.core.checks import finite_vector, non_negative, one_per_input, optional, step_count
 from jaxcap.core.fit import Fit, Status, first_status
-from jaxcap.core.iterate import iterate
-from jaxcap.core.linalg import norm
-from jaxcap.core.nested import prefixes
-from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import fast_path, rule
-from jaxcap.rules._all_loads import vmap_over_loads
-
-_BLOCK = 8
-
-
-class _State(NamedTuple):
-    weights: Array
-    bias: Array
-    updates: Array
+from jaxcap.core.norms import norm
+from jaxcap.core.patterns import ConstantInput, Patterns
+from jaxcap.core.types import ArrayLike, Count, Scalar
+from jaxcap.numerics import blocks
+from jaxcap.numerics.iterate import in_stages, overflows
+from jaxcap.numerics.nested import prefixes
+from jaxcap.rules._all_loads import Iteration
+from jaxcap.rules._contract import fast_path, rule
 
 
 @rule(initial=optional(finite_vector), kappa=optional(non_negative), max_passes=step_count)
@@ -31,89 +25,142 @@ def perceptron(
     patterns: Patterns,
     key: Array,
     *,
-    initial: Any = None,
-    kappa: Any = None,
+    initial: ArrayLike | None = None,
+    kappa: Scalar | None = None,
     max_passes: int = 1000,
 ) -> Fit:
     """Present the patterns in turn, and add y x to w whenever X = y (w·x + b) ≤ 0.
-
-    Args:
-        initial: the starting weights. By default they are standard normal, drawn from `key`.
-        kappa: update while X ≤ `kappa` |w| instead, which is Gardner's rule. It ends with every
-            stability above `kappa`, if the set allows that.
-        max_passes: the cap on passes through the set. Reaching it gives `MAX_STEPS`, which says
-            nothing about whether the set can be stored.
-
-    `steps` counts the updates.
 
     >>> fit = jaxcap.rules.perceptron([[1, 0], [0, 1]], [1, -1], initial=[0, 0])
     >>> fit.weights, int(fit.steps)
     (Array([ 1., -1.], dtype=float32), 2)
 
-    References: Coombes and Campbell (1996), eqs. 1 and 2; Gardner, J. Phys. A 21, 257 (1988).
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
+        initial: the starting weights. By default they are standard normal, drawn from `key`.
+        kappa: update while X ≤ `kappa` |w| instead, which is Gardner's rule. It ends with every
+            stability above `kappa`, if the set allows that.
+        max_passes: the cap on passes through the set.
+
+    Returns:
+        A `Fit` whose `steps` counts the updates. `MAX_STEPS` says nothing about whether the set can
+        be stored. `IMPRECISE` means that only rounding put some pattern on the right side.
+
+    References:
+        Coombes and Campbell (1996), eqs. 1 and 2; Gardner, J. Phys. A 21, 257 (1988).
     """
+    return _PERCEPTRON.fit(patterns, key, initial=initial, kappa=kappa, max_passes=max_passes)
 
-    def goal(weights: Array) -> Any:
-        return 0.0 if kappa is None else kappa * norm(weights)
 
-    def present(state: _State, pattern: tuple[Array, Array]) -> tuple[_State, None]:
+class _Problem(NamedTuple):
+    patterns: Patterns  # with a constant input of 1, whose weight is the threshold
+    constant: ConstantInput
+    initial: ArrayLike | None
+    kappa: Scalar | None
+    max_passes: Count
+
+
+class _State(NamedTuple):
+    unit: Array
+    updates: Array
+    passes: Array
+    is_running: Array
+
+
+def _prepare(
+    patterns: Patterns, initial: ArrayLike | None, kappa: Scalar | None, max_passes: Count
+) -> _Problem:
+    return _Problem(*patterns.with_constant_input(1.0, centre=False), initial, kappa, max_passes)
+
+
+def _init(problem: _Problem, key: Array) -> _State:
+    unit = jnp.pad(start_weights(problem.constant.origin, key, problem.initial), (0, 1))
+    return _State(unit, jnp.int32(0), jnp.int32(0), jnp.asarray(problem.max_passes > 0))
+
+
+def _one_pass(problem: _Problem, state: _State) -> _State:
+    def present(unit: Array, pattern: tuple[Array, Array]) -> tuple[Array, Array]:
         x, y = pattern
-        change = y * (y * (x @ state.weights + state.bias) <= goal(state.weights))
-        bias = state.bias + change if patterns.fit_bias else state.bias
-        return _State(state.weights + change * x, bias, state.updates + (change != 0)), None
+        change = y * (y * (x @ unit) <= _goal(problem, unit))
+        return unit + change * x, change != 0
 
-    def is_stored(state: _State) -> Array:
-        fields = patterns.aligned_fields(state.weights, state.bias)
-        return jnp.all((fields > goal(state.weights)) | ~patterns.mask)
-
-    def one_pass(state: _State) -> _State:
-        return lax.scan(present, state, (patterns.x, patterns.y))[0]
-
-    start = _State(start_weights(patterns, key, initial), patterns.x.dtype.type(0), jnp.int32(0))
-    end, _ = iterate(one_pass, jax.tree.map(jnp.asarray, start), is_stored, max_passes)
-    status = first_status((~is_stored(end), Status.MAX_STEPS))
-    return Fit(end.weights, end.bias, status, end.updates)
+    unit, was_wrong = lax.scan(present, state.unit, (problem.patterns.x, problem.patterns.y))
+    return _after_pass(problem, state, unit, was_wrong.sum(dtype=jnp.int32))
 
 
-def start_weights(patterns: Patterns, key: Array, initial: Any) -> Array:
+def _after_pass(problem: _Problem, state: _State, unit: Array, updates: Array) -> _State:
+    """It ends after a pass without an update."""
+    is_running = (updates > 0) & (state.passes + 1 < problem.max_passes)
+    return _State(unit, state.updates + updates, state.passes + 1, is_running)
+
+
+def _goal(problem: _Problem, unit: Array) -> Scalar:
+    return 0.0 if problem.kappa is None else problem.kappa * norm(unit[:-1])
+
+
+def _finish(problem: _Problem, state: _State) -> Fit:
+    patterns, unit = problem.patterns, state.unit
+    excess = patterns.aligned_fields(unit) - _goal(problem, unit)
+    status = first_status(
+        (jnp.all(excess > patterns.rounding(unit), where=patterns.mask), Status.OK),
+        (
+            jnp.all(excess > 0, where=patterns.mask) | (state.passes < problem.max_passes),
+            Status.IMPRECISE,
+        ),
+        (True, Status.MAX_STEPS),
+    )
+    return Fit(*problem.constant.split(unit), status, state.updates)
+
+
+_PERCEPTRON = Iteration(_prepare, _init, _one_pass, _finish)
+
+
+def start_weights(like: Array, key: Array, initial: ArrayLike | None) -> Array:
+    """`initial`, or else standard normal weights, of the same shape and dtype as `like`."""
     if initial is None:
-        return random.normal(key, (patterns.n,), patterns.x.dtype)
-    return patterns.per_input("initial", initial)
+        return random.normal(key, like.shape, like.dtype)
+    return jnp.asarray(one_per_input("initial", initial, len(like)), like.dtype)
 
 
 @fast_path(perceptron)
-def all_loads(
-    patterns: Patterns, key: Array, loads: np.ndarray, *, initial: Any, kappa: Any, max_passes: Any
-) -> tuple[Fit, Array | None]:
-    """The same updates in the same order, found a block of patterns at a time for all loads.
-
-    Within a block an update changes the later fields by a row of overlaps, so the weights are
-    touched only by two matrix products.
-    """
+def _all_loads(
+    patterns: Patterns,
+    key: Array,
+    loads: np.ndarray,
+    *,
+    initial: ArrayLike | None,
+    kappa: Scalar | None,
+    max_passes: Count,
+) -> tuple[Fit, None]:
+    """The same updates in the same order, found a block of patterns at a time for all loads."""
+    options = {"initial": initial, "kappa": kappa, "max_passes": max_passes}
     if kappa is not None:
-        options = {"initial": initial, "kappa": kappa, "max_passes": max_passes}
-        return vmap_over_loads(perceptron)(patterns, key, loads, **options)
-    n, y = patterns.n, patterns.y[:, None]
-    signed = jnp.hstack([y * patterns.x, y * patterns.fit_bias])  # the threshold is weight N
-    blocks = jnp.pad(signed, ((0, -len(y) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, n + 1)
-    in_set = prefixes(loads, len(blocks) * _BLOCK).T.reshape(len(blocks), _BLOCK, -1)
-    overlaps = jnp.triu(blocks @ blocks.mT, 1)
+        return _PERCEPTRON.fit_all_loads(patterns, key, loads, **options)
+    problem = _prepare(patterns, initial, kappa, max_passes)
+    signed = blocks.in_blocks(patterns.y[:, None] * problem.patterns.x)
+    overlaps = blocks.later_overlaps(signed)
 
-    def present(weights: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+    def present(units: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
         rows, overlap, is_in_set = block
-        fields = jnp.where(is_in_set, rows @ weights, jnp.inf)
-        for row in range(_BLOCK - 1):
-            fields += jnp.where(fields[row] <= 0, overlap[row, :, None], 0)
-        is_wrong = fields <= 0
-        return weights + rows.T @ is_wrong.astype(rows.dtype), is_wrong
+        fields = jnp.where(is_in_set, rows @ units, jnp.inf)
+        updates = blocks.in_turn(fields, overlap, lambda field, _: (field <= 0).astype(field.dtype))
+        return units + rows.T @ updates, updates > 0
 
-    def one_pass(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        weights, is_wrong = lax.scan(present, state[0], (blocks, overlaps, in_set))
-        return weights, state[1] + is_wrong.sum((0, 1), jnp.int32), ~is_wrong.any()
+    def run(loads: Array, state: _State, room: int) -> _State:
+        in_set = blocks.in_blocks(prefixes(loads, len(patterns.y)).T)
 
-    first = jnp.pad(start_weights(patterns, key, initial), (0, 1))
-    start = jnp.tile(first[:, None], len(loads)), jnp.zeros(len(loads), jnp.int32), jnp.bool(False)
-    (weights, updates, _), _ = iterate(one_pass, start, lambda state: state[2], max_passes)
-    is_stored = jnp.all(blocks @ weights > 0, (0, 1), where=in_set)
-    status = first_status((~is_stored, Status.MAX_STEPS))
-    return Fit(weights[:n].T, weights[n], status, updates), None
+        def one_pass(state: _State) -> _State:
+            # Each load is a column here. One that has ended sees no patterns.
+            inputs = signed, overlaps, in_set & state.is_running
+            units, was_wrong = lax.scan(present, state.unit.T, inputs)
+            after = _after_pass(problem, state, units.T, was_wrong.sum((0, 1), jnp.int32))
+            return after._replace(passes=state.passes + state.is_running)
+
+        return lax.while_loop(lambda now: overflows(now.is_running.sum(), room), one_pass, state)
+
+    def finish(rows: Array, state: _State) -> Fit:
+        return _finish(problem._replace(patterns=problem.patterns.first(rows)), state)
+
+    sizes = jnp.asarray(loads)
+    start = jax.vmap(lambda _: _init(problem, key))(sizes)
+    return jax.vmap(finish)(sizes, in_stages(run, sizes, start)), None

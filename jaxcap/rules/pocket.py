@@ -1,5 +1,7 @@
-"""Gallant's pocket algorithm, with a ratchet."""
+"""Gallant's pocket algorithm, in its textbook variant without run lengths."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,56 +9,144 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.core.checks import step_count
-from jaxcap.core.fit import Fit
-from jaxcap.core.iterate import iterate
-from jaxcap.core.linalg import or_one
+from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.rule import fast_path, rule
-from jaxcap.rules._all_loads import vmap_over_loads
+from jaxcap.core.types import Count
+from jaxcap.numerics import blocks
+from jaxcap.rules._all_loads import Iteration
+from jaxcap.rules._contract import fast_path, rule
 
 _GOLDEN_STEP = 0x9E3779B9  # multiples of it, modulo 2³², spread evenly and never repeat
-
-
-class _Unit(NamedTuple):
-    weights: Array
-    bias: Array
-    is_wrong: Array
+_BLOCK = 25
 
 
 @rule(max_steps=step_count)
 def pocket(patterns: Patterns, key: Array, *, max_steps: int = 5000) -> Fit:
     """Make perceptron updates on wrong patterns, and keep the weights with the fewest errors.
 
-    It starts from zero weights, picks among the wrong patterns quasi-randomly from `key`, and stops
-    at no errors or after `max_steps` updates. Both count as `OK`, as it promises only its best.
+    This is the textbook variant without run lengths: it counts the errors after every update.
+    Gallant's own counts them only after a record run of right answers. It starts from zero
+    weights, and picks among the wrong patterns quasi-randomly from `key`.
 
     >>> x, y = [[1], [2], [3], [4], [5]], [0, 1, 0, 1, 1]
     >>> jaxcap.training_error(jaxcap.rules.pocket(x, y, fit_bias=True), x, y)
     Array(0.2, dtype=float32)
 
-    Reference: Gallant, IEEE Trans. Neural Networks 1, 179 (1990).
+    Args:
+        x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
+        max_steps: it stops at no errors, or after this many updates.
+
+    Returns:
+        A `Fit` with weights of unit length. Both ends count as `OK`, as it promises only its best.
+        It is `IMPRECISE` where the threshold's rounding hides the fields.
+
+    References:
+        Gallant, IEEE Trans. Neural Networks 1, 179 (1990).
     """
-    patterns, restore = patterns.rescaled()
-    # The threshold learns as the weight of one more input of typical size.
-    bias_rate = patterns.fit_bias * or_one(patterns.mean(jnp.mean(patterns.x**2, axis=1)))
-
-    def scored(weights: Array, bias: Array) -> _Unit:
-        return _Unit(weights, bias, patterns.mask & (patterns.aligned_fields(weights, bias) <= 0))
-
-    def update(state: tuple[_Unit, _Unit, Array]) -> tuple[_Unit, _Unit, Array]:
-        unit, best, phase = state
-        seen = jnp.cumsum(unit.is_wrong, dtype=jnp.int32)
-        row = jnp.argmax(seen > phase.astype(jnp.float32) * (0.999999 / 2**32) * seen[-1])
-        label = patterns.y[row]
-        unit = scored(unit.weights + label * patterns.x[row], unit.bias + label * bias_rate)
-        is_better = unit.is_wrong.sum() < best.is_wrong.sum()
-        best = jax.tree.map(lambda new, old: jnp.where(is_better, new, old), unit, best)
-        return unit, best, phase + jnp.uint32(_GOLDEN_STEP)
-
-    zero = scored(jnp.zeros_like(patterns.x[0]), bias_rate * jnp.sign(patterns.y.sum()))
-    start = zero, zero, jax.random.bits(key, (), jnp.uint32)
-    (_, best, _), steps = iterate(update, start, lambda state: ~state[1].is_wrong.any(), max_steps)
-    return restore(Fit(best.weights, best.bias, steps=steps))
+    return _POCKET.fit(patterns, key, max_steps=max_steps)
 
 
-fast_path(pocket)(vmap_over_loads(pocket))
+class _Problem(NamedTuple):
+    raw: Patterns
+    patterns: Patterns  # rescaled
+    restore: Callable[[Fit], Fit]
+    bias_rate: Array
+    max_steps: Count
+    overlaps: Array | None  # of all pairs of patterns; only the fast path reads them
+
+
+class _Unit(NamedTuple):
+    weights: Array
+    bias: Array
+
+
+class _State(NamedTuple):
+    unit: _Unit
+    is_wrong: Array
+    best: _Unit
+    fewest: Array
+    phase: Array
+    steps: Array
+    is_running: Array
+
+
+def _prepare(raw: Patterns, max_steps: Count) -> _Problem:
+    patterns, restore = raw.rescaled()
+    bias_rate = patterns.typical_square() if raw.fit_bias else jnp.zeros((), raw.x.dtype)
+    return _Problem(raw, patterns, restore, bias_rate, max_steps, blocks.all_overlaps(patterns))
+
+
+def _init(problem: _Problem, key: Array) -> _State:
+    patterns = problem.patterns
+    zero = _Unit(jnp.zeros_like(patterns.x[0]), problem.bias_rate * jnp.sign(patterns.y.sum()))
+    phase = jax.random.bits(key, (), jnp.uint32)
+    return _state(problem, zero, zero, jnp.int32(len(patterns.y) + 1), phase, jnp.int32(0))
+
+
+def _step(problem: _Problem, state: _State) -> _State:
+    row, _ = _pick(state.is_wrong, state.phase)
+    x, y = problem.patterns.x[row], problem.patterns.y[row]
+    unit = _Unit(state.unit.weights + y * x, state.unit.bias + y * problem.bias_rate)
+    phase = state.phase + jnp.uint32(_GOLDEN_STEP)
+    return _state(problem, unit, state.best, state.fewest, phase, state.steps + 1)
+
+
+def _state(
+    problem: _Problem, unit: _Unit, best: _Unit, fewest: Array, phase: Array, steps: Array
+) -> _State:
+    """Count the errors of `unit`, and put it in the pocket if they are the fewest yet."""
+    is_wrong = problem.patterns.mask & (problem.patterns.aligned_fields(*unit) <= 0)
+    errors = is_wrong.sum(dtype=jnp.int32)
+    best = jax.tree.map(functools.partial(jnp.where, errors < fewest), unit, best)
+    fewest = jnp.minimum(errors, fewest)
+    is_running = (fewest > 0) & (steps < problem.max_steps)
+    return _State(unit, is_wrong, best, fewest, phase, steps, is_running)
+
+
+def _pick(is_wrong: Array, phase: Array) -> tuple[Array, Array]:
+    """The wrong pattern that lies `phase` / 2³² of the way through them, and their number."""
+    seen = jnp.cumsum(is_wrong, dtype=jnp.int32)
+    wanted = phase.astype(jnp.float32) * (0.999999 / 2**32) * seen[-1]
+    return jnp.argmax(seen > wanted), seen[-1]
+
+
+def _finish(problem: _Problem, state: _State) -> Fit:
+    fit = problem.restore(Fit(*state.best))
+    status = first_status((~problem.raw.resolves(fit.weights, fit.bias), Status.IMPRECISE))
+    return Fit(fit.weights, fit.bias, status, state.steps)
+
+
+def _step_by_overlaps(problem: _Problem, state: _State) -> _State:
+    """A block of the same updates, followed on the fields alone. The weights catch up after it."""
+    patterns, overlaps, y = problem.patterns, problem.overlaps, problem.patterns.y
+    if overlaps is None:
+        return _step(problem, state)
+
+    def update(before: tuple[Array, Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        fields, phase = before
+        row, errors = _pick(fields <= 0, phase)
+        return (fields + y[row] * overlaps[row] * y, phase + jnp.uint32(_GOLDEN_STEP)), (
+            row,
+            errors,
+        )
+
+    def after(count: Array) -> _Unit:
+        change = patterns.hebbian(blocks.times_chosen(patterns, rows, count))[0]
+        return _Unit(state.unit.weights + change, state.unit.bias)
+
+    fields = jnp.where(patterns.mask, patterns.aligned_fields(*state.unit), jnp.inf)
+    # errors[k] is their number after k updates.
+    rows, errors = blocks.repeat(update, (fields, state.phase), _BLOCK)
+    allowed = jnp.minimum(_BLOCK, problem.max_steps - state.steps).astype(jnp.int32)
+    errors = jnp.where(jnp.arange(_BLOCK) < allowed, errors, len(y) + 1)
+    when, fewest = errors.argmin().astype(jnp.int32), errors.min()
+    count = jnp.where(fewest == 0, when, allowed)
+
+    keep = functools.partial(jnp.where, fewest < state.fewest)
+    best, fewest = jax.tree.map(keep, (after(when), fewest), (state.best, state.fewest))
+    phase = state.phase + count.astype(jnp.uint32) * jnp.uint32(_GOLDEN_STEP)
+    return _state(problem, after(count), best, fewest, phase, state.steps + count)
+
+
+_POCKET = Iteration(_prepare, _init, _step, _finish)
+fast_path(pocket)(_POCKET._replace(step=_step_by_overlaps).fit_all_loads)

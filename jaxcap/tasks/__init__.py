@@ -1,7 +1,22 @@
 """Pattern sets from a key. Pass a task to `sweep`, or call its `sample(key, n, p)`."""
 
 from jaxcap.tasks.boolean import count, negate, parity, symmetry, xor
+from jaxcap.tasks.clouds import mixture
 from jaxcap.tasks.data import from_data
+from jaxcap.tasks.features import random_features
+from jaxcap.tasks.function import from_function
 from jaxcap.tasks.synthetic import random, teacher
 
-__all__ = ["count", "from_data", "negate", "parity", "random", "symmetry", "teacher", "xor"]
+__all__ = [
+    "count",
+    "from_data",
+    "from_function",
+    "mixture",
+    "negate",
+    "parity",
+    "random",
+    "random_features",
+    "symmetry",
+    "teacher",
+    "xor",
+]

@@ -7,36 +7,47 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxcap.core.checks import choice
+from jaxcap.core.checks import choice, flag
 from jaxcap.core.fit import Fit
-from jaxcap.core.random import signs
+from jaxcap.core.random import normal, signs
 from jaxcap.core.tables import as_categories, as_table, as_two_classes
 from jaxcap.core.task import Draw, Sample, Task, static
+from jaxcap.core.types import ArrayLike, Count
+
+_NEEDS_Y = {"true": True, "shuffled": True, "random": False, "balanced": False}
 
 
 def from_data(
-    x: Any,
-    y: Any = None,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     labels: str | None = None,
-    groups: Any = None,
+    groups: ArrayLike | None = None,
     subsample_columns: bool = False,
+    project: bool = False,
 ) -> Task:
     """Real patterns: each trial takes the rows of `x` in a new random order, without repeats.
+
+    With true labels or groups, a sweep's `generalization_error` is the error on all the rows that
+    a fit was not trained on; NaN if there are none.
 
     Args:
         x: a list, array or data frame of shape (rows, columns). It is used as it is, unscaled.
         y: any two labels, the larger being +1.
-        labels: "true" (the default with `y`), "shuffled" (`y` dealt out anew in each trial) or
-            "random" (fair coins; the default without `y`).
-        groups: a name for each row. All rows of a group then share one random label, and
-            `capacity_curve` runs over the number of columns kept: the manifold capacity.
+        labels: "true" (the default with `y`), "shuffled" (`y` dealt out anew in each trial),
+            "random" (fair coins; the default without `y`) or "balanced" (+1 for a random half).
+        groups: a name for each row. All rows of a group then share one random or balanced label,
+            and `capacity_curve` runs over the number of features, in groups per feature.
         subsample_columns: let a sweep's `n` be less than the number of columns. Each trial then
             keeps a random choice of them.
+        project: give each trial `n` random projections of the rows in place of their columns, on
+            Gaussian directions of mean square length 1. With `groups`, balanced labels and a
+            threshold, `capacity_curve` then simulates the manifold capacity.
 
-    With true labels or groups, a sweep's `generalization_error` is the error on all the rows that
-    a fit was not trained on; NaN if there are none.
+    Returns:
+        A task for `sweep` and `capacity_curve`.
 
     >>> task = jaxcap.tasks.from_data([[0, 1], [1, 1], [2, 1]], ["no", "no", "yes"])
     >>> x, y, _ = task.sample(jax.random.key(0), n=2, p=3)
@@ -45,13 +56,26 @@ def from_data(
     """
     table = as_table(x)
     labels = ("random" if y is None else "true") if labels is None else labels
-    if choice("labels", labels, {"true": True, "shuffled": True, "random": False}) and y is None:
+    needs_y = choice("labels", labels, _NEEDS_Y)
+    if needs_y and y is None:
         raise ValueError(f"labels={labels!r} needs y")
-    if groups is not None and labels != "random":
+    if needs_y and groups is not None:
         raise ValueError("groups get random labels, so leave y out")
-    classes = None if labels == "random" else as_two_classes(y, len(table))
+    subsample_columns = flag("subsample_columns", subsample_columns)
+    project = flag("project", project)
+    if project and subsample_columns:
+        raise ValueError("give project=True or subsample_columns=True, not both")
+    classes = as_two_classes(y, len(table)) if needs_y else None
     members = None if groups is None else as_categories("groups", groups, len(table))[1]
-    return Data(table, classes, members, labels, bool(subsample_columns))
+    return Data(table, classes, members, labels, subsample_columns, project)
+
+
+def balanced_signs(key: Array, size: int, count: Count, dtype: DTypeLike) -> Array:
+    """±1, with +1 for a random half of the first `count`. A coin places the odd one out."""
+    order_key, odd_key = jax.random.split(key)
+    scores = jax.random.uniform(order_key, (size,), jnp.float32)
+    ranks = jnp.where(jnp.arange(size) < count, scores, jnp.inf).argsort().argsort()
+    return jnp.where(ranks < count // 2, 1, -1).astype(dtype) * signs(odd_key, (1,), dtype)
 
 
 @jax.tree_util.register_dataclass
@@ -62,19 +86,13 @@ class Data(Task):
     groups: np.ndarray | None
     labels: str = static()
     subsample_columns: bool = static()
+    project: bool = static(False)
 
-    def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
+    def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
         row_key, label_key, column_key = jax.random.split(key, 3)
-        rows, columns = self.x.shape
-        x, order = jnp.asarray(self.x, dtype), jax.random.permutation(row_key, rows)
-        if self.subsample_columns:
-            x = x[:, jax.random.permutation(column_key, columns)[:n]]
-        y = signs(label_key, (rows,), dtype) if self.y is None else jnp.asarray(self.y, dtype)
-        if self.groups is not None:
-            y = y[self.groups]
-        if self.labels == "shuffled":
-            y = jax.random.permutation(label_key, y)
-        x, y = x[order], y[order]
+        rows = len(self.x)
+        order = jax.random.permutation(row_key, rows)
+        x, y = self._features(column_key, n, dtype)[order], self._labels(label_key, dtype)[order]
 
         def held_out_error(fit: Fit, trained: Array) -> Array:
             is_wrong = ~(y * fit.activation(x) > 0)
@@ -83,23 +101,40 @@ class Data(Task):
         can_generalize = self.labels == "true" or self.groups is not None
         return Draw(Sample(x[:p], y[:p]), held_out_error if can_generalize else None)
 
+    def _features(self, key: Array, n: int, dtype: DTypeLike) -> Array:
+        """A smaller `n` gives the first columns of a larger one."""
+        x, columns = jnp.asarray(self.x, dtype), self.x.shape[1]
+        if self.project:
+            return x @ normal(key, (n, columns), dtype).T / columns**0.5
+        return x[:, jax.random.permutation(key, columns)[:n]] if self.subsample_columns else x
+
+    def _labels(self, key: Array, dtype: DTypeLike) -> Array:
+        rows = len(self.x)
+        if self.y is not None:
+            y = jnp.asarray(self.y, dtype)
+            return jax.random.permutation(key, y) if self.labels == "shuffled" else y
+        groups = jnp.arange(rows) if self.groups is None else self.groups
+        if self.labels == "balanced":
+            return balanced_signs(key, rows, jnp.max(groups) + 1, dtype)[groups]
+        return signs(key, (rows,), dtype)[groups]
+
     def _own_n(self) -> int:
         return self.x.shape[1]
-
-    def _elements(self) -> int:
-        return 2 * self.x.size
 
     def _check_size(self, n: int, p: int) -> None:
         rows, columns = self.x.shape
         if n > columns:
             raise ValueError(f"n is {n}, but the data has only {columns} columns")
-        if n < columns and not self.subsample_columns:
+        if n < columns and not (self.subsample_columns or self.project):
             raise ValueError(
                 f"n is {n}, but the data has {columns} columns; leave n out to use them all, or "
-                "pass subsample_columns=True to from_data"
+                "pass subsample_columns=True or project=True to from_data"
             )
         if p > rows:
             raise ValueError(f"the largest load needs {p} rows, but the data has only {rows}")
 
     def _settings(self) -> dict[str, Any]:
-        return {"name": "from_data", **vars(self)}
+        settings = {"name": "from_data", **vars(self)}
+        if not self.project:  # so that older checkpoints still match
+            del settings["project"]
+        return settings

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxcap.core import random
 from jaxcap.core.checks import as_matrix, check_finite, choice, number_that, real
 from jaxcap.core.task import static
+from jaxcap.core.types import ArrayLike, Scalar
 
 signed_mean = number_that(lambda mean: -1 < mean < 1, "between −1 and 1")
 _MEAN_CHECKS = {
@@ -26,12 +27,14 @@ class Inputs:
     """Independent ±1, 0/1 or Gaussian inputs of a given mean; Gaussian ones may be correlated."""
 
     kind: str = static()
-    mean: Any = 0.0
-    covariance: Any = None
-    root: Any = None  # the covariance's symmetric square root
+    mean: Scalar = 0.0
+    covariance: np.ndarray | None = None
+    root: np.ndarray | None = None  # the covariance's symmetric square root
 
     @classmethod
-    def checked(cls, kind: str | None, mean: Any, covariance: Any) -> "Inputs":
+    def checked(
+        cls, kind: str | None, mean: Scalar | None, covariance: ArrayLike | None
+    ) -> "Inputs":
         if kind is None:
             kind = "binary" if covariance is None else "gaussian"
         check_mean = choice("kind of inputs", kind, _MEAN_CHECKS)
@@ -71,7 +74,7 @@ class Inputs:
         return rows if self.root is None else rows @ jnp.asarray(self.root, rows.dtype)
 
 
-def biased_signs(key: Array, shape: tuple[int, ...], mean: Any) -> Array:
+def biased_signs(key: Array, shape: tuple[int, ...], mean: Scalar) -> Array:
     return 2 * random.coin(key, shape, (1 + jnp.float32(mean)) / 2).astype(jnp.float32) - 1
 
 

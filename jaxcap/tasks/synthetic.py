@@ -6,26 +6,29 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
+from jax.typing import DTypeLike
 
-from jaxcap.core.checks import number_that
+from jaxcap.core.checks import choice
 from jaxcap.core.fit import ON_INTERVALS, Fit
-from jaxcap.core.linalg import norm, or_one, unit_length
-from jaxcap.core.random import coin, normal
-from jaxcap.core.task import Draw, Sample, Task
+from jaxcap.core.norms import norm, unit_length
+from jaxcap.core.random import normal, signs
+from jaxcap.core.task import Draw, Sample, Task, static
+from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.tasks.gaussian_fields import both_above, standardised
 from jaxcap.tasks.inputs import Inputs, biased_signs, signed_mean
+from jaxcap.tasks.labels import Labels
 
-_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(32)
+_TEACHER_WEIGHTS = {"gaussian": normal, "binary": signs}
 
 
 def random(
     *,
     inputs: str | None = None,
-    input_mean: Any = None,
-    label_mean: Any = 0.0,
-    covariance: Any = None,
+    input_mean: Scalar | None = None,
+    label_mean: Scalar = 0.0,
+    covariance: ArrayLike | None = None,
 ) -> Task:
     """Random inputs with independent random labels: the storage problem.
 
@@ -35,10 +38,16 @@ def random(
         label_mean: the mean of the ±1 labels. Gardner's biased patterns set both means to m.
         covariance: an (N, N) matrix, which makes the inputs Gaussian and correlated.
 
+    Returns:
+        A task for `sweep`, `capacity_curve` and the functions in `theory`.
+
     >>> task = jaxcap.tasks.random(input_mean=0.6, label_mean=0.6)
     >>> x, y, _ = task.sample(jax.random.key(0), n=100, p=500)
     >>> x.shape, round(float(x.mean()), 1)
     ((500, 100), 0.6)
+
+    References:
+        Gardner, J. Phys. A 21, 257 (1988).
     """
     return RandomLabels(
         Inputs.checked(inputs, input_mean, covariance), signed_mean("label_mean", label_mean)
@@ -46,20 +55,42 @@ def random(
 
 
 def teacher(
-    *, inputs: str | None = None, input_mean: Any = None, noise: Any = 0.0, covariance: Any = None
+    *,
+    inputs: str | None = None,
+    input_mean: Scalar | None = None,
+    noise: Scalar = 0.0,
+    covariance: ArrayLike | None = None,
+    sharpness: Scalar | None = None,
+    weights: str = "gaussian",
 ) -> Task:
-    """Random inputs labelled by a perceptron with Gaussian weights and no threshold.
+    """Random inputs labelled by a perceptron with random weights and no threshold.
 
-    Each training label is flipped with probability `noise`; the other options are those of
-    `random`. A sweep's `generalization_error` is the chance of disagreeing with the noiseless
-    teacher, computed for Gaussian fields: arccos(R)/π for unbiased white inputs.
+    A sweep's `generalization_error` is the chance of disagreeing with the noiseless teacher,
+    computed for Gaussian fields: arccos(R)/π for unbiased white inputs.
+
+    Args:
+        inputs: as in `random`.
+        input_mean: as in `random`.
+        noise: the chance that a training label is flipped.
+        covariance: as in `random`.
+        sharpness: gives logistic labels instead: +1 with the chance 1/(1 + exp(−sharpness · s)),
+            where s is the teacher's field divided by its standard deviation.
+        weights: the teacher's, "gaussian" or "binary" (±1). With ±1 inputs too take N odd, since
+            a field of zero gives the label −1.
+
+    Returns:
+        A task for `sweep`, `capacity_curve` and the functions in `theory`.
 
     >>> x, y, weights = jaxcap.tasks.teacher().sample(jax.random.key(0), n=20, p=50)
     >>> bool(jnp.all(jnp.sign(x @ weights) == y))
     True
+
+    References:
+        Gardner and Derrida, J. Phys. A 22, 1983 (1989).
     """
-    chance = number_that(lambda value: 0 <= value <= 1, "a probability, from 0 to 1")
-    return Teacher(Inputs.checked(inputs, input_mean, covariance), chance("noise", noise))
+    choice("kind of weights", weights, _TEACHER_WEIGHTS)
+    labels = Labels.checked(noise, sharpness)
+    return Teacher(Inputs.checked(inputs, input_mean, covariance), labels, weights)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -77,9 +108,9 @@ class _Synthetic(Task):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class RandomLabels(_Synthetic):
-    label_mean: Any
+    label_mean: Scalar
 
-    def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
+    def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
         input_key, label_key = jax.random.split(key)
         x, y = self.inputs.draw(input_key, n, p), biased_signs(label_key, (p,), self.label_mean)
         return Draw(Sample(x.astype(dtype), y.astype(dtype)))
@@ -91,12 +122,14 @@ class RandomLabels(_Synthetic):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Teacher(_Synthetic):
-    noise: Any
+    labels: Labels
+    weights: str = static()
 
-    def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
+    def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
         input_key, noise_key, teacher_key = jax.random.split(key, 3)
-        x, weights = self.inputs.draw(input_key, n, p), normal(teacher_key, (n,), jnp.float32)
-        y = jnp.where((x @ weights > 0) ^ coin(noise_key, (p,), self.noise), 1, -1)
+        x = self.inputs.draw(input_key, n, p)
+        weights = _TEACHER_WEIGHTS[self.weights](teacher_key, (n,), jnp.float32)
+        y = self.labels.draw(noise_key, x @ weights, norm(self.inputs.fluctuations(weights)))
         weights = weights.astype(dtype)
         return Draw(
             Sample(x.astype(dtype), y.astype(dtype), weights),
@@ -116,20 +149,12 @@ class Teacher(_Synthetic):
 
         def excess_above(edge: float) -> Array:
             """P(field > edge, teacher off) − P(field > edge, teacher on)."""
-            gap = edge - fit.bias - mean * fit.weights.sum()
-            level = jnp.where(norm(own) > 0, gap / or_one(norm(own)), jnp.where(gap < 0, -40, 40))
-            return ndtr(-level) - 2 * _both_above(level, true_level, angle)
+            level = standardised(edge - fit.bias - mean * fit.weights.sum(), norm(own))
+            return ndtr(-level) - 2 * both_above(level, true_level, angle)
 
         low, high = ON_INTERVALS[fit.unit]
         return teacher_on + excess_above(low) - (0 if high == math.inf else excess_above(high))
 
     def _settings(self) -> dict[str, Any]:
-        return {"name": "teacher", **self.inputs.settings(), "noise": self.noise}
-
-
-def _both_above(a: Array, b: Array, angle: Array) -> Array:
-    """P(u > a, v > b) for standard normals of correlation cos(angle), by Sheppard's integral."""
-    span = jnp.pi / 2 - angle
-    t = angle + span * ((_NODES + 1) / 2).astype(angle.dtype)
-    density = jnp.exp(-((a - b * jnp.cos(t)) ** 2 / jnp.sin(t) ** 2 + b**2) / 2)
-    return ndtr(-a) * ndtr(-b) + span * (density @ _NODE_WEIGHTS.astype(t.dtype)) / (4 * jnp.pi)
+        weights = {} if self.weights == "gaussian" else {"weights": self.weights}
+        return {"name": "teacher", **self.inputs.settings(), **self.labels.settings(), **weights}

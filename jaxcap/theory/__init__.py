@@ -3,6 +3,8 @@
 Each docstring says whether its result is exact, asymptotic (exact as N → ∞) or approximate.
 """
 
+from jaxcap.theory.balls import ball_capacity
+from jaxcap.theory.bayes import binary_teacher_thresholds
 from jaxcap.theory.counting import (
     cover_count,
     cover_fraction,
@@ -15,10 +17,14 @@ from jaxcap.theory.gardner import gardner_capacity, gardner_stability, optimal_s
 from jaxcap.theory.learning import feature_matrix_stability, generalization_error, training_error
 from jaxcap.theory.potentials import predict
 from jaxcap.theory.saturation import gardner_min_error
+from jaxcap.theory.volumes import entropy
 
 __all__ = [
+    "ball_capacity",
+    "binary_teacher_thresholds",
     "cover_count",
     "cover_fraction",
+    "entropy",
     "feature_matrix_stability",
     "flake_count",
     "flake_fraction",

@@ -1,64 +1,99 @@
 """Gaussian integrals, root finding and argument checks for the formulas."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.special import ndtr
+from numpy.typing import NDArray
+from scipy.special import erfcx, ndtr
 
-from jaxcap.core.checks import as_numbers, choice
+from jaxcap.core.checks import as_numbers
+from jaxcap.core.types import ArrayLike
+
+Floats: TypeAlias = NDArray[np.float64]
+# What a formula returns: a Python number for scalar arguments, and an array otherwise.
+Values: TypeAlias = Any
 
 GAUSSIAN_REACH = 9.0  # the normal density is below 1e-18 beyond this
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
 
 
-def density(t: Any) -> Any:
+def density(t: Floats) -> Floats:
     return np.exp(-t * t / 2) / np.sqrt(2 * np.pi)
 
 
-def shortfall(k: Any) -> Any:
+def hazard(u: Floats) -> Floats:
+    """φ(u)/Φ(u), also where both underflow."""
+    return np.sqrt(2 / np.pi) / erfcx(-u / np.sqrt(2))
+
+
+def shortfall(k: Floats) -> Floats:
     """E (k − t)₊ for a standard normal t."""
     return k * ndtr(k) + density(k)
 
 
-def square_shortfall(k: Any) -> Any:
+def square_shortfall(k: Floats) -> Floats:
     """E (k − t)₊² for a standard normal t."""
     return (1 + k * k) * ndtr(k) + k * density(k)
 
 
-def integrate(function: Callable[[np.ndarray], Any], low: Any, high: Any) -> Any:
+def integrate(
+    function: Callable[[Floats], Floats], low: Floats | float, high: Floats | float
+) -> Floats:
     """Elementwise integrals. `function` gets the nodes along a new first axis."""
     half = (np.asarray(high) - low) / 2
     return half * np.tensordot(_WEIGHTS, function(low + np.multiply.outer(_NODES + 1, half)), 1)
 
 
-def bisect(rising: Callable[[np.ndarray], Any], low: Any, high: Any) -> Any:
+def gaussian_mean(
+    function: Callable[[Floats], Floats], slope: Floats, offset: Floats | float = 0.0
+) -> Floats:
+    """E function(slope z + offset) for a standard normal z, where the function bends near 0."""
+    slope, offset = np.broadcast_arrays(slope, offset)
+    bends = np.reshape([-np.inf, -20, 0, 20, np.inf], (-1, *[1] * slope.ndim))
+    edges = np.clip((bends - offset) / slope, -GAUSSIAN_REACH, GAUSSIAN_REACH)
+    pieces = integrate(lambda z: density(z) * function(slope * z + offset), edges[:-1], edges[1:])
+    return pieces.sum(axis=0)
+
+
+def bisect(rising: Callable[[Floats], Floats], low: Floats | float, high: Floats | float) -> Floats:
     """Where an elementwise function crosses zero from below."""
+    lows, highs = np.asarray(low), np.asarray(high)
     for _ in range(56):
-        middle = (low + high) / 2
+        middle = (lows + highs) / 2
         is_above = rising(middle) > 0
-        low, high = np.where(is_above, low, middle), np.where(is_above, middle, high)
-    return (low + high) / 2
+        lows, highs = np.where(is_above, lows, middle), np.where(is_above, middle, highs)
+    return (lows + highs) / 2
 
 
 def checked(
-    name: str, value: Any, holds: Callable[[np.ndarray], Any] = np.isfinite, wanted: str = "finite"
-) -> np.ndarray:
+    name: str,
+    value: ArrayLike,
+    holds: Callable[[Floats], NDArray[np.bool_]] = np.isfinite,
+    wanted: str = "finite",
+) -> Floats:
     array = np.asarray(as_numbers(name, value), float)
     if (bad := array[~np.isfinite(array)]).size or (bad := array[~holds(array)]).size:
         raise ValueError(f"{name} must be {wanted}, not {bad[0]:g}")
     return array
 
 
-def loads(alpha: Any) -> np.ndarray:
+def loads(alpha: ArrayLike) -> Floats:
     return checked("alpha", alpha, lambda alpha: alpha > 0, "positive and finite")
 
 
-def has_teacher(task: str) -> bool:
-    return choice("task", task, {"random": False, "teacher": True})
+def zero_or_above(name: str, value: ArrayLike) -> Floats:
+    return checked(name, value, lambda value: value >= 0, "finite, and zero or above")
 
 
-def result(array: Any) -> Any:
-    """A Python number for scalar arguments, and an array otherwise."""
+def result(array: ArrayLike) -> Values:
     array = np.asarray(array)
     return array if array.ndim else array.item()
+
+
+def stability_levels(gamma: ArrayLike) -> Floats:
+    """Where to evaluate a distribution. Infinity is a level, but NaN or a masked value is not."""
+    levels = np.asarray(as_numbers("gamma", gamma), float)
+    if np.isnan(levels).any():
+        raise ValueError("gamma must hold numbers, not NaN or masked values")
+    return levels

@@ -2,55 +2,90 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
-from jaxcap.theory._tools import checked, result
+from jaxcap.core.types import ArrayLike
+from jaxcap.theory._tools import Values, checked, result
 
 
-def cover_count(p: Any, d: Any) -> Any:
+def cover_count(p: ArrayLike, d: ArrayLike) -> Values:
     """Cover's count for a perceptron, 2 Σ_{i≤d} C(p − 1, i): Flake's eq. 8.
 
-    Exact for points in general position, as a Python integer. Without a threshold, N inputs
-    count as d = N − 1.
+    Exact for points in general position. Without a threshold, N inputs count as d = N − 1.
+
+    Args:
+        p: the number of points.
+        d: their dimension.
+
+    Returns:
+        A Python integer, or an array of them, which cannot overflow.
 
     >>> jaxcap.theory.cover_count(4, 2)
     14
+
+    References:
+        Cover, IEEE Trans. Electron. Comput. 14, 326 (1965).
     """
     return _exactly(lambda p, d: 2 * _binomial_sum(p - 1, d), p, d)
 
 
-def flake_count(p: Any, d: Any) -> Any:
-    """Flake's eq. 7 for a hyper-ridge, which sums to Σ_{i≤d+1} C(p, i), as a Python integer.
+def flake_count(p: ArrayLike, d: ArrayLike) -> Values:
+    """Flake's eq. 7 for a hyper-ridge, which sums to Σ_{i≤d+1} C(p, i).
 
     It is the true count only for d = 1. Beyond that the count depends on the points, and this is
     conjectured to be a lower bound for points in general position.
 
+    Args:
+        p: the number of points.
+        d: their dimension.
+
+    Returns:
+        A Python integer, or an array of them, which cannot overflow.
+
     >>> jaxcap.theory.flake_count(4, 2)
     15
+
+    References:
+        Flake, "The Capacity of a Bump", NIPS (1995).
     """
     return _exactly(lambda p, d: _binomial_sum(p, d + 1), p, d)
 
 
-def three_class_count(p: Any, d: Any) -> Any:
+def three_class_count(p: ArrayLike, d: ArrayLike) -> Values:
     """The below/inside/above labellings by a slab: Σ_{k≤d+1} 2^k C(p, k) − 2 C(p − 1, d + 1).
 
     Exact for generic points: in general position, with no d + 2 of them on two parallel
-    hyperplanes. It counts the cells of an arrangement, and is a Python integer.
+    hyperplanes. It counts the cells of an arrangement.
+
+    Args:
+        p: the number of points.
+        d: their dimension.
+
+    Returns:
+        A Python integer, or an array of them, which cannot overflow.
 
     >>> jaxcap.theory.three_class_count(4, 2)
     63
+
+    References:
+        Zaslavsky, Mem. Amer. Math. Soc. 154 (1975), for the cells of an arrangement.
     """
     return _exactly(lambda p, d: _binomial_sum(p, d + 1, 2) - 2 * math.comb(p - 1, d + 1), p, d)
 
 
-def hyper_ridge_bound(p: Any, d: Any) -> Any:
+def hyper_ridge_bound(p: ArrayLike, d: ArrayLike) -> Values:
     """At most this many hyper-ridge dichotomies: (`three_class_count` − `cover_count` + 3)/2.
 
-    Argued, not proved, and never seen to be exceeded. It would cap the capacity at 4.40. The
-    result is a Python integer, and at most 2^p.
+    Argued, not proved, and never seen to be exceeded. It would cap the capacity at 4.40.
+
+    Args:
+        p: the number of points.
+        d: their dimension.
+
+    Returns:
+        A Python integer, or an array of them, which cannot overflow.
 
     >>> jaxcap.theory.flake_count(8, 2), jaxcap.theory.hyper_ridge_bound(8, 2)
     (93, 226)
@@ -60,35 +95,56 @@ def hyper_ridge_bound(p: Any, d: Any) -> Any:
     )
 
 
-def cover_fraction(p: Any, d: Any, *, log: bool = False) -> Any:
-    """`cover_count` / 2^p, or its natural logarithm. It is summed in log space, for any size.
+def cover_fraction(p: ArrayLike, d: ArrayLike, *, log: bool = False) -> Values:
+    """`cover_count` / 2^p. It is summed in log space, for any size.
+
+    Args:
+        p: the number of points.
+        d: their dimension.
+        log: return the natural logarithm, which cannot underflow.
+
+    Returns:
+        The share of all labellings, with the common shape of `p` and `d`.
 
     >>> round(jaxcap.theory.cover_fraction(20_002, 10_000), 6)
     0.5
+
+    References:
+        Cover, IEEE Trans. Electron. Comput. 14, 326 (1965).
     """
     p, d = _sizes(p, d)
     return result((np.asarray if log else np.exp)(_log_binomial_tail(p - 1, d)))
 
 
-def flake_fraction(p: Any, d: Any, *, log: bool = False) -> Any:
-    """`flake_count` / 2^p, or its natural logarithm. It is summed in log space, for any size.
+def flake_fraction(p: ArrayLike, d: ArrayLike, *, log: bool = False) -> Values:
+    """`flake_count` / 2^p. It is summed in log space, for any size.
+
+    Args:
+        p: the number of points.
+        d: their dimension.
+        log: return the natural logarithm, which cannot underflow.
+
+    Returns:
+        The share of all labellings, with the common shape of `p` and `d`.
 
     >>> jaxcap.theory.flake_fraction([4, 7], 2).round(4)
     array([0.9375, 0.5   ])
+
+    References:
+        Flake, "The Capacity of a Bump", NIPS (1995).
     """
     p, d = _sizes(p, d)
     return result((np.asarray if log else np.exp)(_log_binomial_tail(p, d + 1)))
 
 
-def _sizes(p: Any, d: Any) -> tuple[np.ndarray, ...]:
+def _sizes(p: ArrayLike, d: ArrayLike) -> tuple[np.ndarray, ...]:
     return np.broadcast_arrays(
         checked("p", p, lambda p: (p >= 1) & (p % 1 == 0), "a whole number from 1"),
         checked("d", d, lambda d: (d >= 0) & (d % 1 == 0), "a whole number from 0"),
     )
 
 
-def _exactly(count: Callable[[int, int], int], p: Any, d: Any) -> Any:
-    """Arrays give arrays of Python integers, which cannot overflow."""
+def _exactly(count: Callable[[int, int], int], p: ArrayLike, d: ArrayLike) -> Values:
     return np.frompyfunc(lambda p, d: count(int(p), int(d)), 2, 1)(*_sizes(p, d))
 
 

@@ -1,119 +1,249 @@
 """The optimal perceptron at large N: its capacity, its stability and its overlap with a teacher."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
+from jaxcap.core.checks import weight_signs
+from jaxcap.core.types import ArrayLike
+from jaxcap.theory import fields
 from jaxcap.theory._tools import (
     GAUSSIAN_REACH,
+    Floats,
+    Values,
     bisect,
     checked,
     density,
-    has_teacher,
-    integrate,
     loads,
     result,
     shortfall,
     square_shortfall,
+    stability_levels,
 )
+from jaxcap.theory.model import (
+    Labels,
+    NotCoveredError,
+    TaskLike,
+    model_of,
+    refuse,
+    settings_of,
+    white_model,
+)
+from jaxcap.theory.volumes import binary_capacity, is_binary
 
 
 def gardner_capacity(
-    kappa: Any = 0.0, *, input_mean: Any = 0.0, label_mean: Any = 0.0, fit_bias: bool = False
-) -> Any:
-    """The largest load at which random labels can all have stability `kappa`: 1 / E (κ − t)₊².
+    kappa: ArrayLike = 0.0,
+    *,
+    input_mean: ArrayLike = 0.0,
+    label_mean: ArrayLike = 0.0,
+    fit_bias: bool = False,
+    task: TaskLike = "random",
+    signs: ArrayLike | None = None,
+    weights: str = "real",
+) -> Values:
+    """The largest load at which all patterns can have stability `kappa`.
 
-    Asymptotic for κ ≥ 0, and an upper bound below. The means are those of ±1 inputs and labels, as
-    in `tasks.random`. Biased labels raise the capacity if the unit can shift its field, either
-    by a threshold or through biased inputs.
+    For random labels it is 1 / E (κ − t)₊², with t standard normal: asymptotic for κ ≥ 0, and an
+    upper bound below. Biased labels raise it if the unit can shift its field, either by a
+    threshold or through biased inputs. For other tasks it is the load up to which their data is
+    separable, which is infinite for a noiseless teacher.
 
-    >>> jaxcap.theory.gardner_capacity([0, 0.5]).round(3)
+    Args:
+        kappa: the least stability.
+        input_mean: the mean of ±1 inputs with random labels, as in `tasks.random`.
+        label_mean: the mean of those labels. Unlike a task's, both means may be arrays.
+        fit_bias: whether the unit has a threshold.
+        task: a task or its name. Correlated inputs and random features need κ = 0.
+        signs: +1, −1 or 0 (free), for each weight or once for all, as in Dale's law. With random
+            labels, a weight of fixed sign counts as half a weight.
+        weights: "real", or "binary" for ±1 weights, which needs κ ≥ 0 and unbiased random labels.
+
+    Returns:
+        α_c, with the shape of the numeric arguments.
+
+    >>> capacity = jaxcap.theory.gardner_capacity
+    >>> capacity([0, 0.5]).round(3)
     array([2.   , 0.961])
-    >>> round(jaxcap.theory.gardner_capacity(input_mean=0.8, label_mean=0.8), 3)
+    >>> round(capacity(input_mean=0.8, label_mean=0.8), 3)
     3.913
+    >>> round(capacity(task=jaxcap.tasks.teacher(noise=0.1)), 3)
+    2.992
+    >>> round(capacity(signs=1), 3), round(capacity(weights="binary"), 3)
+    (1.0, 0.833)
 
-    Reference: Gardner, J. Phys. A 21, 257 (1988).
+    References:
+        Gardner, J. Phys. A 21, 257 (1988). Candès and Sur, Ann. Statist. 48, 27 (2020).
+        Amit, Campbell and Wong, J. Phys. A 22, 4687 (1989). Krauth and Mézard, J. Physique 50,
+        3057 (1989).
     """
-    input_mean, label_mean = (
-        checked(name, mean, lambda mean: abs(mean) < 1, "between −1 and 1")
+    kappa, settings = checked("kappa", kappa), _with_means(task, input_mean, label_mean)
+    fixed = _share_of_fixed_signs(signs)
+    if is_binary(weights):
+        formula = "the capacity of ±1 weights"
+        refuse(settings, formula, "teacher", "mixture", "random_features")
+        refuse(settings, formula, "covariance", "input_mean", "label_mean")
+        if fixed:
+            raise NotCoveredError(f"{formula} does not cover signs")
+        return result(binary_capacity(kappa))
+    if fixed:
+        formula = "the capacity with signs"
+        refuse(settings, formula, "teacher", "mixture", "random_features", "covariance")
+        if not fit_bias:
+            refuse(settings, f"{formula} and without fit_bias", "input_mean")
+    if settings["name"] == "random" and "covariance" not in settings:
+        return result((1 - fixed / 2) * _storage_capacity(kappa, settings, fit_bias))
+    return result(_separable_load(kappa, settings))
+
+
+def _share_of_fixed_signs(signs: ArrayLike | None) -> float:
+    is_fixed = np.asarray(weight_signs("signs", 0 if signs is None else signs) != 0)
+    if not is_fixed.size:
+        raise ValueError("signs is empty")
+    return float(is_fixed.mean())
+
+
+def _with_means(task: TaskLike, input_mean: ArrayLike, label_mean: ArrayLike) -> dict[str, Any]:
+    settings = settings_of(task)
+    means = {
+        name: checked(name, mean, lambda mean: abs(mean) < 1, "between −1 and 1")
         for name, mean in (("input_mean", input_mean), ("label_mean", label_mean))
-    )
-    k = checked("kappa", kappa) / np.sqrt(1 - input_mean**2)
+    }
+    if isinstance(task, str) and task == "random":
+        return settings | means
+    if any(mean.any() for mean in means.values()):
+        raise ValueError("with a task, give input_mean and label_mean to the task itself")
+    return settings
+
+
+def _storage_capacity(kappa: Floats, settings: Mapping[str, Any], fit_bias: bool) -> Floats:
+    """For random labels, at the best shift of the field."""
+    mean, label_mean = settings["input_mean"], settings["label_mean"]
+    variance = {"binary": 1 - mean**2, "gaussian": 1, "sparse": mean * (1 - mean)}
+    k = kappa / np.sqrt(variance[settings["inputs"]])
     on, off = (1 + label_mean) / 2, (1 - label_mean) / 2
-    reach = (abs(k) + GAUSSIAN_REACH) * (fit_bias | (input_mean != 0))
+    reach = (abs(k) + GAUSSIAN_REACH) * (bool(fit_bias) | (mean != 0))
     shift = bisect(lambda v: off * shortfall(k + v) - on * shortfall(k - v), -reach, reach)
     with np.errstate(divide="ignore", over="ignore"):
-        return result(1 / (on * square_shortfall(k - shift) + off * square_shortfall(k + shift)))
+        return 1 / (on * square_shortfall(k - shift) + off * square_shortfall(k + shift))
 
 
-def gardner_stability(alpha: Any, *, task: str = "random") -> Any:
+def _separable_load(kappa: Floats, settings: Mapping[str, Any]) -> Floats:
+    """The largest sin²θ / E (κ − t)₊² over the angle θ to the teacher."""
+    if np.any(kappa < 0):
+        raise NotCoveredError("the capacity for a negative kappa covers only plain random labels")
+    if np.any(kappa > 0):
+        refuse(settings, "the capacity for a positive kappa", "covariance", "random_features")
+    labels, (shares, variances, signals) = model_of(settings)
+    # Whitening keeps a set separable. What the inputs miss of the teacher's field blurs the labels.
+    spans = variances > 0
+    missed = max(1 - shares[spans] @ (signals[spans] / variances[spans]), 0)
+    labels = labels._replace(
+        noise=min(labels.noise, 1 - labels.noise),
+        gains=labels.gains * np.sqrt(1 - missed),
+        blurs=np.hypot(labels.blurs, labels.gains * np.sqrt(missed)),
+    )
+
+    def loss_of_capacity(angle: Floats) -> Floats:
+        cost, pull = (
+            fields.margin_cost(labels, angle, kappa),
+            fields.margin_pull(labels, angle, kappa),
+        )
+        return np.sin(angle) ** 2 * pull - np.cos(angle) * cost
+
+    angle = bisect(loss_of_capacity, np.zeros_like(kappa), np.pi / 2)
+    with np.errstate(divide="ignore", over="ignore"):
+        load = shares[spans].sum() * np.sin(angle) ** 2 / fields.margin_cost(labels, angle, kappa)
+    return np.where((kappa == 0) & fields.is_noiseless(labels), np.inf, load)
+
+
+def gardner_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> Values:
     """The largest stability that all patterns can have at load `alpha`.
 
-    For random labels it inverts `gardner_capacity`. Asymptotic, except for random labels beyond
-    α = 2, where it is negative and an upper bound.
+    It inverts `gardner_capacity`. Asymptotic, except beyond the load at which the data stops being
+    separable, where it is negative and an upper bound.
+
+    Args:
+        alpha: the loads.
+        task: a task with unbiased, uncorrelated inputs, or its name.
+
+    Returns:
+        κ, with the shape of `alpha`.
 
     >>> round(jaxcap.theory.gardner_stability(1.0), 4)
     0.4707
+
+    References:
+        Gardner, J. Phys. A 21, 257 (1988).
     """
-    alpha = loads(alpha)
-    if has_teacher(task):
-        return result(optimal_student(alpha)[1])
-    return result(bisect(lambda k: alpha * square_shortfall(k) - 1, -40.0, alpha**-0.5))
+    labels = white_model(task, "the optimal stability").labels
+    return result(optimal_student(labels, loads(alpha)).kappa)
 
 
 class OptimalStabilities(NamedTuple):
     """The distribution of max(t, κ): a mass at κ, and the normal density above it."""
 
-    kappa: Any
-    support_fraction: Any
-    mean: Any
+    kappa: Values
+    support_fraction: Values
+    mean: Values
 
-    def cdf(self, gamma: Any) -> Any:
+    def cdf(self, gamma: ArrayLike) -> Values:
         """The share of the stabilities that are at most `gamma`."""
-        return result(np.where(np.asarray(gamma) < self.kappa, 0, ndtr(gamma)))
+        at = stability_levels(gamma)
+        return result(np.where(at < self.kappa, 0, ndtr(at)))
 
-    def density(self, gamma: Any) -> Any:
+    def density(self, gamma: ArrayLike) -> Values:
         """The density of the stabilities above κ."""
-        return result(np.where(np.asarray(gamma) < self.kappa, 0, density(np.asarray(gamma))))
+        at = stability_levels(gamma)
+        return result(np.where(at < self.kappa, 0, density(at)))
 
 
-def optimal_stabilities(alpha: Any) -> OptimalStabilities:
-    """How stabilities are distributed at the optimum, for random labels and α ≤ 2. Asymptotic.
+def optimal_stabilities(alpha: ArrayLike) -> OptimalStabilities:
+    """How stabilities are distributed at the optimum, for random labels. Asymptotic.
 
-    The result has `kappa`, the `support_fraction` that sits at κ, the `mean`, and the functions
-    `cdf` and `density`.
+    Args:
+        alpha: the loads, up to 2.
+
+    Returns:
+        `kappa`, the `support_fraction` that sits at κ, the `mean`, and the functions `cdf` and
+        `density`.
 
     >>> round(jaxcap.theory.optimal_stabilities(1.0).support_fraction, 3)
     0.681
+
+    References:
+        Kepler and Abbott, J. Physique 49, 1657 (1988).
     """
     kappa = gardner_stability(checked("alpha", alpha, lambda alpha: alpha <= 2, "at most 2"))
     return OptimalStabilities(kappa, result(ndtr(kappa)), result(shortfall(kappa)))
 
 
-def optimal_student(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The optimal perceptron's angle to its teacher, and its stability κ.
+class OptimalStudent(NamedTuple):
+    angle: Floats  # to the teacher
+    kappa: Floats
 
-    With R and s the angle's cosine and sine, and k = κ/s, the two equations are
-    R = α √(2/π) s E (k − t)₊ and α s ∫ (k − u)₊² 2 φ(s u) Φ(R u) du = 1.
-    """
 
-    def scaled_stability(angle: np.ndarray) -> np.ndarray:
-        wanted = np.sqrt(np.pi / 2) / (alpha * np.tan(angle))
-        return bisect(lambda k: shortfall(k) - wanted, -GAUSSIAN_REACH, wanted)
+def optimal_student(labels: Labels, alpha: Floats) -> OptimalStudent:
+    """Solve cos θ = α `margin_pull` and sin²θ = α `margin_cost` for the angle θ and κ."""
+    if not fields.has_signal(labels):
+        kappa = bisect(lambda k: alpha * square_shortfall(k) - 1, -40.0, alpha**-0.5)
+        return OptimalStudent(np.full_like(alpha, np.pi / 2), kappa)
+    if labels.noise > 0.5:
+        angle, kappa = optimal_student(labels._replace(noise=1 - labels.noise), alpha)
+        return OptimalStudent(np.pi - angle, kappa)
 
-    def slack(angle: np.ndarray) -> np.ndarray:
-        r, s, k = np.cos(angle), np.sin(angle), scaled_stability(angle)
-        edges = (
-            np.full_like(k, -GAUSSIAN_REACH),
-            np.minimum(k, 0),
-            np.minimum(k, GAUSSIAN_REACH / s),
+    def stability(angle: Floats) -> Floats:
+        wanted = np.cos(angle) / alpha
+        return bisect(
+            lambda kappa: fields.margin_pull(labels, angle, kappa) - wanted,
+            -GAUSSIAN_REACH,
+            wanted / fields.signal(labels) + labels.separation,
         )
-        integral = sum(
-            integrate(lambda u: 2 * (k - u) ** 2 * density(s * u) * ndtr(r * u), *ends)
-            for ends in (edges[:2], edges[1:])
-        )
-        return 1 - alpha * s * integral
+
+    def slack(angle: Floats) -> Floats:
+        return np.sin(angle) ** 2 - alpha * fields.margin_cost(labels, angle, stability(angle))
 
     angle = bisect(slack, np.zeros_like(alpha), np.pi / 2)
-    return angle, np.sin(angle) * scaled_stability(angle)
+    return OptimalStudent(angle, stability(angle))

@@ -1,107 +1,207 @@
-"""Learning curves at large N, for unbiased white inputs and a noiseless teacher."""
+"""The learning curves of the classic rules at large N."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import erfcx, ndtr, owens_t
+from scipy.special import erf
 
 from jaxcap.core.checks import choice
-from jaxcap.theory._tools import (
-    GAUSSIAN_REACH,
-    bisect,
-    density,
-    has_teacher,
-    integrate,
-    loads,
-    result,
-)
+from jaxcap.core.types import ArrayLike
+from jaxcap.theory import fields
+from jaxcap.theory._tools import Floats, Values, bisect, density, loads, result
+from jaxcap.theory.bayes import posterior_overlap
 from jaxcap.theory.gardner import optimal_student
+from jaxcap.theory.model import Model, TaskLike, model_of, refuse, settings_of, white_model
 
-_GAIN = np.sqrt(2 / np.pi)  # the mean of |t|: how much of the teacher's field its sign carries
+
+class Errors(NamedTuple):
+    training_error: Floats
+    generalization_error: Floats
 
 
-def training_error(rule: str, alpha: Any, task: str = "random") -> Any:
-    """The training error of "hebb", "pseudo_inverse" or "max_stability". Asymptotic.
+def training_error(rule: str, alpha: ArrayLike, task: TaskLike = "random") -> Values:
+    """The share of its training labels that a rule gets wrong. Asymptotic.
 
-    "pseudo_inverse" also describes Inverse-Hebb. For "max_stability" beyond α = 2 on random
-    labels no formula is known, and the result is NaN: see `gardner_min_error`.
+    Args:
+        rule: "hebb", "clipped_hebb", "pseudo_inverse", which also describes Inverse-Hebb, or
+            "max_stability". Where that cannot store the set, no formula is known and the result is
+            NaN: see `gardner_min_error`.
+        alpha: the loads.
+        task: a task with unbiased inputs and labels, or its name. "clipped_hebb" and
+            "max_stability" need uncorrelated inputs.
+
+    Returns:
+        The error, with the shape of `alpha`.
 
     >>> round(jaxcap.theory.training_error("pseudo_inverse", 2.0), 4)
     0.1587
+
+    References:
+        Engel and Van den Broeck, Statistical Mechanics of Learning (2001).
     """
-    curves = {"hebb": _hebb, "pseudo_inverse": _least_squares, "max_stability": _optimal}
-    return result(choice("rule", rule, curves)(loads(alpha), has_teacher(task)))
+    return result(choice("rule", rule, _RULES)(task, loads(alpha)).training_error)
 
 
-def generalization_error(rule: str, alpha: Any) -> Any:
-    """arccos(R)/π for "hebb", "pseudo_inverse", "max_stability", "gibbs" or "bayes". Asymptotic.
+def generalization_error(rule: str, alpha: ArrayLike, *, task: TaskLike = "teacher") -> Values:
+    """How often a rule's student disagrees with the noiseless teacher: arccos(R)/π. Asymptotic.
 
-    "pseudo_inverse" also describes the Feature Matrix for α ≤ 1 and Inverse-Hebb for α ≥ 1.
-    "gibbs" is a random student among those that fit the labels, and "bayes" their centre of mass.
+    For a mixture it is the error on fresh patterns.
 
-    >>> [round(jaxcap.theory.generalization_error(r, 2), 4) for r in ("max_stability", "bayes")]
+    Args:
+        rule: one of `training_error`'s, "gibbs" or "bayes". "pseudo_inverse" also describes the
+            Feature Matrix for α ≤ 1 and Inverse-Hebb for α ≥ 1. "gibbs" is a student drawn from
+            the posterior, and "bayes" is the posterior's mean. For a ±1 teacher that is the mean
+            which message passing reaches: see `binary_teacher_thresholds`.
+        alpha: the loads.
+        task: as in `training_error`. "gibbs" and "bayes" need a teacher on uncorrelated inputs,
+            whose labels may be flipped.
+
+    Returns:
+        The error, with the shape of `alpha`.
+
+    >>> error = jaxcap.theory.generalization_error
+    >>> [round(error(rule, 2), 4) for rule in ("max_stability", "bayes")]
     [0.1885, 0.1745]
+    >>> error("bayes", [1, 1.6], task=jaxcap.tasks.teacher(weights="binary")).round(4)
+    array([0.2306, 0.    ])
 
-    Reference: Opper, Kinzel, Kleinz and Nehl, J. Phys. A 23, L581 (1990).
+    References:
+        Opper, Kinzel, Kleinz and Nehl, J. Phys. A 23, L581 (1990). Opper and Haussler,
+        Phys. Rev. Lett. 66, 2677 (1991).
     """
-    angles: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-        "hebb": lambda alpha: np.arctan(np.sqrt(np.pi / (2 * alpha))),
-        "pseudo_inverse": _least_squares_angle,
-        "max_stability": lambda alpha: optimal_student(alpha)[0],
-        "gibbs": _gibbs_angle,
-        "bayes": lambda alpha: np.arccos(np.sqrt(np.cos(_gibbs_angle(alpha)))),
-    }
-    return result(choice("rule", rule, angles)(loads(alpha)) / np.pi)
+    errors = choice("rule", rule, {**_RULES, "gibbs": _gibbs, "bayes": _bayes})
+    return result(errors(task, loads(alpha)).generalization_error)
 
 
-def feature_matrix_stability(alpha: Any, *, task: str = "random") -> Any:
+def feature_matrix_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> Values:
     """The stability that the Feature Matrix, like the pseudo-inverse, gives every pattern.
 
-    For random labels it is √((1 − α)/α), so that α = 1/(1 + κ²). Asymptotic; NaN beyond α = 1.
+    For random labels it is √((1 − α)/α), so that α = 1/(1 + κ²). Asymptotic.
 
-    >>> jaxcap.theory.feature_matrix_stability(0.2)
+    Args:
+        alpha: the loads.
+        task: a task with unbiased inputs and labels, or its name.
+
+    Returns:
+        κ, with the shape of `alpha`; NaN beyond α = 1, where the patterns cannot all have it.
+
+    >>> round(jaxcap.theory.feature_matrix_stability(0.2), 6)
     2.0
+
+    References:
+        Personnaz, Guyon and Dreyfus, J. Physique Lett. 46, L359 (1985).
     """
-    alpha = loads(alpha)
-    alpha = np.where(alpha <= 1, alpha, np.nan)
-    return result(np.sqrt((1 - alpha) / alpha / (1 - has_teacher(task) * alpha * _GAIN**2)))
+    return result(least_squares(model_of(task), loads(alpha)).common_stability)
 
 
-def _hebb(alpha: np.ndarray, teacher: bool) -> np.ndarray:
-    return _wrong_side(alpha**-0.5, teacher * _GAIN * np.sqrt(alpha))
+class LeastSquares(NamedTuple):
+    training_error: Floats
+    generalization_error: Floats
+    common_stability: Floats  # NaN unless every pattern is fitted exactly
 
 
-def _least_squares(alpha: np.ndarray, teacher: bool) -> np.ndarray:
-    excess = np.sqrt(np.where(alpha > 1, alpha - 1, 1))
-    noise = np.sqrt(1 - teacher * _GAIN**2)
-    return (alpha > 1) * _wrong_side(1 / (noise * excess), teacher * _GAIN * excess / noise)
+def least_squares(model: Model, alpha: Floats, ridge: float = 0.0) -> LeastSquares:
+    """The minimiser of Σ (1 − y w·x)² + `ridge` N |w|², which is the shortest one without a ridge.
+
+    Each eigenvalue of the covariance acts as if raised by a shift, which solves
+    shift (α − freedom) = ridge. There `freedom` is the number of fitted parameters over N.
+    """
+    labels, spectrum = model
+    shares, variances, signals = (part[spectrum.variances > 0] for part in spectrum)
+
+    def mean(numerators: Floats, shift: Floats, power: int = 1) -> Floats:
+        return numerators / (shift[..., None] + variances) ** power @ shares
+
+    def excess(log_shift: Floats) -> Floats:
+        shift = np.exp(log_shift)
+        return shift * (alpha - mean(variances, shift)) - ridge
+
+    is_full = (ridge == 0) & (alpha >= shares.sum())
+    shift = np.where(is_full, 0, np.exp(bisect(excess, np.full_like(alpha, -100), 100.0)))
+    is_exact_fit = (ridge == 0) & (alpha <= shares.sum())
+    # The share of its distance from 1 by which training moves a pattern's field.
+    moved = np.where(is_exact_fit, 1, mean(variances, shift) / alpha)
+
+    reach, signal = mean(signals, shift), fields.signal(labels)
+    drive = signal / (1 + labels.separation**2 * reach)
+    along = drive * reach
+    bias = drive**2 * np.maximum(mean(signals * variances, shift, 2) - reach**2, 0)
+    residual = 1 - 2 * signal * along + (1 + labels.separation**2) * along**2 + bias
+    amplification = mean(variances**2, shift, 2) / alpha
+    with np.errstate(divide="ignore", invalid="ignore"):  # the weights are infinite at α = 1
+        residual = residual / np.maximum(1 - amplification, 0)
+        across = np.sqrt(bias + residual * amplification)
+        level = np.where(is_exact_fit, -np.inf, -moved / (1 - moved) / np.hypot(along, across))
+    length = np.sqrt(
+        drive**2 * mean(signals, shift, 2) + residual * mean(variances, shift, 2) / alpha
+    )
+    angle = np.arctan2(across, along)
+    return LeastSquares(
+        fields.share_below(labels, angle, level),
+        fields.fresh_error(labels, angle),
+        np.where(is_exact_fit, 1 / length, np.nan),
+    )
 
 
-def _optimal(alpha: np.ndarray, teacher: bool) -> np.ndarray:
-    return np.where(teacher | (alpha <= 2), 0, np.nan)
+def _pseudo_inverse(task: TaskLike, alpha: Floats) -> Errors:
+    fit = least_squares(model_of(task), alpha)
+    return Errors(fit.training_error, fit.generalization_error)
 
 
-def _wrong_side(offset: np.ndarray, slope: np.ndarray) -> np.ndarray:
-    """P(z > offset + slope |u|) for independent standard normals, through Owen's T."""
-    level = offset / np.sqrt(1 + slope**2)
-    return np.maximum(ndtr(-level) - 2 * owens_t(level, slope), 0)
+def _hebb(task: TaskLike, alpha: Floats) -> Errors:
+    labels, (shares, variances, signals) = model_of(task)
+    drive, reach = alpha * fields.signal(labels), shares @ signals
+    bias = drive**2 * max(shares @ (signals * variances) - reach**2, 0)
+    along, across = drive * reach, np.sqrt(bias + alpha * (shares @ variances**2))
+    # A pattern adds the inputs' mean variance to its own field.
+    angle, level = np.arctan2(across, along), -(shares @ variances) / np.hypot(along, across)
+    return Errors(fields.share_below(labels, angle, level), fields.fresh_error(labels, angle))
 
 
-def _least_squares_angle(alpha: np.ndarray) -> np.ndarray:
-    below, beyond = np.minimum(alpha, 1), np.maximum(alpha, 1)
-    # Each term is R² on its own side of α = 1, and 0 on the other.
-    square = 2 * below * (1 - below) / (np.pi - 2 * below)
-    square += 2 * (beyond - 1) / (np.pi + 2 * beyond - 4)
-    return np.arccos(np.sqrt(square))
+def _clipped_hebb(task: TaskLike, alpha: Floats) -> Errors:
+    """Before clipping, a weight is `drive` times the teacher's plus a standard normal."""
+    labels = white_model(task, "the theory of clipped_hebb").labels
+    drive = np.sqrt(alpha) * fields.signal(labels)
+    if settings_of(task).get("weights") == "binary":
+        overlap, density_at_zero = erf(drive / np.sqrt(2)), density(drive)
+    else:
+        overlap = fields.MEAN_SIZE * drive / np.hypot(1, drive)
+        density_at_zero = fields.MEAN_SIZE / 2 / np.hypot(1, drive)
+    # A pattern raises its own field by turning the signs of the weights near zero.
+    angle, level = np.arccos(overlap), -2 * density_at_zero / np.sqrt(alpha)
+    return Errors(fields.share_below(labels, angle, level), fields.fresh_error(labels, angle))
 
 
-def _gibbs_angle(alpha: np.ndarray) -> np.ndarray:
-    """arccos q, where q/√(1 − q) = (α/π) E exp(−q z²/2) / H(√q z)."""
+def _max_stability(task: TaskLike, alpha: Floats) -> Errors:
+    labels = white_model(task, "the theory of max_stability").labels
+    angle, kappa = optimal_student(labels, alpha)
+    where_stored = np.where(kappa > -1e-14, 0, np.nan)  # κ is 0 at the capacity, but for rounding
+    return Errors(where_stored, where_stored + fields.fresh_error(labels, angle))
 
-    def surplus(angle: np.ndarray) -> np.ndarray:
-        q, reach = np.cos(angle), np.full_like(alpha, GAUSSIAN_REACH)
-        mean = integrate(lambda z: 2 * density(z) / erfcx(np.sqrt(q / 2) * z), -reach, reach)
-        return alpha / np.pi * mean * np.sqrt(2) * np.sin(angle / 2) - q
 
-    return bisect(surplus, np.zeros_like(alpha), np.pi / 2)
+def _posterior(rule: str, task: TaskLike, alpha: Floats) -> tuple[Floats, Floats]:
+    settings, formula = settings_of(task), f"the theory of {rule}"
+    refuse(settings, formula, "random", "mixture", "sharpness")
+    noise = white_model(task, formula).labels.noise
+    return posterior_overlap(alpha, noise, settings.get("weights") == "binary")
+
+
+def _gibbs(task: TaskLike, alpha: Floats) -> Errors:
+    """The overlap with the teacher is q."""
+    refuse(settings_of(task), "the theory of gibbs", "weights")
+    q, gap = _posterior("gibbs", task, alpha)
+    return Errors(np.full_like(q, np.nan), np.arctan2(np.sqrt(gap * (1 + q)), q) / np.pi)
+
+
+def _bayes(task: TaskLike, alpha: Floats) -> Errors:
+    """The overlap with the teacher is √q."""
+    q, gap = _posterior("bayes", task, alpha)
+    return Errors(np.full_like(q, np.nan), np.arctan2(np.sqrt(gap), np.sqrt(q)) / np.pi)
+
+
+_RULES = {
+    "hebb": _hebb,
+    "pseudo_inverse": _pseudo_inverse,
+    "max_stability": _max_stability,
+    "clipped_hebb": _clipped_hebb,
+}

@@ -1,72 +1,91 @@
-"""The replica-symmetric theory of any convex potential on the sphere, in JAX.
-
-A pattern whose field would be t without it in the training set ends with the stability prox(t),
-which minimises V(γ) + (γ − t)²/2x. With δ = prox(t) − t, and R = cos θ the overlap with the
-teacher, x and θ solve α E δ(t)² = sin²θ and R = α √(2/π) E δ(z sin θ), where z is standard normal
-and t has the density 2 φ(t) Φ(t cot θ). Random labels have θ = π/2 and only the first equation.
-"""
+"""What the minimiser of any convex potential does at large N. `replica` has the equations."""
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtr
-from jax.scipy.stats import norm
 
 from jaxcap.core.checks import is_traced
-from jaxcap.core.implicit import at_root
-from jaxcap.core.linalg import full_precision, or_one
-from jaxcap.core.potential import Potential, as_potential, narrowest
-from jaxcap.core.precision import computing_in, float_dtype
-from jaxcap.theory._tools import has_teacher, loads
+from jaxcap.core.potential import Potential, as_potential
+from jaxcap.core.precision import exactly
+from jaxcap.core.tracing import is_transformed
+from jaxcap.core.types import ArrayLike, PyTree
+from jaxcap.engine.compiling import call
+from jaxcap.theory import outcomes
+from jaxcap.theory._tools import Floats, Values, loads, stability_levels, zero_or_above
+from jaxcap.theory.model import Labels, Model, NotCoveredError, TaskLike, model_of, white_model
+from jaxcap.theory.replica import Unknowns
 
-# A trapezoid rule on t = sinh(u)/20, dense near 0, where a good student's fields change.
-_U = np.linspace(-5.9, 5.9, 1201)
-_FIELDS, _SPACING = np.sinh(_U) / 20, np.cosh(_U) / 20 * (_U[1] - _U[0])
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
-_LONGEST_SHIFT = 200.0
+# Loads are solved this many at a time. That bounds the memory and the wait for a slow one, and
+# lets curves of every length share one compiled program.
+_LOADS_AT_ONCE = 8
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """What the minimiser of a potential does at large N. Every array has the shape of `alpha`."""
+    """What the minimiser of a potential does at large N. Every array has the shape of `alpha`.
 
-    alpha: Any
-    training_error: Any
-    overlap: Any
-    generalization_error: Any
-    mean_stability: Any
-    std_stability: Any
-    mean_potential: Any
-    convexity_index: Any
-    replicon_index: Any
-    is_exact: Any
-    log_step: Any  # ln x
+    Attributes:
+        alpha: the loads.
+        training_error: the share of the training labels, flipped ones included, that it misses.
+        overlap: the correlation of its field with the teacher's.
+        generalization_error: its disagreement with the noiseless teacher, or error on a mixture.
+        mean_stability: of the training patterns' stabilities, y w·x/|w|.
+        std_stability: their standard deviation.
+        mean_potential: the training loss per pattern, without the penalty.
+        convexity_index: below 1 where the problem is convex, as it is with any penalty.
+        replicon_index: above 1 where the solution is unstable.
+        is_exact: whether the theory holds.
+        log_step: ln v, where v is how far a unit force moves a pattern's field.
+        potential: V.
+        weight_norm: |w|, which is 1 on the sphere.
+    """
+
+    alpha: Values
+    training_error: Values
+    overlap: Values
+    generalization_error: Values
+    mean_stability: Values
+    std_stability: Values
+    mean_potential: Values
+    convexity_index: Values
+    replicon_index: Values
+    is_exact: Values
+    log_step: Values
     potential: Potential
+    weight_norm: Values
+    _unknowns: Unknowns
+    _labels: Labels
+    _solved_for: Potential  # V as it was then, whatever it reads now
 
-    def cdf(self, gamma: Any) -> Any:
+    def cdf(self, gamma: ArrayLike) -> Values:
         """The share of stabilities up to `gamma`, with shape alpha.shape + gamma.shape."""
-        return self._at(gamma, _cdf)
+        return self._distribution(gamma, cumulative=True)
 
-    def density(self, gamma: Any) -> Any:
+    def density(self, gamma: ArrayLike) -> Values:
         """The density of the stabilities. A kink in V adds a point mass, which only `cdf` shows."""
-        return self._at(gamma, _density)
+        return self._distribution(gamma, cumulative=False)
 
-    def _at(self, gamma: Any, function: Callable[..., Array]) -> Any:
+    def _distribution(self, gamma: ArrayLike, cumulative: bool) -> Values:
+        levels = gamma if is_traced(gamma) else stability_levels(gamma)
+
         def evaluate() -> Array:
-            at = jnp.asarray(gamma, float)
-            outer = (..., *[None] * at.ndim)
-            angle = jnp.pi * jnp.asarray(self.generalization_error)
-            return function(self.potential, jnp.asarray(self.log_step)[outer], angle[outer], at)
+            dtype = jnp.result_type(float)
+            # A trace of V holds for one float width only.
+            is_same = self.log_step.dtype == dtype
+            potential = self._solved_for if is_same else self.potential.traced(dtype)
+            numbers = _as_floats((self._labels, self._unknowns, self.weight_norm, levels))
+            return call(outcomes.distribution, potential, *numbers, cumulative=cumulative)
 
-        return _widest(evaluate, self.potential, self.log_step, gamma)
+        if is_transformed(self, levels):
+            return evaluate()
+        with exactly():
+            return np.asarray(evaluate())[()]
 
     def __repr__(self) -> str:
         shown = ("alpha", "training_error", "generalization_error", "mean_stability", "is_exact")
@@ -74,171 +93,162 @@ class Prediction:
         return "\n".join([f"Prediction for {self.potential}", *lines])
 
 
-def predict(potential: Any, alpha: Any, task: str = "random") -> Prediction:
+def predict(
+    potential: Callable[[Array], Array],
+    alpha: ArrayLike,
+    task: TaskLike = "random",
+    *,
+    penalty: ArrayLike | None = None,
+) -> Prediction:
     """Solve the replica equations for `rules.minimize` with a convex `potential`.
 
-    The result has `training_error`, `overlap`, `generalization_error`, `mean_stability`,
-    `std_stability` and `mean_potential`, and the stabilities' `cdf(gamma)` and `density(gamma)`.
-    It is asymptotic where `is_exact`: V is convex and `convexity_index` is below 1. Where
-    `replicon_index` exceeds 1 the solution is unstable. Where there is no solution, as when V is
-    flat on a whole region of weights, values are NaN. Each of these cases warns, unless traced.
+    With a penalty λ the weights minimise Σ V(y w·x) + λ N |w|²/2, and the result is asymptotic. On
+    the sphere it is so where `is_exact`. Where no single minimiser exists, as when V is flat on a
+    whole region of weights, values are NaN. Every load that is not exact is named in a warning,
+    unless the call is traced.
 
-    It is differentiable in `alpha` and in the potential's parameters. Outside a JAX transformation
-    it computes in float64 and returns NumPy values.
+    It is differentiable in `alpha`, `penalty`, and the parameters of the potential and the task.
+    Outside a JAX transformation it computes in float64 and returns NumPy values.
+
+    Args:
+        potential: V, from `jaxcap.objectives` or any elementwise JAX function. It may have kinks.
+        alpha: the loads.
+        task: `tasks.random`, `teacher`, `mixture` or `random_features`, or one of those names.
+            Inputs and labels must be unbiased. A covariance or random features need a penalty.
+        penalty: λ, zero or above, or an array that broadcasts against `alpha`. By default the
+            weights lie on the unit sphere.
+
+    Returns:
+        A `Prediction`: `training_error`, `generalization_error`, `overlap`, `weight_norm`,
+        `mean_stability`, `std_stability`, `mean_potential`, and the stabilities' `cdf(gamma)` and
+        `density(gamma)`.
 
     >>> theory = jaxcap.theory.predict(jaxcap.objectives.exponential(5.0), 3.0, task="teacher")
     >>> print(f"{theory.generalization_error:.4f}")
     0.1299
+    >>> noisy = jaxcap.tasks.teacher(noise=0.1)
+    >>> hinge = jaxcap.objectives.gardner_derrida(kappa=1, power=1)
+    >>> jaxcap.theory.predict(hinge, 3, noisy, penalty=[0.01, 1]).generalization_error.round(3)
+    array([0.251, 0.212])
+
+    References:
+        Bouten, Schietse and Van den Broeck, Phys. Rev. E 52, 1958 (1995). Loureiro, Gerbelot, Cui,
+        Goldt, Krzakala, Mézard and Zdeborová, NeurIPS (2021).
     """
-    potential, teacher = as_potential("potential", potential), has_teacher(task)
+    potential = as_potential("potential", potential)
     alpha = alpha if is_traced(alpha) else loads(alpha)
-    result, is_convex = _widest(
-        lambda: _predict(potential, jnp.asarray(alpha, float), teacher), potential, alpha
+    if penalty is None:
+        model = white_model(task, "the theory on the sphere, without a penalty,")
+    else:
+        model = model_of(task)
+        penalty = penalty if is_traced(penalty) else zero_or_above("penalty", penalty)
+        alpha, penalty = _broadcast(alpha, penalty)
+
+    # Scoped float64 cannot be entered from inside a transformation.
+    traced = potential.traced(jnp.result_type(float))
+    if is_transformed(traced, model, alpha, penalty):
+        arrays = _in_users_program(traced, *_as_floats((model, alpha, penalty)))
+        return Prediction(
+            alpha, **arrays, potential=potential, _labels=model.labels, _solved_for=traced
+        )
+    with exactly():
+        traced = potential.traced(np.float64)
+        arrays, is_convex = _on_host(traced, model, np.asarray(alpha), penalty)
+    if penalty is not None and not is_convex:
+        raise NotCoveredError(
+            f"the potential {potential} is not convex, and the theory of a penalty needs that"
+        )
+    found = Prediction(
+        alpha, **arrays, potential=potential, _labels=model.labels, _solved_for=traced
     )
-    if not is_traced(*result.values()):
-        _warn(alpha, result, is_convex)
-    return Prediction(alpha, **result, potential=potential)
+    _warn(found, is_convex)
+    return found
 
 
-def _widest(compute: Callable[[], Any], potential: Potential, *arguments: Any) -> Any:
-    """Scoped float64 cannot be entered from inside a transformation."""
-    if is_traced(potential.raw(jnp.zeros(())), *arguments):
-        return compute()
-    with computing_in(float_dtype(None)):
-        return jax.tree.map(lambda array: np.asarray(array)[()], compute())
+def _broadcast(alpha: Values, penalty: Values) -> tuple[Values, Values]:
+    try:
+        zeros = np.zeros(np.broadcast_shapes(alpha.shape, penalty.shape), np.float32)
+    except ValueError:
+        raise ValueError(
+            f"penalty has the shape {penalty.shape}, which does not broadcast against alpha's "
+            f"{alpha.shape}"
+        ) from None
+    return alpha + zeros, penalty + zeros
 
 
-def _warn(alpha: np.ndarray, result: dict[str, Any], is_convex: Any) -> None:
+def _as_floats(numbers: PyTree) -> PyTree:
+    dtype = jnp.result_type(float)
+    return jax.tree.map(
+        lambda leaf: leaf.astype(dtype) if is_traced(leaf) else np.asarray(leaf, dtype), numbers
+    )
+
+
+def _on_host(
+    potential: Potential, model: Model, alpha: Floats, penalty: Floats | None
+) -> tuple[dict[str, Values], bool]:
+    shape = max(-(-alpha.size // _LOADS_AT_ONCE), 1), _LOADS_AT_ONCE
+    # Eigenvalues with no share let covariances of different sizes share a program too.
+    spectrum = jax.tree.map(lambda part: np.pad(part, (0, -len(part) % 128)), model.spectrum)
+    model, batches = _as_floats(model._replace(spectrum=spectrum)), []
+    loads_and_penalties = jax.tree.map(lambda array: np.resize(array, shape), (alpha, penalty))
+    for row in range(shape[0]):
+        batch = (None if array is None else array[row] for array in loads_and_penalties)
+        arrays, is_convex = call(
+            outcomes.at_loads, potential, model, *batch, with_derivatives=False
+        )
+        batches.append(arrays)
+    joined = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+    return _shaped_like(alpha, joined), bool(is_convex)
+
+
+def _in_users_program(
+    potential: Potential, model: Model, alpha: Array, penalty: Array | None
+) -> dict[str, Values]:
+    size = max(min(alpha.size, _LOADS_AT_ONCE), 1)
+    batches = jax.tree.map(
+        lambda a: jnp.resize(a, (-(-alpha.size // size), size)), (alpha, penalty)
+    )
+    return _shaped_like(alpha, call(_over_batches, potential, model, batches))
+
+
+def _over_batches(potential: Potential, model: Model, batches: PyTree) -> dict[str, Values]:
+    def solve(batch: PyTree) -> dict[str, Values]:
+        alphas, penalties = batch
+        return outcomes.at_loads(potential, model, alphas, penalties, True)[0]
+
+    return lax.map(solve, batches)
+
+
+def _shaped_like(alpha: Values, arrays: dict[str, Values]) -> dict[str, Values]:
+    """Drop the loads that filled up the last batch."""
+    return jax.tree.map(lambda a: a.ravel()[: alpha.size].reshape(alpha.shape)[()], arrays)
+
+
+def _warn(found: Prediction, is_convex: bool) -> None:
+    is_unsolved = np.isnan(found.log_step)
     problems = {
-        "the potential is not convex, so the theory does not apply": ~is_convex,
         "the equations have no solution, as when the potential is flat on a whole region of "
-        "weights": np.isnan(result["log_step"]),
+        "weights, or the weights vanish or grow without bound": is_unsolved,
         "the convexity index is at least 1, so the result is only replica-symmetric": (
-            result["convexity_index"] >= 1
+            ~is_unsolved & ~found.is_exact
         ),
-        "the replicon index exceeds 1, so that solution is unstable": result["replicon_index"] > 1,
+        "the replicon index exceeds 1, so that solution is unstable": found.replicon_index > 1,
     }
-    found = [
-        f"for alpha from {alpha[where].min():g} to {alpha[where].max():g}, {problem}"
+    if not is_convex:
+        everywhere = np.ones_like(is_unsolved)
+        problems = {"the potential is not convex, so the theory does not apply": everywhere}
+    named = [
+        f"for alpha {_stretches(found.alpha, where)}, {problem}"
         for problem, where in problems.items()
         if where.any()
     ]
-    if found:
-        warnings.warn("; ".join(found), RuntimeWarning, stacklevel=3)
+    if named:
+        warnings.warn("; ".join(named), RuntimeWarning, stacklevel=3)
 
 
-@functools.partial(jax.jit, static_argnames="teacher")
-@full_precision
-def _predict(potential: Potential, alpha: Array, teacher: bool) -> Any:
-    return jax.tree.map(
-        lambda values: values.reshape(alpha.shape),
-        jax.vmap(lambda alpha: _one_load(potential, alpha, teacher))(alpha.ravel()),
-    )
-
-
-def _one_load(potential: Potential, alpha: Array, teacher: bool) -> tuple[dict[str, Array], Array]:
-    t, frozen = _FIELDS.astype(alpha.dtype), potential.frozen(alpha.dtype)
-
-    def angle_excess(alpha: Array, shift: Array, angle: Array) -> Array:
-        if not teacher:
-            return angle - jnp.pi / 2
-        weights = norm.pdf(t, scale=jnp.sin(angle)) * _SPACING.astype(t.dtype)
-        return alpha * (2 / np.pi) ** 0.5 * (weights @ shift) - jnp.cos(angle)
-
-    def cost_excess(alpha: Array, shift: Array, angle: Array) -> Array:
-        return alpha * (_field_weights(angle) @ shift**2) / jnp.sin(angle) ** 2 - 1
-
-    def excess_at(log_step: Array) -> tuple[Array, Array]:
-        fixed, shift = lax.stop_gradient(alpha), _prox(frozen, log_step, t) - t
-        angle = _bisect(lambda a: angle_excess(fixed, shift, a), 1e-3 + 0 * fixed, 3.0, 48)
-        return cost_excess(fixed, shift, angle), angle
-
-    reach = 0.9 * float(np.log(jnp.finfo(t.dtype).max))
-    log_step = _bisect(lambda step: excess_at(step)[0], jnp.full_like(alpha, -reach), reach, 48)
-    miss, angle = excess_at(log_step)
-    has_root = jnp.abs(miss) < 10 * narrowest(t)
-    settled = _prox(frozen, log_step, t)
-
-    def equations(unknowns: Array) -> Array:
-        shift = _polish(potential, unknowns[0], t, settled) - t
-        return jnp.stack([f(alpha, shift, unknowns[1]) for f in (cost_excess, angle_excess)])
-
-    log_step, angle = at_root(equations, jnp.stack([log_step, angle]))
-    gamma, weights = _polish(potential, log_step, t, settled), _field_weights(angle)
-    _, stiffness = _forces(potential, log_step, gamma)
-    give, mean = 1 - 1 / (1 + stiffness), weights @ gamma
-    values = jnp.exp(potential.raw(gamma)) if potential.is_log else potential.raw(gamma)
-    result = {
-        "training_error": _cdf(potential, log_step, angle, jnp.zeros_like(alpha)),
-        "overlap": teacher * jnp.cos(angle),
-        "generalization_error": angle / jnp.pi if teacher else jnp.full_like(angle, 0.5),
-        "mean_stability": mean,
-        "std_stability": jnp.sqrt(weights @ (gamma - mean) ** 2),
-        "mean_potential": weights @ values,
-        "convexity_index": alpha * (weights @ give),
-        "replicon_index": alpha * (weights @ give**2),
-        "log_step": log_step,
-    }
-    result = {name: jnp.where(has_root, value, jnp.nan) for name, value in result.items()}
-    _, slopes, curvatures = frozen.derivatives(t, _FIELDS[-1] - _FIELDS[-2])
-    is_convex = ~jnp.any(curvatures < -narrowest(t) * jnp.abs(slopes))
-    return result | {"is_exact": is_convex & (result["convexity_index"] < 1)}, is_convex
-
-
-def _bisect(rising: Callable[[Array], Array], low: Array, high: Any, steps: int) -> Array:
-    def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
-        is_above = rising(middle) > 0
-        return jnp.where(is_above, ends[0], middle), jnp.where(is_above, middle, ends[1])
-
-    low = lax.stop_gradient(low)
-    low, high = lax.fori_loop(0, steps, halve, (low, high + jnp.zeros_like(low)))
-    return (low + high) / 2
-
-
-def _forces(potential: Potential, log_step: Array, gamma: Array) -> tuple[Array, Array]:
-    """x V′ and x V″."""
-    logs, slopes, curvatures = potential.derivatives(gamma, narrowest(gamma))
-    scale = jnp.exp(jnp.minimum(log_step + logs, 0.95 * np.log(jnp.finfo(gamma.dtype).max).item()))
-    return scale * slopes, scale * curvatures
-
-
-def _prox(potential: Potential, log_step: Array, t: Any) -> Array:
-    def imbalance(gamma: Array) -> Array:
-        return gamma - t + _forces(potential, log_step, gamma)[0]
-
-    return _bisect(imbalance, jnp.asarray(t - _LONGEST_SHIFT), t + _LONGEST_SHIFT, 52)
-
-
-def _polish(potential: Potential, log_step: Array, t: Any, gamma: Array) -> Array:
-    """Newton steps from the root, which hardly move it and carry its first two derivatives."""
-    for _ in range(2):
-        force, stiffness = _forces(potential, log_step, gamma)
-        gamma -= (gamma - t + force) / or_one(1 + stiffness)
-    return gamma
-
-
-def _field_density(t: Any, angle: Array) -> Array:
-    return 2 * norm.pdf(t) * ndtr(t * jnp.cos(angle) / jnp.sin(angle))
-
-
-def _field_weights(angle: Array) -> Array:
-    return _field_density(_FIELDS.astype(angle.dtype), angle) * _SPACING.astype(angle.dtype)
-
-
-def _cdf(potential: Potential, log_step: Array, angle: Array, gamma: Array) -> Array:
-    """That of the field t which ends at γ, by Craig's integral, which is accurate in the tail."""
-    # A point mass at γ itself lies within the smoothing, and belongs to the share.
-    force = _forces(potential, log_step, gamma + (not potential.is_log) * narrowest(gamma))[0]
-    t = jnp.clip(gamma + force, -40, 40)
-    sines = jnp.sin(angle[..., None] * ((_NODES + 1) / 2).astype(t.dtype))
-    tail = jnp.exp(-((t[..., None] / sines) ** 2) / 2) @ _WEIGHTS.astype(t.dtype)
-    return tail * angle / (2 * jnp.pi) + jnp.where(t > 0, 2 * ndtr(t) - 1, 0)
-
-
-def _density(potential: Potential, log_step: Array, angle: Array, gamma: Array) -> Array:
-    force, stiffness = _forces(potential, log_step, gamma)
-    t = gamma + force
-    return jnp.where(
-        jnp.abs(t) < 40, _field_density(jnp.clip(t, -40, 40), angle) * (1 + stiffness), 0
-    )
+def _stretches(alpha: Floats, is_affected: np.ndarray) -> str:
+    """The affected loads, as ranges that hold no other load."""
+    values = np.unique(alpha)
+    steps = np.diff(np.isin(values, alpha[is_affected]).astype(int), prepend=0, append=0)
+    ends = zip(values[steps[:-1] > 0], values[steps[1:] < 0], strict=True)
+    return " and ".join(f"from {first:g} to {last:g}" for first, last in ends)

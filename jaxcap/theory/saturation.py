@@ -1,12 +1,12 @@
 """The fewest errors that any perceptron makes on random labels beyond its capacity."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import expit, ndtr
 
+from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import (
     GAUSSIAN_REACH,
+    Values,
     bisect,
     checked,
     density,
@@ -17,17 +17,24 @@ from jaxcap.theory._tools import (
 )
 
 
-def gardner_min_error(alpha: Any, kappa: Any = 0.0, rsb: int = 0) -> Any:
+def gardner_min_error(alpha: ArrayLike, kappa: ArrayLike = 0.0, rsb: int = 0) -> Values:
     """The least share of random patterns whose stability stays below `kappa`; 0 up to capacity.
 
-    `rsb=0` is the replica-symmetric result, a lower bound that is not attained. `rsb=1` breaks the
-    symmetry once: it is approximate, and lies 9 to 27% higher for α from 2.25 to 8.
+    Args:
+        alpha: the loads.
+        kappa: the stability that a pattern must reach.
+        rsb: 0 for the replica-symmetric result, a lower bound that is not attained. 1 breaks the
+            symmetry once: it is approximate, and lies 9 to 27% higher for α from 2.25 to 8.
+
+    Returns:
+        The share, with the common shape of `alpha` and `kappa`.
 
     >>> [round(jaxcap.theory.gardner_min_error(3, rsb=rsb), 4) for rsb in (0, 1)]
     [0.0325, 0.0391]
 
-    References: Gardner and Derrida, J. Phys. A 21, 271 (1988); Erichsen and Theumann,
-    J. Phys. A 26, L61 (1993).
+    References:
+        Gardner and Derrida, J. Phys. A 21, 271 (1988). Erichsen and Theumann,
+        J. Phys. A 26, L61 (1993).
     """
     if rsb not in (0, 1):
         raise ValueError(f"rsb must be 0 or 1, not {rsb!r}")
@@ -50,7 +57,8 @@ def _break_symmetry(alpha: float, kappa: float, symmetric_gap: float, symmetric:
     from scipy.optimize import minimize  # slow to import, and seldom needed
 
     def loss(point: np.ndarray) -> float:
-        gap, q, weight = symmetric_gap * np.exp(point[0]), expit(point[1]), np.exp(point[2])
+        log_gap, logit_q, log_weight = point
+        gap, q, weight = symmetric_gap * np.exp(log_gap), expit(logit_q), np.exp(log_weight)
         return -_one_step_error(alpha, kappa, gap, q, weight / gap**2) / symmetric
 
     bounds = [(-6, 1), (-3, 9), (-2, 6)]

@@ -39,6 +39,7 @@ def test_labellings_equal_an_lp_search(points):
     assert found(points, "perceptron") == set(map(tuple, (sides[sides.all(axis=1)] > 0).tolist()))
 
 
+@pytest.mark.slow
 def test_the_theory_brackets_generic_counts():
     points = gaussian_set(0, 6, 2)[0]
     assert len(lp_three_class_labellings(points)) == theory.three_class_count(6, 2)

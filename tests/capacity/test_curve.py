@@ -40,13 +40,16 @@ def test_each_verdict_is_that_of_an_lp_on_the_sweeps_patterns():
         ({"signs": 1}, 1.0),
         ({"task": tasks.random(input_mean=0.6, label_mean=0.6)}, 2.668),
         ({"task": tasks.random(input_mean=0.4, label_mean=0.4), "kappa": 0.5}, 1.019),
-        ({"task": tasks.random(label_mean=0.4), "fit_bias": True}, 2.236),
+        pytest.param(
+            {"task": tasks.random(label_mean=0.4), "fit_bias": True}, 2.236, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_matches_gardner(options, expected):
     assert_capacity(capacity_curve(n=150, alphas=[3.5], trials=40, **options), expected)
 
 
+@pytest.mark.slow
 def test_float32_may_decide_less_but_never_differently():
     wide, narrow = (capacity_curve(n=30, trials=200, dtype=d) for d in ("float64", "float32"))
     decided = narrow.verdicts >= 0
@@ -66,6 +69,7 @@ def test_giving_up_is_not_failing():
         assert_allclose(cut.fraction, np.mean(cut.verdicts == 1, axis=1) / (1 - cut.undecided))
 
 
+@pytest.mark.slow
 def test_the_capacity_of_a_rule_is_a_lower_bound():
     alphas = np.arange(15, 60) / 20
     best = capacity_curve(n=20, alphas=alphas)
@@ -76,6 +80,7 @@ def test_the_capacity_of_a_rule_is_a_lower_bound():
     assert 1 < own.alpha_c < best.alpha_c_interval[0]
 
 
+@pytest.mark.slow
 def test_negative_kappa_raises_the_capacity():
     curve = capacity_curve(n=10, kappa=-0.3, alphas=np.arange(2, 13) / 2, trials=40)
     assert not curve.exact
@@ -108,6 +113,7 @@ def test_groups_of_one_point_follow_cover_over_the_features():
     assert capacity_curve(task=spread, trials=200).alpha_c_interval[1] < 1.8
 
 
+@pytest.mark.slow
 def test_a_hyper_ridge_on_a_line_follows_eq_7():
     curve = capacity_curve(n=1, trials=2000, unit="hyper_ridge")
     assert curve.exact
@@ -150,7 +156,7 @@ def test_a_broken_rule_stores_nothing_even_at_negative_kappa():
     def broken(x, y, mask=None, key=None):
         return jaxcap.Fit(x[0] * np.nan)
 
-    with pytest.warns(RuntimeWarning, match="3 of 3 fits diverged or were not finite"):
+    with pytest.warns(RuntimeWarning, match="count as not stored.*3 of 3 NON_FINITE"):
         assert capacity_curve(n=4, alphas=[1], trials=3, kappa=-1, rule=broken).fraction == 0
 
 

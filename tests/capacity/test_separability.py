@@ -1,5 +1,6 @@
 import itertools
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +13,7 @@ from sklearn.datasets import load_breast_cancer, load_iris
 
 from jaxcap import count_dichotomies, separability, tasks
 from jaxcap.capacity.proofs import proved_certificate, proved_margin
-from tests.helpers import direction, gaussian_set, lp_separable, reference
+from tests.helpers import compilations, direction, gaussian_set, lp_separable, reference
 
 
 def assert_proved(answer, x, y, fit_bias=False, signs=None):
@@ -62,6 +63,7 @@ def test_a_hair_is_enough():
     assert separability([[1, 1], [1, 1 + 1e-13]], [0, 1]).verdict == "separable"
 
 
+@pytest.mark.slow
 def test_raw_breast_cancer():
     x, y = load_breast_cancer(return_X_y=True, as_frame=True)
     answer = separability(x, y, fit_bias=True)
@@ -126,6 +128,7 @@ def test_the_recheck_refuses_false_proofs():
     assert proved_margin(x, y, np.array([0.0, 1]), 0, "perceptron") == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", [c for c in reference("dichotomies") if len(c["points"]) <= 8], ids=lambda c: c["name"]
 )
@@ -161,6 +164,10 @@ def test_no_slab_stores_three_bit_parity():
         ({"signs": [2]}, "signs must be"),
         ({"signs": [1, 1]}, r"signs must have shape \(1,\)"),
         ({"unit": "bump"}, "choose from perceptron, hyper_ridge"),
+        ({"weights": "binary", "fit_bias": True}, "fit_bias cannot go with"),
+        ({"weights": "binary", "signs": 1}, "signs cannot go with"),
+        ({"weights": "binary", "unit": "hyper_ridge"}, "perceptron only"),
+        ({"weights": "ternary"}, "choose from real, binary"),
         ({"x": np.ones((3, 50_000)), "signs": 1}, "over the limit"),
     ],
 )
@@ -171,3 +178,52 @@ def test_bad_input_names_its_cause(arguments, message):
 
 def test_a_refusal_without_a_threshold_says_so():
     assert "without a threshold" in repr(separability([[1], [2]], [0, 1]))
+
+
+def test_masked_or_missing_labels_in_a_stack_are_refused():
+    hidden = np.ma.array([0, 0, 1, 1, 0], mask=[0, 0, 0, 0, 1])
+    days = np.array(["2020-01-01"] * 2 + ["2020-01-02"] * 2 + ["NaT"], "datetime64[D]")
+    for y in (
+        hidden[:, None],
+        np.ma.stack([hidden, hidden]),
+        [hidden.data, hidden],
+        [hidden.data, hidden.astype(float).filled(np.nan)],
+        np.stack([days, days]),
+        pd.DataFrame({"a": hidden.data, "b": days}),
+    ):
+        with pytest.raises(ValueError, match="in row 4"):
+            separability(np.arange(5)[:, None], y, fit_bias=True)
+
+
+@pytest.mark.parametrize("fit_bias", [False, True])
+def test_sparse_data_is_decided_without_compiling(fit_bias):
+    """Rare columns leave most such sets with rows that no certificate can use."""
+    rng = np.random.default_rng(0)
+    x = rng.random((700, 260)) * (rng.random((700, 260)) < np.geomspace(0.002, 0.5, 260))
+    labellings = [rng.random(700) < 0.5, x @ rng.normal(size=260) > 0]
+    with compilations() as compiled:
+        answers = separability(x, labellings, fit_bias)
+    assert [answer.verdict for answer in answers] == ["not_separable", "separable"]
+    assert answers[1].margin == pytest.approx(answers[1].margin_bound, rel=1e-8)
+    assert not compiled
+    for answer, y in zip(answers, labellings, strict=True):
+        assert_proved(answer, x, y, fit_bias)
+
+
+def test_a_small_certificate_names_few_rows():
+    x, y = gaussian_set(0, 200, 3)
+    assert np.count_nonzero(separability(x, y, fit_bias=True).certificate) == 5
+
+
+def test_a_tpu_leaves_the_proofs_to_the_host(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    x, y = gaussian_set(0, 30, 5)
+    assert_proved(separability(x, y, max_steps=1000), x, y)
+
+
+def test_binary_weights():
+    yes, other = separability([[1, 2], [2, -1]], [[1, 1], [1, 0]], weights="binary")
+    assert (yes.weights.tolist(), yes.bias, yes.margin) == ([1, 1], 0, pytest.approx(0.5**0.5))
+    assert other.weights.tolist() == [-1, 1]
+    no = separability([[1, 1], [1, -1]], [1, 1], weights="binary")  # real weights store it
+    assert repr(no) == "Separability(not_separable with ±1 weights, by exhaustive search)"

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jaxcap
-from jaxcap.engine import batching, checkpoint, devices
+from jaxcap.engine import checkpoint, devices
+from jaxcap.engine import run as engine
 
 SETTINGS = {"rules": "hebb", "n": 10, "alphas": [0.5, 2], "trials": 12, "task": "teacher"}
 
@@ -24,9 +25,9 @@ def assert_whole(result, **changes):
 @pytest.fixture
 def computed(monkeypatch):
     """The trials that get run: one to a chunk, and each written at once."""
-    seen, run_chunk = [], devices.run_chunk
-    monkeypatch.setattr(devices, "run_chunk", lambda *a: seen.extend(a[-1]) or run_chunk(*a))
-    monkeypatch.setattr(batching, "_CHUNK_SECONDS", 0)
+    seen, call = [], devices.Runner.__call__
+    monkeypatch.setattr(devices.Runner, "__call__", lambda *a: seen.extend(a[-1]) or call(*a))
+    monkeypatch.setattr(engine, "_CHUNK_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_LEAST_INTERVAL", 0)
     monkeypatch.setattr(checkpoint, "_WRITING_SHARE", np.inf)
     return seen

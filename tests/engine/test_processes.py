@@ -2,12 +2,10 @@
 
 import contextlib
 import os
-import pty
 import signal
 import socket
 import subprocess
 import sys
-import termios
 import time
 from pathlib import Path
 
@@ -15,6 +13,8 @@ import numpy as np
 import pytest
 
 import jaxcap
+
+pytestmark = pytest.mark.slow
 
 ENDLESS = "sweep hebb --n 40 --alphas 1 2 --trials 10000000 --checkpoint run.npz"
 
@@ -60,15 +60,18 @@ def assert_alike(found, expected):
         np.testing.assert_allclose(found[name], array, rtol=1e-9, atol=1e-12)
 
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
+
+
+@posix_only
 @pytest.mark.parametrize(
-    ("sent", "code", "said"),
-    [(signal.SIGINT, 130, "jaxcap: interrupted\n"), (signal.SIGKILL, -signal.SIGKILL, "")],
+    ("sent", "code", "said"), [("SIGINT", 130, "jaxcap: interrupted\n"), ("SIGKILL", -9, "")]
 )
 def test_a_stopped_run_resumes_and_is_quiet_in_a_pipe(sent, code, said, start):
     process = start("-m", "jaxcap", *ENDLESS.split())
     wait_for(Path("run.npz").exists, process)
     time.sleep(2.5)  # past the bar's delay
-    process.send_signal(sent)
+    process.send_signal(getattr(signal, sent))
     assert finish(process, code) == ("", said)
     settings = {"n": 40, "alphas": [1, 2], "trials": jaxcap.load("run.npz").trials + 10}
     resumed = jaxcap.sweep("hebb", checkpoint="run.npz", **settings)
@@ -76,7 +79,11 @@ def test_a_stopped_run_resumes_and_is_quiet_in_a_pipe(sent, code, said, start):
     assert os.listdir() == ["run.npz"]
 
 
+@posix_only
 def test_a_terminal_gets_a_progress_bar(start):
+    import pty
+    import termios
+
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     start("-m", "jaxcap", *ENDLESS.split(), stderr=terminal)
@@ -92,9 +99,20 @@ def test_the_command_keeps_what_it_compiled(start):
     cached = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_LOG_COMPILES": "true"}
     cached |= {"HOME": os.getcwd(), "XDG_CACHE_HOME": os.getcwd()}
     command = ["-m", "jaxcap", "sweep", "inverse_hebb", "--n=50", "--alphas=2", "--out"]
-    logs = [finish(start(*command, name, **cached))[1] for name in "ab"]
-    assert ["cache hit for 'jit__chunk'" in log for log in logs] == [False, True]
-    np.testing.assert_equal(jaxcap.load("a").arrays, jaxcap.load("b").arrays)
+
+    def entries():
+        return sorted(Path().rglob("jit__chunk-*-cache"))
+
+    def is_found(name):
+        log = finish(start(*command, name, **cached))[1]
+        return log.count("cache hit for 'jit__chunk'") == len(entries())
+
+    assert [is_found("a"), is_found("b")] == [False, True]
+    for entry in entries():
+        assert entry.with_name(entry.name.replace("-cache", "-atime")).exists()  # the limit is on
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert [is_found("c"), is_found("d")] == [False, True]
+    np.testing.assert_equal(jaxcap.load("a").arrays, jaxcap.load("d").arrays)
 
 
 ON_THREE_DEVICES = """
@@ -144,6 +162,18 @@ def test_two_hosts_extend_one_hosts_checkpoint_and_one_writes(start):
     assert os.listdir("1") == []
     for name in ("0/kept", "0/out"):
         assert_alike(jaxcap.load(name), jaxcap.sweep("hebb", n=10, alphas=[0.5, 2], trials=301))
+
+
+@posix_only
+def test_sigterm_ends_a_distributed_run_with_its_checkpoint(start):
+    processes = list(two_hosts(start, *["--trials 10000000 --checkpoint kept"] * 2))
+    wait_for(Path("0/kept").exists, processes[0])
+    for process in processes:
+        process.terminate()
+    assert processes[0].wait(60) == -signal.SIGTERM
+    assert processes[1].wait(60) != 0
+    kept = jaxcap.load("0/kept")
+    assert_alike(kept, jaxcap.sweep("hebb", n=10, alphas=[0.5, 2], trials=kept.trials))
 
 
 @pytest.mark.parametrize("other", ["--seed 1", "--alphas 0.6 2"])

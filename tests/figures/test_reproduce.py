@@ -5,8 +5,8 @@ import pytest
 
 import jaxcap
 from jaxcap.cli import main
-from jaxcap.figures import coombes_sweeps
 from jaxcap.figures.claims import Claim
+from jaxcap.figures.coombes import sweeps
 from jaxcap.figures.reproduction import FIGURES
 from tests.helpers import SIGMAS, reference
 
@@ -72,9 +72,10 @@ def test_measured_half_loads(figures):
     assert np.all(np.abs(half - [2.5, 2.75, 3.08, 3.27]) < SIGMAS * error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["coombes-1", "coombes-2", "coombes-3", "coombes-4"])
 def test_a_wrong_rule_fails_the_claims(name, monkeypatch):
-    for by_label in (coombes_sweeps.CLOSED_FORMS, coombes_sweeps.STABLE_RULES):
+    for by_label in (sweeps.CLOSED_FORMS, sweeps.STABLE_RULES):
         for label in by_label:
             monkeypatch.setitem(by_label, label, "hebb")
     verdicts = [claim.verdict for claim in jaxcap.reproduce(name).claims]

@@ -15,6 +15,7 @@ import jaxcap
 from jaxcap import Status, rules, tasks
 from jaxcap.networks import grow
 from jaxcap.networks.constructive.network import ALGORITHMS
+from tests.helpers import slow_unless
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
@@ -34,7 +35,7 @@ DATA = {
 
 
 @every_algorithm
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize("name", slow_unless(DATA, ["spirals"]))
 def test_reaches_zero_errors_also_under_jit_in_float32(name, algorithm):
     x, y = DATA[name]
     network = grow(x, y, algorithm=algorithm)

@@ -40,6 +40,7 @@ def test_matrix_forms_equal_the_node_by_node_route():
     )
 
 
+@pytest.mark.slow
 def test_any_rule_gives_each_node_its_own_stabilities():
     gamma = networks.stabilities(store(Z[:8] > 0, "max_stability"), Z[:8])
     x, y = np.delete(Z[:8], 5, axis=1), Z[:8, 5]
@@ -106,6 +107,7 @@ def test_the_feature_matrix_holds_digits_where_hebb_does_not():
     assert not held[1].any()
 
 
+@pytest.mark.slow
 def test_hebb_fails_near_its_capacity():
     result = networks.basins(
         ["hebb", "feature_matrix"], n=400, alphas=[0.1, 0.22], noise=[0, 0.1, 0.5], trials=4

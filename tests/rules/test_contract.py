@@ -15,7 +15,12 @@ import jaxcap
 from jaxcap import Status
 from tests.helpers import direction, gaussian_set
 
-pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("name", jaxcap.rules.__all__)]
+# The default set takes a closed form and an iteration, and the slow set all the others.
+QUICK = ("inverse_hebb", "perceptron")
+NAMES = [
+    pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in jaxcap.rules.__all__
+]
+pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("name", NAMES)]
 
 P, N = 12, 5
 X, Y = gaussian_set(0, P, N, teacher=True)
@@ -114,6 +119,6 @@ def test_is_a_plain_documented_function(name):
     parameters = list(inspect.signature(rule(name)).parameters)
     assert parameters[:5] == ["x", "y", "mask", "key", "fit_bias"]
     assert pickle.loads(pickle.dumps(rule(name))) is rule(name)
-    assert ">>>" in rule(name).__doc__
+    assert all(part in rule(name).__doc__ for part in (">>>", "Args:", "Returns:"))
     with pytest.raises(ValueError, match="y must have shape"):
         rule(name)(X, Y[:-1])

@@ -68,6 +68,7 @@ def test_a_hinge_converges_to_the_solution_of_its_quadratic_programme():
     assert_allclose(found.weights, best.x[:16], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_converges_untuned_from_blunt_to_sharp(dtype):
     variants = [partial(rules.minimize, potential=objectives.exponential(s)) for s in (0.1, 2, 50)]
@@ -77,6 +78,7 @@ def test_converges_untuned_from_blunt_to_sharp(dtype):
     assert result["steps"].max() < 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", [optax.sgd(0.1), optax.adam(0.01), optax.lbfgs()])
 def test_optax_optimisers_find_the_same_minimum(optimizer):
     found = fit(objectives.exponential(), optimizer=optimizer)
@@ -94,6 +96,7 @@ def test_the_trajectory_runs_from_the_start_to_the_fit():
     assert np.all(np.diff(loss) < 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("potential", "options", "status"),
     [
@@ -138,6 +141,7 @@ def test_gradient_memory_does_not_grow_with_the_steps():
     assert memory(10**6) == memory(10)
 
 
+@pytest.mark.slow
 def test_underflow_is_not_taken_for_a_minimum():
     x, y = np.array([[30.0, 0], [0, 60]]), [1, 1]
     assert rules.minimize(x, y, potential=lambda g: jnp.exp(-50 * g)).status == Status.NON_FINITE

@@ -18,6 +18,12 @@ from tests.helpers import assert_mean, direction, gaussian_set, lp_separable
 pytestmark = pytest.mark.usefixtures("x64")
 
 SIGNS = np.resize([1, -1, 0], 20)
+OPTIONS = [
+    pytest.param(False, None, id="free"),
+    pytest.param(True, SIGNS, id="threshold-dale"),
+    pytest.param(True, None, id="threshold", marks=pytest.mark.slow),
+    pytest.param(False, SIGNS, id="dale", marks=pytest.mark.slow),
+]
 
 
 def margin(fit, x, y, mask=None):
@@ -38,8 +44,7 @@ def scipy_optimum(x, y, fit_bias, signs):
     return best.x / np.linalg.norm(best.x[:-1])
 
 
-@pytest.mark.parametrize("signs", [None, SIGNS], ids=["free", "dale"])
-@pytest.mark.parametrize("fit_bias", [False, True])
+@pytest.mark.parametrize(("fit_bias", "signs"), OPTIONS)
 def test_agrees_with_scipy(fit_bias, signs):
     for seed in range(5):
         x = gaussian_set(seed, 60, 20)[0]
@@ -50,6 +55,7 @@ def test_agrees_with_scipy(fit_bias, signs):
         assert_allclose(np.append(fit.weights, fit.bias), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_agrees_with_nnls_close_to_capacity():
     x, y = gaussian_set(1, 185, 100)
     system = np.vstack([y * x.T, np.ones(185)])
@@ -57,8 +63,7 @@ def test_agrees_with_nnls_close_to_capacity():
     assert_allclose(rules.max_stability(x, y).weights, direction(nearest), atol=1e-8)
 
 
-@pytest.mark.parametrize("signs", [None, SIGNS], ids=["free", "dale"])
-@pytest.mark.parametrize("fit_bias", [False, True])
+@pytest.mark.parametrize(("fit_bias", "signs"), OPTIONS)
 def test_beyond_capacity_it_returns_a_local_optimum(fit_bias, signs):
     x, y = gaussian_set(0, 60, 20)
     fit = rules.max_stability(x, y, fit_bias=fit_bias, signs=signs)
@@ -74,6 +79,7 @@ def test_beyond_capacity_it_returns_a_local_optimum(fit_bias, signs):
     assert np.linalg.matrix_rank(np.vstack([tight, walls])) == 20 + fit_bias
 
 
+@pytest.mark.slow
 @given(
     arrays(int, (9, 3), elements=st.integers(-2, 2)),
     arrays(bool, 9),
@@ -108,6 +114,7 @@ def test_small_cases(x, y, options, expected):
     assert expected is None or margin(fit, x, y, options.get("mask")) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_raw_breast_cancer_is_stored():
     x, y = load_breast_cancer(return_X_y=True)
     fit = rules.max_stability(x, y, fit_bias=True)
@@ -119,6 +126,7 @@ def test_running_out_of_pivots_proves_nothing():
     assert rules.max_stability(x, y, max_steps=5).status == Status.MAX_STEPS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_teacher_sweep_follows_theory(dtype):
     result = jaxcap.sweep(
@@ -132,6 +140,7 @@ def test_a_teacher_sweep_follows_theory(dtype):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit_bias", [False, True])
 @pytest.mark.parametrize(("name", "tolerance"), [("minover", 0.02), ("adatron", 1e-6)])
 def test_iterative_rules_reach_the_optimum_within_their_tolerance(name, tolerance, fit_bias):
@@ -144,6 +153,7 @@ def test_iterative_rules_reach_the_optimum_within_their_tolerance(name, toleranc
     assert rule(*gaussian_set(0, 60, 20)).status == Status.MAX_STEPS
 
 
+@pytest.mark.slow
 def test_min_errors_meets_its_aims_and_beats_pocket():
     result = jaxcap.sweep(["min_errors", "pocket", "hebb"], alphas=[1.5, 3, 4], trials=12)
     fewest, pocket, hebb = result.mean("training_error")

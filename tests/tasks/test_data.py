@@ -3,10 +3,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import kstest
 
 import jaxcap
 from jaxcap.tasks import from_data
-from tests.helpers import gaussian_set
+from tests.helpers import assert_share, gaussian_set
 
 KEY = jax.random.key(0)
 X, Y = gaussian_set(0, 40, 5, teacher=True)
@@ -39,6 +40,30 @@ def test_a_group_shares_one_label():
     assert set(y) == {-1, 1}
 
 
+@pytest.mark.parametrize(("size", "groups"), [(4, 10), (8, 5), (1, 40)])
+def test_balanced_labels_split_the_groups_in_half_at_random(size, groups):
+    task = from_data(
+        NUMBERED, groups=np.arange(40) // size if size > 1 else None, labels="balanced"
+    )
+    x, y, _ = jax.jit(jax.vmap(lambda key: task.sample(key, 6, 40)))(jax.random.split(KEY, 400))
+    by_group = np.take_along_axis(np.asarray(y), np.argsort(x[..., 0]), 1).reshape(-1, groups, size)
+    assert np.all(by_group == by_group[..., :1])
+    assert np.all(np.abs(by_group[..., 0].sum(axis=1)) == groups % 2)
+    assert_share(np.mean(by_group[..., 0] > 0, axis=0), 0.5, 400)
+
+
+def test_projections_are_gaussian_and_nested():
+    task = from_data(np.eye(40), project=True)
+    wide, narrow = (np.asarray(task.sample(KEY, n, 40).x) for n in (40, 7))
+    assert_allclose(narrow, wide[:, :7], rtol=1e-6)
+    assert kstest(wide.ravel() * 40**0.5, "norm").pvalue > 1e-3
+
+
+def test_project_is_recorded_only_where_it_is_set():
+    assert "project" not in repr(from_data(X))
+    assert "project=True" in repr(from_data(X, project=True))
+
+
 def test_generalization_is_the_error_on_the_other_rows():
     whole = {"whole": lambda fit, *_: jaxcap.training_error(fit, X, Y)}
     result = jaxcap.sweep("hebb", alphas=[1, 4], trials=5, task=from_data(X, Y), measures=whole)
@@ -61,6 +86,7 @@ def test_columns_are_dropped_only_on_request():
     [
         (lambda: from_data(X, labels="true"), "needs y"),
         (lambda: from_data(X, Y, groups=Y), "leave y out"),
+        (lambda: from_data(X, project=True, subsample_columns=True), "not both"),
         (lambda: from_data(X, groups=[1, 2]), r"groups must have shape \(40,\)"),
         (lambda: from_data(X, np.arange(40) % 3), "two labels, but has 3"),
         (lambda: from_data(X).sample(KEY, 5, 41), "needs 41 rows, but the data has only 40"),

@@ -1,7 +1,6 @@
 """`count_dichotomies`: the limits, and the choice of route."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -9,9 +8,10 @@ from jaxcap import theory
 from jaxcap.capacity.counting import generic
 from jaxcap.capacity.counting.degenerate import Arrangement
 from jaxcap.capacity.counting.integers import eliminate, exact_rows, spanning_columns
-from jaxcap.core.checks import choice
+from jaxcap.core.checks import choice, flag
 from jaxcap.core.fit import ON_INTERVALS
 from jaxcap.core.tables import as_table
+from jaxcap.core.types import ArrayLike
 
 _MOST_COORDINATES = 20_000
 _MOST_WORDS = 100_000_000  # of candidate labellings in the vectorised route: 0.4 GB
@@ -19,7 +19,9 @@ _MOST_INTEGER_STEPS = 60_000_000
 _MOST_LABELS = 1_000_000_000
 
 
-def count_dichotomies(points: Any, unit: str = "hyper_ridge", *, labellings: bool = False) -> Any:
+def count_dichotomies(
+    points: ArrayLike, unit: str = "hyper_ridge", *, labellings: bool = False
+) -> int | np.ndarray:
     """The exact number of labellings of `points` that one unit with a threshold can realise.
 
     Args:
@@ -28,14 +30,21 @@ def count_dichotomies(points: Any, unit: str = "hyper_ridge", *, labellings: boo
         unit: "hyper_ridge" or "perceptron".
         labellings: return the labellings instead, as ±1 in an array of shape (count, p).
 
+    Returns:
+        A Python integer, or the labellings.
+
     Work past a limit is refused. For a hyper-ridge, points in general position may number up to
     221, 85, 47 and 32 at d = 2, 3, 4 and 5, and others up to 96, 43, 25 and 18.
 
     >>> square = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> jaxcap.count_dichotomies(square), jaxcap.count_dichotomies(square, "perceptron")
     (16, 14)
+
+    References:
+        Cover, IEEE Trans. Electron. Comput. 14, 326 (1965); Flake, The Capacity of a Bump.
     """
     choice("unit", unit, ON_INTERVALS)
+    labellings = flag("labellings", labellings)
     is_ridge, table = unit == "hyper_ridge", as_table(points, "points", may_round=True)
     _refuse_past(table.size, _MOST_COORDINATES, "coordinates", table.shape)
     # The numerical rank refuses large work before any long arithmetic.

@@ -35,7 +35,9 @@ class Arrangement:
                 return _all_subsets(among)
             found: set[int] = set()
             planes: dict[int, int] = {}
-            for members in subsets(p, m - 1, 1 + _CHUNK_ENTRIES // rows.size):
+            for members in subsets(
+                p, m - 1, 1 + _CHUNK_ENTRIES // rows.size, is_long=among == self.everything
+            ):
                 table, determinants = eliminate(rows, members)
                 sides = table[determinants != 0, -1]
                 planes.update(
@@ -50,7 +52,7 @@ class Arrangement:
     def slabs(self) -> set[int]:
         """The hyper-ridge dichotomies. The vertex w = 0 contributes the perceptron's."""
         p, m = self.rows.shape
-        chunks = subsets(p, m, 1 + _CHUNK_ENTRIES // (p * 2**m))
+        chunks = subsets(p, m, 1 + _CHUNK_ENTRIES // (p * 2**m), is_long=True)
         return self.slabs_around(chunks) | self.halfspaces(self.everything)
 
     def slabs_around(self, chunks: Iterable[np.ndarray]) -> set[int]:

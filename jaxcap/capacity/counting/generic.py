@@ -6,7 +6,6 @@ another. Every sign comes with a bound on its rounding error, and a subset with 
 handed back to be done in integers.
 """
 
-import functools
 from collections.abc import Iterator
 
 import jax
@@ -15,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.capacity.counting.integers import splits, subsets
-from jaxcap.core.linalg import epsilon, full_precision
-from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.precision import epsilon, exactly, full_precision
+from jaxcap.engine.compiling import call
 
 WORD = 32
 _CHUNK_ENTRIES = 2**20
@@ -24,19 +23,18 @@ _CHUNK_ENTRIES = 2**20
 
 def vertices(rows: np.ndarray, with_cells: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Chunk by chunk, the labellings that are certain and the subsets that are in doubt."""
-    (p, m), dtype = rows.shape, float_dtype(None)
-    points = np.pad((rows / np.abs(rows).max(axis=0)).astype(dtype), ((0, -p % WORD), (0, 0)))
+    p, m = rows.shape
+    points = np.pad((rows / np.abs(rows).max(axis=0)).astype(float), ((0, -p % WORD), (0, 0)))
     chunk = 1 + _CHUNK_ENTRIES // (len(points) * (2 ** (m - 1) if with_cells else m))
-    for members in subsets(p, m, chunk):
-        with computing_in(dtype):
-            results = _cells(points, np.resize(members, (chunk, m)), p, with_cells)
+    for members in subsets(p, m, chunk, is_long=True):
+        with exactly():
+            results = call(_cells, points, np.resize(members, (chunk, m)), p, with_cells=with_cells)
             cells, is_certain = (np.asarray(result)[: len(members)] for result in results)
         yield cells[is_certain].reshape(-1, cells.shape[-1]), members[~is_certain]
 
 
-@functools.partial(jax.jit, static_argnames="with_cells")
 @full_precision
-def _cells(points: Array, chunk: Array, p: int, with_cells: bool) -> tuple[Array, Array]:
+def _cells(points: Array, chunk: Array, p: int, *, with_cells: bool) -> tuple[Array, Array]:
     return jax.vmap(lambda members: _vertex_cells(points, members, p, with_cells))(chunk)
 
 

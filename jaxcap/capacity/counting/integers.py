@@ -1,5 +1,6 @@
 """Points as exact integers, and linear algebra on them that never rounds or overflows."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+
+from jaxcap.engine.progress import progress
 
 
 def exact_rows(points: Any) -> np.ndarray:
@@ -39,11 +42,14 @@ def spanning_columns(rows: np.ndarray) -> np.ndarray:
     return rows[:, kept]
 
 
-def subsets(p: int, size: int, chunk: int) -> Iterator[np.ndarray]:
-    """All subsets of `size` points, `chunk` at a time."""
+def subsets(p: int, size: int, chunk: int, is_long: bool = False) -> Iterator[np.ndarray]:
+    """All subsets of `size` points, `chunk` at a time. A long loop over them shows progress."""
     members = itertools.chain.from_iterable(itertools.combinations(range(p), size))
-    while (batch := np.fromiter(itertools.islice(members, chunk * size), np.int32)).size:
-        yield batch.reshape(-1, size)
+    with progress(math.comb(p, size), "subset") if is_long else contextlib.nullcontext() as bar:
+        while (batch := np.fromiter(itertools.islice(members, chunk * size), np.int32)).size:
+            yield batch.reshape(-1, size)
+            if bar is not None:
+                bar.update(batch.size // size)
 
 
 def splits(m: int) -> np.ndarray:

@@ -13,17 +13,20 @@ from jaxcap.core.checks import as_key, choice, whole_number
 from jaxcap.core.fit import Status
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.tables import as_table, as_two_classes, first_equal_rows
-from jaxcap.engine.binding import bind, with_options
+from jaxcap.core.types import ArrayLike
+from jaxcap.engine.compiling import call
+from jaxcap.engine.progress import progress
 from jaxcap.networks.constructive.network import ALGORITHMS, Network, lifted
 from jaxcap.networks.constructive.units import Trainer, Unit
+from jaxcap.rules._binding import RuleLike, bind, with_options
 
 
 def grow(
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     algorithm: str = "target_switch",
-    rule: Any = "inverse_hebb",
+    rule: RuleLike = "inverse_hebb",
     max_units: int | None = None,
     key: Any = None,
 ) -> Network:
@@ -38,6 +41,10 @@ def grow(
         algorithm: "upstart", "cascade", "target_switch", "sequential" or "offset".
         rule: as in `sweep`. It is called with `fit_bias=True`.
         max_units: stop there, and return the best network so far with the status `MAX_STEPS`.
+        key: for the rules that take random numbers.
+
+    Returns:
+        A `Network`, with `predict`, `n_units` and `training_error`.
 
     >>> task = jaxcap.tasks.parity(4)
     >>> network = jaxcap.networks.grow(task.x, task.y, algorithm="upstart")
@@ -59,9 +66,15 @@ def grow(
         trainer = Trainer(
             bound, as_key(key), lifted(x, **scaling).astype(dtype), x, scaling["scale"]
         )
-        grown = list(itertools.islice(steps.grow(trainer, y > 0), max_units))
+        grown = []
+        with progress(max_units, "unit") as bar:
+            for unit in itertools.islice(steps.grow(trainer, y > 0), max_units):
+                grown.append(unit)
+                bar.update()
         fires, units = np.array([unit.fires for unit in grown]), _stacked(grown, x)
-        errors = np.asarray(_errors(algorithm, fires, units["sign"], units["parent"], y))
+        errors = np.asarray(
+            call(_errors, fires, units["sign"], units["parent"], y, algorithm=algorithm)
+        )
     last, is_on = np.unravel_index(errors.argmin(), errors.shape)
     error = errors.min() / len(x)
     status = Status.MAX_STEPS if error else Status.OK
@@ -99,8 +112,7 @@ def _stacked(units: list[Unit], x: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-@functools.partial(jax.jit, static_argnames="algorithm")
-def _errors(algorithm: str, fires: Array, signs: Array, parents: Array, y: Array) -> Array:
+def _errors(fires: Array, signs: Array, parents: Array, y: Array, *, algorithm: str) -> Array:
     """The errors of the network up to each unit, if its default answer is −1 and if it is +1."""
 
     def up_to(last: Array) -> Array:

@@ -2,19 +2,20 @@
 
 import dataclasses
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcap import files
 from jaxcap.core.checks import as_matrix, check_finite, is_traced
 from jaxcap.core.fit import Status, activation
-from jaxcap.core.linalg import full_precision
-from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.precision import computing_in, float_dtype, full_precision
 from jaxcap.core.task import static
-from jaxcap.engine import files
+from jaxcap.core.types import ArrayLike
+from jaxcap.engine.compiling import call
 from jaxcap.networks.constructive import cascade, offset, sequential, target_switch, upstart
 
 ALGORITHMS: dict[str, ModuleType] = {
@@ -57,11 +58,13 @@ class Network:
     algorithm: str = static()
     _unit: str = static()
 
+    _KIND: ClassVar[str] = "network"
+
     @property
     def n_units(self) -> int:
         return len(self._units["bias"])
 
-    def predict(self, x: Any) -> Any:
+    def predict(self, x: ArrayLike) -> np.ndarray | Array:
         """+1 (the larger label) or −1 for each row of `x`.
 
         It works under `jit` and `vmap`. Outside them it computes in float64 and returns NumPy.
@@ -71,14 +74,14 @@ class Network:
         if x.shape[1] != (n := len(self._inputs["origin"])):
             raise ValueError(f"x has {x.shape[1]} columns, but the network was grown on {n}")
         if is_traced(x, jnp.zeros(()), self._default):
-            return _predict(self, x)
+            return call(_predict, self, x)
         with computing_in(float_dtype(None)):
-            return np.asarray(_predict(self, np.asarray(x, float)))
+            return np.asarray(call(_predict, self, np.asarray(x, float)))
 
     def save(self, path: files.PathLike) -> None:
         """Write an `.npz` file that `jaxcap.load` opens."""
         files.write(
-            path, "network", {name.lstrip("_"): value for name, value in vars(self).items()}
+            path, self._KIND, {name.lstrip("_"): value for name, value in vars(self).items()}
         )
 
     @classmethod
@@ -95,7 +98,6 @@ class Network:
         )
 
 
-@jax.jit
 @full_precision
 def _predict(network: Network, x: Array) -> Array:
     x = x.astype(network._inputs["origin"].dtype)

@@ -1,4 +1,8 @@
-"""Target Switch (Campbell and Perez Vicente, 1995): pairs of units, one sure of each class."""
+"""A variant of Target Switch (Campbell and Perez Vicente, 1995): pairs of sure units.
+
+Each unit of a pair fires for one class only. Unlike the published algorithm, it switches many
+targets at a time, and tries a rule's direction both ways round.
+"""
 
 import dataclasses
 from collections.abc import Iterator

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from jaxcap.core.fit import Fit, activation
-from jaxcap.core.linalg import full_precision
 from jaxcap.core.patterns import Patterns
-from jaxcap.engine.binding import BoundRule, fit_once
+from jaxcap.core.precision import full_precision
+from jaxcap.engine.compiling import call
+from jaxcap.rules._binding import BoundRule, TracedRule
 
 # A threshold keeps this share of a field's terms clear of every pattern, so that float32 agrees.
 _CLEARANCE = 1e-5
@@ -52,10 +53,9 @@ class _Ranking(NamedTuple):
         return dataclasses.replace(self.unit, fires=self.scores > threshold, threshold=threshold)
 
 
-@jax.jit
 @full_precision
-def _fit(rule: BoundRule, patterns: Patterns, key: jax.Array, count: Any) -> tuple[Fit, jax.Array]:
-    fit = fit_once(rule, patterns, jax.random.fold_in(key, count))
+def _fit(rule: TracedRule, patterns: Patterns, key: jax.Array, count: Any) -> tuple[Fit, jax.Array]:
+    fit = rule.fit(patterns, jax.random.fold_in(key, count))
     return fit, activation(patterns.x @ fit.weights + fit.bias, fit.unit)
 
 
@@ -72,6 +72,11 @@ class Trainer:
         self.rule, self.key, self.inputs, self.x, self.scale = rule, key, inputs, x, scale
         self.unit, self._fits, self._used = "perceptron", 0, inputs.shape[1]
         self._own_width = inputs.shape[1]
+        self._trace_rule()
+
+    def _trace_rule(self) -> None:
+        rows, columns = self.inputs.shape
+        self._traced = self.rule.traced(rows, columns, self.inputs.dtype, self.key)
 
     def show(self, unit: Unit) -> None:
         """Make a unit an input of all later ones. Room grows in leaps, as each one compiles."""
@@ -79,6 +84,7 @@ class Trainer:
             lateral = self._used - self._own_width
             more = max(_LEAST_LATERAL, (_LATERAL_GROWTH - 1) * lateral)
             self.inputs = np.pad(self.inputs, ((0, 0), (0, more)))
+            self._trace_rule()
         # A new array, since JAX may share memory with the one it was last given.
         self.inputs = self.inputs.copy()
         self.inputs[:, self._used] = np.where(unit.fires, 1, -1)
@@ -87,7 +93,8 @@ class Trainer:
     def _rank(self, on: np.ndarray, off: np.ndarray) -> list[_Ranking]:
         """Fit the rule, and order the patterns along its direction and against it."""
         labels = on.astype(self.inputs.dtype) - off
-        fit, scores = _fit(self.rule, self.rule.patterns(self.inputs, labels), self.key, self._fits)
+        patterns = self.rule.patterns(self.inputs, labels)
+        fit, scores = call(_fit, self._traced, patterns, self.key, self._fits)
         self.unit, self._fits = fit.unit, self._fits + 1
         weights, bias = np.array(fit.weights, float)[: self._used], float(fit.bias)
         size = (np.abs(self.inputs[:, : self._used]) @ np.abs(weights)).max() + abs(bias) + 1e-30

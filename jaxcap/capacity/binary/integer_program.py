@@ -1,0 +1,81 @@
+"""Verdicts from SciPy's `milp`, for more weights than can be listed.
+
+A yes is rechecked in exact arithmetic. A no rests on HiGHS's branch and bound, in floating point,
+which is given constraints that are no stricter than the true ones.
+"""
+
+import numpy as np
+
+from jaxcap.capacity.binary.fields import as_integers, stored_rows
+from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
+
+_MAX_NODES = 1_000_000
+_LARGEST_WHOLE = 10_000  # a step of 1 in such a row is far above HiGHS's tolerances
+_SLACK = 1e-6  # of a row's largest entry: more than its rounding and the entries that HiGHS drops
+_MOST_CUTS = 50
+_INFEASIBLE = 2
+
+
+def solve(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, np.ndarray | None]:
+    """The verdict, and weights if it is yes. The unknowns are z = (w + 1)/2, each 0 or 1."""
+    from scipy.optimize import Bounds, LinearConstraint, milp  # slow to import
+
+    n = rows.shape[1]
+    constraints = [_constraint(row, level) for row in rows]
+    for _ in range(_MOST_CUTS):
+        matrix, least = map(np.array, zip(*constraints, strict=True))
+        result = milp(
+            np.zeros(n),
+            integrality=np.ones(n),
+            bounds=Bounds(0, 1),
+            constraints=LinearConstraint(matrix, lb=least),
+            options={"node_limit": _MAX_NODES if max_nodes is None else max_nodes},
+        )
+        if result.x is None:
+            return NO if result.status == _INFEASIBLE else UNDECIDED, None
+        weights = np.where(result.x > 0.5, 1.0, -1.0)
+        is_stored = stored_rows(rows, weights, level)
+        if is_stored.all():
+            return YES, weights
+        constraints += [_cut(row, weights) for row in rows[~is_stored]]
+    return UNDECIDED, None
+
+
+def critical_sizes(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, int]:
+    """The most leading rows shown to be storable, and the fewest shown not to be, by bisection.
+
+    An undecided size moves neither end: the search goes on below it, and then above it.
+    """
+    stored, failed = 0, len(rows) + 1
+    undecided: list[int] = []
+    while True:
+        between = [size for size in undecided if stored < size < failed]
+        low, high = stored, min(between, default=failed)
+        if high - low <= 1:
+            low, high = max(between, default=stored), failed
+        if high - low <= 1:
+            return stored, failed
+        size = (low + high) // 2
+        verdict, weights = solve(rows[:size], level, max_nodes)
+        if weights is not None:  # they may store some later rows too
+            stored = int(np.cumprod(stored_rows(rows[: failed - 1], weights, level)).sum())
+        elif verdict == NO:
+            failed = size
+        else:
+            undecided.append(size)
+
+
+def _constraint(row: np.ndarray, level: float) -> tuple[np.ndarray, float]:
+    """row·w > level as coefficients·z ≥ least: exact for small whole numbers, else a bit looser."""
+    whole, whole_level = as_integers(row, level)
+    largest = max(map(abs, whole))
+    least = (whole_level + sum(whole)) // 2 + 1
+    if largest <= _LARGEST_WHOLE:
+        return np.array(whole, float), least
+    return np.array([entry / largest for entry in whole]), least / largest - _SLACK
+
+
+def _cut(row: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Weights that miss a row must change at least one of those that work against it."""
+    against = np.where(row * weights < 0, weights, 0)
+    return -against, 1 - float(np.sum(against > 0))

@@ -1,1 +1,0 @@
-"""The hard-margin problem: bounds on its optimum, and two pivoting methods that reach it."""

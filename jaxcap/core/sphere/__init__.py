@@ -1,1 +1,0 @@
-"""Minimising Σ V(γ) over unit-length weights."""

@@ -1,0 +1,45 @@
+"""How much memory a computation may take."""
+
+import os
+
+import jax
+import psutil
+
+from jaxcap.core.checks import positive
+from jaxcap.engine.hosts import chosen_devices
+
+_VARIABLE = "JAXCAP_MEMORY_GB"
+_GIB = 2**30
+
+
+def limit(on_host: bool = False) -> float:
+    """Bytes: what JAX may take of an accelerator, or half of the host's memory."""
+    if text := os.environ.get(_VARIABLE):
+        return positive(_VARIABLE, text) * _GIB
+    if not on_host:
+        device = next(d for d in chosen_devices() if d.process_index == jax.process_index())
+        if device.platform != "cpu":
+            return device.memory_stats()["bytes_limit"]
+    return psutil.virtual_memory().total / 2
+
+
+def working_budget() -> float:
+    """Bytes for all the trials in flight on one device, unless one alone needs more."""
+    return limit() / 4
+
+
+def check(size: float, what: str, remedy: str, on_host: bool = False) -> None:
+    """Refuse `size` bytes if they pass the limit. `what` reads as "one trial needs"."""
+    if size > (most := limit(on_host)):
+        raise ValueError(
+            f"{what} about {_in_gib(size)}, over the limit of {_in_gib(most)}: {remedy}, or raise "
+            f"the limit with the environment variable {_VARIABLE}"
+        )
+
+
+def check_file(size: int) -> None:
+    check(size, "unpacked, it needs", "open it on a larger machine", on_host=True)
+
+
+def _in_gib(size: float) -> str:
+    return f"{size / _GIB:,.1f} GiB" if size >= _GIB else f"{size / _GIB:.2g} GiB"

@@ -1,0 +1,81 @@
+"""What the classifiers share: their input checks, and the step from scores to classes."""
+
+import abc
+import functools
+from typing import Any
+
+import numpy as np
+from jax import Array
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxcap.core.checks import MISSING, is_missing, keeping_masks, seed_key
+from jaxcap.core.fit import Fit
+from jaxcap.core.tables import as_categories
+from jaxcap.core.types import ArrayLike
+from jaxcap.rules._binding import RuleLike, with_options
+
+RandomState = int | np.random.RandomState | None
+
+
+class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
+    rule: RuleLike
+    rule_options: dict[str, Any] | None
+    random_state: RandomState
+
+    @abc.abstractmethod
+    def decision_function(self, X: ArrayLike) -> np.ndarray: ...
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """For each row of `X`, the class with the highest score."""
+        scores = self.decision_function(X)
+        winners = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        return self.classes_[winners]
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of the rows of `X` that are given their class `y`."""
+        _refuse_missing_labels(y)
+        return super().score(X, y, sample_weight)
+
+    def _begin(
+        self, X: ArrayLike, y: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray, functools.partial[Fit], Array]:
+        """The checked patterns, each one's class by index, the rule with its options, and a key."""
+        _refuse_missing_labels(y)
+        _refuse_missing_inputs(X)
+        x, labels = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(labels)
+        self.classes_, indices = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class, and a classifier needs two")
+        key = seed_key(check_random_state(self.random_state).randint(2**31 - 1))
+        return x, indices, with_options(self.rule, **self.rule_options or {}), key
+
+    def _checked(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        _refuse_missing_inputs(X)
+        return validate_data(self, X, dtype=np.float64, reset=False)
+
+
+def _refuse_missing_inputs(X: Any) -> None:
+    """scikit-learn refuses NaN, but reads through a mask, and takes NaT for a number."""
+    X = keeping_masks(X)
+    cells = np.asarray(X)
+    is_absent = np.ma.getmaskarray(X if np.ma.isMA(X) else cells)
+    if cells.ndim == 2 and cells.dtype.kind in "mMO":
+        is_absent = is_absent | np.vectorize(is_missing, otypes=[bool])(cells.astype(object))
+    if cells.ndim == 2 and is_absent.any():
+        row, column = np.argwhere(is_absent)[0]
+        raise ValueError(f"X has NaN or no value in row {row}, column {column}{MISSING}")
+
+
+def _refuse_missing_labels(y: Any) -> None:
+    """Wrong shapes are left to scikit-learn, which also takes a single column."""
+    y = keeping_masks(y)
+    shape = np.asarray(y).shape
+    if shape[1:] == (1,):
+        y, shape = np.ma.asarray(y).ravel(), shape[:1]
+    if len(shape) == 1:
+        as_categories("y", y, shape[0])

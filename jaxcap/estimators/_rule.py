@@ -1,0 +1,122 @@
+"""One unit, trained by any rule, as a classifier."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from jaxcap import rules
+from jaxcap.core.fit import Status, activation
+from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.types import ArrayLike
+from jaxcap.estimators._base import Classifier, RandomState
+from jaxcap.estimators._padding import fit_padded
+from jaxcap.estimators._weights import ClassWeight, WeightsIfUsable, row_weights, takes_weights
+from jaxcap.rules._binding import RuleLike, rule_name, with_options
+
+_SOFT_MARGIN = 'rule="minimize" with a "penalty" in rule_options'
+
+
+class RuleClassifier(Classifier):
+    """One unit trained by any rule; with several classes, one for each against the rest.
+
+    The default is a true hard-margin classifier, whose intercept is not penalised. On classes that
+    no hyperplane separates it warns. For those, "minimize" with a penalty is a soft margin.
+
+    Args:
+        rule: a name from `jaxcap.rules`, or a function of that form.
+        rule_options: its keyword options, as a dict.
+        fit_intercept: the rule's `fit_bias`.
+        random_state: for the rules that take random numbers.
+        class_weight: "balanced", or a weight for each class as a dict. Like `fit`'s
+            `sample_weight`, it needs a rule that has the option `sample_weight`, as "minimize" has.
+
+    Attributes:
+        classes_: the labels, in order.
+        coef_: the weights, with one row per unit.
+        intercept_: each unit's threshold.
+        status_: each unit's `Status`.
+        n_iter_: each unit's steps.
+
+    >>> from jaxcap.estimators import RuleClassifier
+    >>> RuleClassifier().fit([[100], [101]], ["low", "up"]).predict([[100.4], [100.6]]).tolist()
+    ['low', 'up']
+    """
+
+    _took_weights = True
+
+    def __init__(
+        self,
+        rule: RuleLike = "max_stability",
+        *,
+        rule_options: dict[str, Any] | None = None,
+        fit_intercept: bool = True,
+        random_state: RandomState = 0,
+        class_weight: ClassWeight = None,
+    ) -> None:
+        self.rule = rule
+        self.rule_options = rule_options
+        self.fit_intercept = fit_intercept
+        self.random_state = random_state
+        self.class_weight = class_weight
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments. An unset `class_weight` is listed only if it can be used."""
+        parameters = super().get_params(deep)
+        if self.class_weight is None and not takes_weights(self.rule, self._took_weights):
+            del parameters["class_weight"]
+        return parameters
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Change any of the constructor's arguments."""
+        # scikit-learn expects the same list of parameters after a bad value, until `fit` sees it.
+        self._took_weights = takes_weights(self.rule, self._took_weights)
+        self.class_weight = parameters.pop("class_weight", self.class_weight)
+        return super().set_params(**parameters)
+
+    @WeightsIfUsable
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on the rows of `X` and their classes `y`, each counted `sample_weight` times."""
+        x, indices, rule, key = self._begin(X, y)
+        rule, dtype = with_options(rule, fit_bias=self.fit_intercept), float_dtype(None)
+        if sample_weight is None:
+            sample_weight = rule.keywords.get("sample_weight")
+        if sample_weight is not None or self.class_weight is not None:
+            if not takes_weights(rule):
+                name = "class_weight" if sample_weight is None else "sample_weight"
+                raise ValueError(f"{rule_name(rule)} cannot use {name}; take {_SOFT_MARGIN}")
+            weights = row_weights(self.classes_, indices, sample_weight, self.class_weight)
+            rule = with_options(rule, sample_weight=weights)
+
+        positives, x = range(len(self.classes_) == 2, len(self.classes_)), x.astype(dtype)
+        labels = (np.where(indices == k, 1, -1).astype(dtype) for k in positives)
+        with computing_in(dtype):
+            fits = [fit_padded(rule, x, each, key) for each in labels]
+        self.coef_ = np.stack([fit.weights for fit in fits])
+        self.intercept_ = np.stack([fit.bias for fit in fits])
+        self.n_iter_ = np.stack([fit.steps for fit in fits])
+        self.status_, self._unit = [Status(int(fit.status)) for fit in fits], fits[0].unit
+        # A loss on the fields themselves gives the units of all the classes one scale.
+        is_penalised = rule.func is rules.minimize and rule.keywords.get("penalty") is not None
+        self._has_scale = is_penalised or rule.func is rules.pseudo_inverse
+
+        for k, status in zip(positives, self.status_, strict=True):
+            if status not in (Status.OK, Status.RANK_DEFICIENT):
+                message = f"the fit for class {self.classes_[k]} ended as {status.name}: "
+                hint = f"; for a soft margin, {_SOFT_MARGIN}" * (status == Status.NOT_SEPARABLE)
+                warnings.warn(message + status.remedy + hint, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Each unit's score, with one column per class beyond two.
+
+        For least squares and penalised losses it is `X @ coef_.T + intercept_`. For other rules the
+        weights' length means nothing, and it is the signed distance to the unit's boundary.
+        """
+        scores = self._checked(X) @ self.coef_.T + self.intercept_
+        if not self._has_scale:
+            lengths = np.linalg.norm(self.coef_, axis=1)
+            with computing_in(float_dtype(None)):
+                scores = np.asarray(activation(scores, self._unit)) / np.where(lengths, lengths, 1)
+        return scores[:, 0] if len(self.classes_) == 2 else scores

@@ -1,0 +1,1 @@
+"""Coombes and Campbell's "Efficient learning beyond saturation": sweeps, claims and plots."""

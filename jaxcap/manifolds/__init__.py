@@ -1,0 +1,17 @@
+"""Capacity and geometry of groups of points, such as a layer's responses to each class."""
+
+from jaxcap.manifolds.capacity_result import ManifoldCapacity
+from jaxcap.manifolds.correlated import capacity
+from jaxcap.manifolds.geometry_result import ManifoldGeometry
+from jaxcap.manifolds.layers import plot_layers
+from jaxcap.manifolds.mean_field import geometry
+from jaxcap.manifolds.objective import critical_dimension
+
+__all__ = [
+    "ManifoldCapacity",
+    "ManifoldGeometry",
+    "capacity",
+    "critical_dimension",
+    "geometry",
+    "plot_layers",
+]

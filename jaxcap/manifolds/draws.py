@@ -1,0 +1,79 @@
+"""The random problem behind the capacity: a label for each group, and a Gaussian vector."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcap.core.checks import choice
+from jaxcap.core.norms import wide_norm
+from jaxcap.core.precision import epsilon
+from jaxcap.core.random import normal, signs
+from jaxcap.core.tables import as_two_classes
+from jaxcap.core.task import static
+from jaxcap.core.types import ArrayLike, Count
+from jaxcap.engine.experiment import trial_keys
+from jaxcap.tasks.data import balanced_signs
+
+Labels: TypeAlias = str | ArrayLike | Mapping[Hashable, Hashable]
+
+_IS_BALANCED = {"balanced": True, "random": False}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Labelling:
+    """How the rows get their signs."""
+
+    members: Array | np.ndarray  # each row's group, from 0 up
+    given: np.ndarray | None  # shape (labellings, groups), taken in turn
+    is_balanced: bool = static()
+
+    def draw(self, key: Array, index: Count, like: Array) -> tuple[Array, Array]:
+        """Draw number `index` of the signs and of t, for rows of the shape and type of `like`."""
+        label_key, t_key = trial_keys(key, index)
+        (rows, columns), dtype = like.shape, like.dtype
+        if self.given is not None:
+            labels = jnp.asarray(self.given, dtype)[index % len(self.given)]
+        elif self.is_balanced:
+            labels = balanced_signs(label_key, rows, jnp.max(self.members) + 1, dtype)
+        else:
+            labels = signs(label_key, (rows,), dtype)
+        return labels[self.members], normal(t_key, (columns,), dtype)
+
+
+def as_labelling(
+    labels: Labels, members: Array | np.ndarray, names: np.ndarray | None, draws: int
+) -> Labelling:
+    """`names` is None where the groups are traced."""
+    if isinstance(labels, str):
+        return Labelling(members, None, choice("labels", labels, _IS_BALANCED))
+    if names is None:
+        raise ValueError("given labels need groups that are not traced")
+    given: Any = labels
+    if isinstance(labels, Mapping):
+        if missing := [name for name in names.tolist() if name not in labels]:
+            raise ValueError(f"labels has no entry for the group {missing[0]!r}")
+        given = [labels[name] for name in names.tolist()]
+    table = np.ma.atleast_2d(np.ma.asarray(given))
+    if table.ndim != 2 or table.shape[1] != len(names) or not len(table):
+        raise ValueError(
+            f"labels must have one entry for each of the {len(names)} groups, in the sorted order "
+            f"of their names, or be a stack of such rows; it has shape {np.shape(given)}"
+        )
+    if len(table) > draws:
+        raise ValueError(f"{len(table)} labellings need at least as many draws, not {draws}")
+    given = as_two_classes(table.ravel(), table.size, "labels").reshape(table.shape)
+    return Labelling(members, given, False)
+
+
+def about_mean(rows: Array) -> Array:
+    """The rows less their mean. One that is the mean but for rounding becomes exactly 0."""
+    rows = rows - rows[0]  # so that a large offset does not round the mean
+    rows = rows - rows.mean(axis=0)
+    lengths = jax.lax.stop_gradient(wide_norm(rows))
+    return jnp.where((lengths < 8 * epsilon(rows) * lengths[0])[:, None], 0, rows)

@@ -1,0 +1,204 @@
+"""Each group's capacity, radius and dimension, from its anchor points."""
+
+import dataclasses
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcap.core.checks import flag, non_negative, whole_number
+from jaxcap.core.norms import or_one, unit_length
+from jaxcap.core.precision import float_dtype, full_precision
+from jaxcap.core.random import normal
+from jaxcap.core.task import static
+from jaxcap.core.types import ArrayLike, Count
+from jaxcap.engine.experiment import Experiment, Program, trial_keys
+from jaxcap.engine.run import run
+from jaxcap.files import PathLike
+from jaxcap.manifolds import centres
+from jaxcap.manifolds.geometry_result import SAMPLED, ManifoldGeometry
+from jaxcap.manifolds.groups import Groups, Manifolds, as_groups
+from jaxcap.solvers.cone.projection import prepare, project_each
+
+# The most draws that are solved side by side. They all wait for the slowest.
+LANES = 32
+_MOST_POINTS_FOR_GRAM = 2048
+# A centre this much shorter than the data's largest entry is taken to be at the origin.
+_NEGLIGIBLE = 1e-10
+
+
+def geometry(
+    x: Manifolds,
+    groups: ArrayLike | None = None,
+    *,
+    draws: int = 200,
+    seed: int = 0,
+    kappa: float = 0.0,
+    decorrelate: bool = True,
+    checkpoint: PathLike | None = None,
+) -> ManifoldGeometry:
+    """Each group's mean-field capacity, radius and dimension.
+
+    The mean of all points is subtracted. A group with centre c is then described by its points
+    s = (x − c)/|c|, in D = min(samples, features) dimensions. For a Gaussian vector t = (t′, t₀),
+    let v be the nearest vector with (s, 1)·v ≤ −κ for all s. The mix of points that holds v in
+    place is the anchor s̃. Over all t,
+
+        capacity = 1/E |v − t|²,   radius = √(E |s̃ − E s̃|²),   dimension = D (E cos(t′, s̃))².
+
+    The theory takes the groups to be uncorrelated. `capacity` does not, so prefer its number, and
+    use this to see what makes it high or low.
+
+    Args:
+        x, groups: as in `capacity`.
+        draws: how many vectors t to average over, for each group.
+        seed: gives the draws, and the starts of the search for shared directions.
+        kappa: the margin, in units of the length of the group's centre.
+        decorrelate: first remove the directions that make the centres most correlated.
+        checkpoint: a file that keeps the finished groups, from which the same call goes on.
+
+    Returns:
+        `capacity`, `radius` and `dimension` for each group, their means, and all their errors.
+
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(6, 1, 30)) + 0.3 * rng.normal(size=(6, 8, 30))
+    >>> result = jaxcap.manifolds.geometry(x)
+    >>> result.radius.shape, round(result.mean_radius, 1)
+    ((6,), 0.3)
+
+    References:
+        Chung, Lee and Sompolinsky, Phys. Rev. X 8, 031003 (2018).
+        Cohen, Chung, Lee and Sompolinsky, Nat. Commun. 11, 746 (2020).
+    """
+    draws, seed = whole_number("draws", draws), whole_number("seed", seed, 0, 2**63 - 1)
+    kappa, decorrelate = non_negative("kappa", kappa), flag("decorrelate", decorrelate)
+    data, dtype = as_groups(x, groups), float_dtype(None)
+    middles, offsets = _centres_and_offsets(data)
+    _check_off_origin(middles, data.names, "the mean of all points")
+
+    among = middles - middles.mean(axis=0)
+    correlation, shared = centres.correlation(among), np.zeros((among.shape[1], 0))
+    if decorrelate:
+        shared = centres.shared_directions(among, seed)
+        middles = centres.without(middles, shared)
+        offsets = [centres.without(points, shared) for points in offsets]
+        _check_off_origin(middles, data.names, "the origin, unless decorrelate=False")
+
+    settings = {
+        **{"data": data.fingerprint(), "draws": draws, "seed": seed, "kappa": kappa},
+        **{"decorrelate": decorrelate, "dtype": dtype.name},
+    }
+    blank = ManifoldGeometry(
+        groups=data.names,
+        center_correlation=correlation,
+        residual_correlation=centres.correlation(centres.without(among, shared)),
+        shared_directions=shared.shape[1],
+        samples={name: np.zeros((draws, 0)) for name in SAMPLED},
+        settings=settings,
+    )
+    shapes, sizes = _in_own_axes(middles, offsets)
+    question = _Question(shapes, sizes, kappa, draws, with_gram=False)
+    program = Program(_one_group, question, seed)
+    if shapes.shape[1] <= _MOST_POINTS_FOR_GRAM and dtype == np.float64:
+        program = Program(_one_group, dataclasses.replace(question, with_gram=True), seed, program)
+    experiment = Experiment(
+        programs=[program],
+        dtype=dtype,
+        assemble=lambda found: {name: found[name] for name in SAMPLED},
+        blank=blank,
+        least_bytes=8.0 * draws * shapes.shape[2],
+        remedy="use fewer draws or points",
+        unit="group",
+    )
+    result = blank._with_trials(run(experiment, len(data.names), checkpoint))
+    if result.failed:
+        message = f"{result.failed} projections failed their check and are left out"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return result
+
+
+def _centres_and_offsets(data: Groups) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each centre from the mean of all points, and each group's points from its centre."""
+    sizes, rows = np.bincount(data.members), data.rows
+    scale = np.max(rows.max(axis=0) - rows.min(axis=0))  # the results do not depend on it
+    middles, offsets = [], []
+    for points in np.split(rows, np.cumsum(sizes)[:-1]):
+        # Subtracting a point first leaves equal points exactly equal to their centre.
+        from_first = (points - points[0]) / scale
+        mean = from_first.mean(axis=0)
+        middles.append((points[0] - rows[0]) / scale + mean)
+        offsets.append(from_first - mean)
+    return middles - np.average(middles, axis=0, weights=sizes), offsets
+
+
+def _check_off_origin(middles: np.ndarray, names: np.ndarray, place: str) -> None:
+    if (is_lost := np.linalg.norm(middles, axis=1) <= _NEGLIGIBLE).any():
+        which = "every group" if is_lost.all() else f"the group {names[is_lost].tolist()[0]!r}"
+        raise ValueError(
+            f"the centre of {which} lies at {place}; a radius is relative to the centre's length, "
+            "so there is none, but manifolds.capacity needs no centres"
+        )
+
+
+def _in_own_axes(middles: np.ndarray, offsets: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The points s of all groups at one shape, and each group's D.
+
+    A small group is filled up with its first point, and with axes in which it has no extent.
+    """
+    most, features = max(map(len, offsets)), middles.shape[1]
+    shapes = np.zeros((len(offsets), most, min(most, features)))
+    for shape, middle, points in zip(shapes, middles, offsets, strict=True):
+        own = points
+        if features > len(points):
+            own = np.transpose(np.linalg.qr(points.T, mode="r"))
+            own *= np.where(own.diagonal() < 0, -1, 1)  # or rounding would choose each axis's sense
+        shape[: len(own), : own.shape[1]] = own / np.linalg.norm(middle)
+        shape[len(own) :] = shape[0]
+    return shapes, np.minimum([len(points) for points in offsets], features)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Question:
+    shapes: np.ndarray  # (groups, points, axes)
+    sizes: np.ndarray  # the number of axes that each group has
+    kappa: float
+    draws: int = static()
+    with_gram: bool = static()
+
+
+def gaussian_vectors(key: Array, group: Count, draws: int, axes: int) -> Array:
+    """A group's t, with t₀ last."""
+    return normal(trial_keys(key, group)[0], (draws, axes + 1), jnp.result_type(float))
+
+
+@full_precision
+def _one_group(question: _Question, key: Array, group: Array, vectorize: bool) -> dict[str, Array]:
+    shape, size = jnp.asarray(question.shapes)[group], jnp.asarray(question.sizes)[group]
+    ts = gaussian_vectors(key, group, question.draws, shape.shape[1])
+    within = jnp.where(jnp.arange(shape.shape[1]) < size, ts[:, :-1], 0)
+    fields = within @ shape.T
+    points = prepare(jnp.column_stack([shape, jnp.ones(len(shape))]), question.with_gram)
+
+    # The worst violation foretells the number of pivots, so draws that are alike go together.
+    batches = -(-question.draws // LANES)
+    order = jnp.argsort(fields.max(axis=1) + ts[:, -1])
+    padded = jnp.pad(order, (-question.draws % batches, 0), "edge").reshape(batches, -1)
+    found = lax.map(lambda batch: project_each(points, batch, question.kappa), ts[padded])
+    places = padded.size - question.draws + jnp.argsort(order)
+    squares = found.square.ravel()[places]
+    multipliers = found.multipliers.reshape(padded.size, -1)[places]
+
+    total = multipliers.sum(axis=1, keepdims=True)
+    mixed = multipliers @ shape / or_one(total)
+    anchors = jnp.where(total > 0, mixed, shape[fields.argmax(axis=1)])
+    is_exact = jnp.isfinite(squares)
+    samples = {
+        "distance": squares,
+        "spread": jnp.sum((anchors - anchors.mean(axis=0, where=is_exact[:, None])) ** 2, axis=1),
+        "alignment": size**0.5 * jnp.sum(unit_length(within) * unit_length(anchors), axis=1),
+    }
+    samples = {name: jnp.where(is_exact, values, jnp.nan) for name, values in samples.items()}
+    return samples | {"is_unsure": ~is_exact.all()}

@@ -1,0 +1,109 @@
+"""The critical dimension as a pure function, to train on."""
+
+from typing import NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcap.core.checks import (
+    as_inputs,
+    as_key,
+    flag,
+    is_traced,
+    non_negative,
+    one_per_row,
+    whole_number,
+)
+from jaxcap.core.precision import full_precision
+from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.engine.compiling import call
+from jaxcap.manifolds.draws import Labelling, Labels, about_mean, as_labelling
+from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
+from jaxcap.solvers.cone.projection import Projection, prepare, project
+
+
+def critical_dimension(
+    x: Manifolds,
+    groups: ArrayLike | None = None,
+    key: Array | None = None,
+    *,
+    draws: int = 16,
+    kappa: Scalar = 0.0,
+    labels: Labels = "balanced",
+    center: bool = True,
+) -> Array:
+    """N*, the number of groups over their `capacity`, for `jit`, `vmap` and `grad`.
+
+    Each draw gives |v − t|², where t − v = Sᵀa. Its derivative in S is 2 a vᵀ, so the gradient
+    costs no second solve. Where the groups cannot be separated v tends to be 0, and the gradient
+    with it: start from enough features. There is no second derivative.
+
+    Args:
+        x, groups, kappa, labels, center: as in `capacity`. `x`, `groups` and `kappa` may be traced.
+            It computes in the precision of `x`; float32 loses directions in which the points
+            vary over 1000 times less than in others.
+        key: a JAX key. Use a new one at each step of training; None means a fixed one.
+        draws: how many labellings and Gaussian vectors to average over.
+
+    Returns:
+        One number. It is NaN if a projection fails its check, and infinite if `kappa` is positive
+        and a labelling cannot be separated.
+
+    >>> x = jax.random.normal(jax.random.key(0), (4, 3, 20))
+    >>> loss = jax.value_and_grad(jaxcap.manifolds.critical_dimension)
+    >>> before, gradient = loss(x)
+    >>> print(loss(x - 0.5 * gradient)[0] < before)
+    True
+
+    References:
+        Wakhloo, Sussman and Chung, Phys. Rev. Lett. 131, 027301 (2023).
+    """
+    draws, kappa = whole_number("draws", draws), non_negative("kappa", kappa)
+    given, groups = as_rows(x, groups)
+    rows = as_inputs(given)
+    if is_traced(groups):
+        groups = one_per_row("groups", groups, len(rows))
+        names, members = None, jnp.unique(groups, size=len(rows), return_inverse=True)[1]
+    else:
+        names, members = group_names(groups, len(rows))
+    labelling = as_labelling(labels, members, names, draws)
+    options = {"draws": draws, "center": flag("center", center)}
+    return call(_mean_square, rows, labelling, as_key(key), kappa, **options)
+
+
+def _mean_square(
+    rows: Array, labelling: Labelling, key: Array, kappa: Scalar, draws: int, center: bool
+) -> Array:
+    signs, ts = jax.vmap(lambda index: labelling.draw(key, index, rows))(jnp.arange(draws))
+    rows = about_mean(rows) if center else rows
+    return _squares(rows, jnp.asarray(kappa, rows.dtype), signs, ts).mean()
+
+
+@jax.custom_jvp
+def _squares(rows: Array, kappa: Array, signs: Array, ts: Array) -> Array:
+    return _projections(rows, kappa, signs, ts).square
+
+
+@_squares.defjvp
+@full_precision
+def _squares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    (rows, _, signs, ts), (d_rows, d_kappa, _, _) = primals, tangents
+    found = _projections(*primals)
+    multipliers = jnp.where(jnp.isfinite(found.square)[:, None], found.multipliers, jnp.nan)
+    vs = ts - (signs * multipliers) @ rows
+    by_rows = jnp.sum((signs * multipliers) @ d_rows * vs, axis=1)
+    return found.square, 2 * (by_rows + multipliers.sum(axis=1) * d_kappa)
+
+
+@jax.custom_jvp
+def _projections(rows: Array, kappa: Array, signs: Array, ts: Array) -> Projection:
+    points = prepare(rows, with_gram=False)
+    found = lax.map(lambda draw: project(points, draw[0], draw[1], kappa), (signs, ts))
+    # Rows that are not finite would be ignored by the solver's comparisons.
+    return found._replace(square=jnp.where(jnp.isfinite(rows).all(), found.square, jnp.nan))
+
+
+@_projections.defjvp
+def _refuse(*_: object) -> NoReturn:
+    raise TypeError("critical_dimension has a first derivative only")

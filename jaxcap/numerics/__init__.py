@@ -1,0 +1,1 @@
+"""Linear algebra, roots and the iteration driver. Private."""

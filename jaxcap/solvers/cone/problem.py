@@ -1,0 +1,96 @@
+"""The constraints, and their inner products from either the rows or their Gram matrix.
+
+The rows have length 1 or 0. `members` lists some of them, and an idle slot has the weight 0.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcap.core.precision import epsilon
+
+# A sum is taken to be wrong by up to this many roundings of its terms.
+ROUNDINGS = 16
+# Rows of the Gram matrix that are added in one pass, which saves copying them out.
+_ROWS_PER_PASS = 8
+# Up to this length a product is written as a sum, which XLA fuses with its neighbours.
+_SHORT = 32
+
+
+def times(matrix: Array, vector: Array) -> Array:
+    return jnp.sum(matrix * vector, axis=1) if len(vector) <= _SHORT else matrix @ vector
+
+
+def mix(weights: Array, matrix: Array) -> Array:
+    """The weighted sum of the rows."""
+    is_short = len(weights) <= _SHORT
+    return jnp.sum(weights[:, None] * matrix, axis=0) if is_short else weights @ matrix
+
+
+class Split(NamedTuple):
+    """A row as `spanned` times the members, plus a rest that is orthogonal to them."""
+
+    spanned: Array
+    square: Array  # of the rest; 0 if that is only rounding
+
+
+class Rows(NamedTuple):
+    """The more accurate form, as it does not square the condition number."""
+
+    rows: Array
+
+    def between(self, some: Array, others: Array) -> Array:
+        return self.rows[some] @ self.rows[others].T
+
+    def overlaps(self, members: Array, weights: Array) -> Array:
+        """Of every row with a weighted sum of the members."""
+        return self.rows @ (weights @ self.rows[members])
+
+    def split(self, members: Array, whitening: Array, row: Array) -> Split:
+        """`whitening` times the members' rows must be orthonormal."""
+        chosen, rest, spanned = self.rows[members], self.rows[row], jnp.zeros_like(whitening[0])
+        for _ in range(2):  # the second pass of Gram-Schmidt removes the rounding of the first
+            part = (whitening @ (chosen @ rest)) @ whitening
+            spanned, rest = spanned + part, rest - part @ chosen
+        rounding = (ROUNDINGS * epsilon(rest)) ** 2 * (1 + spanned @ spanned)
+        return Split(spanned, jnp.where(rest @ rest > rounding, rest @ rest, 0))
+
+
+class Gram(NamedTuple):
+    """The faster form, whose cost does not depend on the number of columns."""
+
+    gram: Array
+
+    def between(self, some: Array, others: Array) -> Array:
+        return self.gram[some[:, None], others]
+
+    def overlaps(self, members: Array, weights: Array) -> Array:
+        def add(total: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
+            member, weight = term
+            return total + weight * self.gram[member], None
+
+        start = jnp.zeros_like(self.gram[0])
+        return lax.scan(add, start, (members, weights), unroll=_ROWS_PER_PASS)[0]
+
+    def split(self, members: Array, whitening: Array, row: Array) -> Split:
+        coordinates = times(whitening, self.gram[row, members])
+        spanned = mix(coordinates, whitening)
+        square = self.gram[row, row] - jnp.sum(coordinates**2)
+        rounding = ROUNDINGS * epsilon(square) * (1 + jnp.sum(spanned**2))
+        return Split(spanned, jnp.where(square > rounding, square, 0))
+
+
+class Problem(NamedTuple):
+    """Constraints sign · row · v + κ · unit ≤ 0, for the v that is nearest to t."""
+
+    products: Rows | Gram
+    signs: Array
+    kappa: Array
+    units: Array  # what each row was multiplied by to give it length 1
+    violations: Array  # the left-hand sides at v = t
+    size: Array  # of t and the margins, to which rounding is relative
+
+    def rounding(self, multipliers: Array) -> Array:
+        """The violation that cannot be told from 0."""
+        return ROUNDINGS * epsilon(self.size) * (self.size + multipliers.sum())

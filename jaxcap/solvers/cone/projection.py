@@ -1,0 +1,115 @@
+"""The cone projection's entry point, and the check that every answer must pass."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcap.core.norms import norm, or_one, wide_norm
+from jaxcap.core.precision import epsilon, full_precision, tolerance
+from jaxcap.core.types import Scalar
+from jaxcap.solvers.cone import search
+from jaxcap.solvers.cone.problem import Gram, Problem, Rows
+
+# The numbers of slots that a search goes through. Each is compiled, so only the method that does
+# the heavy work has fine steps.
+GRAM_SLOTS = (64, 128, 192, 256, 320, 400, 512, 768, 1280, 2560)
+ROW_SLOTS = (64, 256, 1024)
+SIDE_BY_SIDE_SLOTS = (8, 16, 64, 256)
+# The Gram matrix is stored where the rows are long enough for it to pay, and it takes under 1.2 GB.
+_LEAST_RANK_FOR_GRAM, _MOST_ROWS_FOR_GRAM = 160, 12_000
+
+
+class Points(NamedTuple):
+    """The rows of S, before their signs. All projections share them."""
+
+    directions: Array
+    lengths: Array  # 1 for a row of zeros
+    gram: Array | None  # of the directions
+
+
+class Projection(NamedTuple):
+    """The answer for one t and one choice of signs."""
+
+    square: Array  # |v − t|²: infinite if no v exists, and NaN if the answer failed its check
+    multipliers: Array  # a, in t − v = Sᵀa
+    is_separable: Array  # a w with S w < 0 was found on the way; False is no disproof
+    pivots: Array
+
+
+def gram_pays(rows: int, columns: int) -> bool:
+    """For `project` in float64. In float32 a Gram matrix keeps too few digits."""
+    return min(rows, columns) >= _LEAST_RANK_FOR_GRAM and rows <= _MOST_ROWS_FOR_GRAM
+
+
+@full_precision
+def prepare(rows: Array, with_gram: bool) -> Points:
+    lengths = or_one(wide_norm(rows))
+    directions = rows / lengths[:, None]
+    return Points(directions, lengths, directions @ directions.T if with_gram else None)
+
+
+@full_precision
+def project(points: Points, signs: Array, t: Array, kappa: Scalar) -> Projection:
+    """The v nearest to `t` with sign · row · v ≤ −κ for every row. It has no derivative.
+
+    An answer that fails with the Gram matrix may still be found without it.
+    """
+    problem = _problem(points, signs, t, kappa)
+    ladder = _ladder(ROW_SLOTS if points.gram is None else GRAM_SLOTS, points)
+    return _checked(points, problem, search.solve(problem, ladder))
+
+
+@full_precision
+def project_each(points: Points, ts: Array, kappa: Scalar) -> Projection:
+    """`project` for several t of a small problem side by side, with all signs +1."""
+
+    def one(t: Array) -> Projection:
+        problem = _problem(points, jnp.ones_like(points.lengths), t, kappa)
+        found = search.solve(problem, _ladder(SIDE_BY_SIDE_SLOTS, points), lanes="t")
+        return _checked(points, problem, found)
+
+    return jax.vmap(one, axis_name="t")(ts)
+
+
+def _ladder(slots: tuple[int, ...], points: Points) -> list[int]:
+    rank = min(points.directions.shape)
+    return [*(rung for rung in slots if 1.2 * rung < rank), rank]
+
+
+def _problem(points: Points, signs: Array, t: Array, kappa: Scalar) -> Problem:
+    products = Rows(points.directions) if points.gram is None else Gram(points.gram)
+    kappa, units = jnp.asarray(kappa, t.dtype), 1 / points.lengths
+    violations = signs * (points.directions @ t) + kappa * units
+    return Problem(products, signs, kappa, units, violations, norm(t) + kappa * units.max())
+
+
+def _checked(points: Points, problem: Problem, candidate: search.Candidate) -> Projection:
+    """The optimality conditions, worked out afresh from the rows and the multipliers."""
+    multipliers, signs = candidate.multipliers, problem.signs
+    mixes = (signs * jnp.stack([multipliers, candidate.escape])) @ points.directions
+    overlaps = signs * (mixes @ points.directions.T)
+    shift, violations = mixes[0], problem.violations - overlaps[0]
+
+    # No constraint is violated, and those with a multiplier are met exactly.
+    error = jnp.where(multipliers > 0, jnp.abs(violations), violations).max()
+    allowed = tolerance(shift) * problem.size + problem.rounding(multipliers)
+    # Large multipliers magnify what error there is. The gap is its first-order effect on the
+    # distance, and taking it into account leaves only the second order.
+    gap, square = multipliers @ violations, shift @ shift
+    is_exact = (error <= allowed) & (
+        abs(gap) <= epsilon(gap) ** (1 / 3) * (problem.size**2 + square)
+    )
+    square = jnp.where(is_exact, jnp.maximum(square + 2 * gap, 0), jnp.nan)
+
+    # If the escape leads off every constraint that v touches, a small step along it separates.
+    is_clear = (violations < -allowed) | (overlaps[1] > tolerance(shift) * wide_norm(mixes[1]))
+    # The Gram matrix keeps too few digits to prove that no v exists.
+    impossible = jnp.inf if points.gram is None else jnp.nan
+    return Projection(
+        square=jnp.where(candidate.is_impossible, impossible, square),
+        multipliers=multipliers / points.lengths,
+        is_separable=is_exact & ~candidate.is_impossible & is_clear.all(),
+        pivots=candidate.pivots,
+    )

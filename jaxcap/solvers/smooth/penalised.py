@@ -1,0 +1,150 @@
+"""Newton's method with a penalty.
+
+A kink is smoothed, and the smoothing is narrowed stage by stage. The minimum moves almost in a
+straight line as it narrows. That line starts each stage, and at the end it leads to no smoothing.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcap.core.fit import Status, first_status
+from jaxcap.core.norms import norm, or_one
+from jaxcap.core.potential import narrowest
+from jaxcap.core.precision import epsilon, tolerance
+from jaxcap.solvers.smooth import newton
+from jaxcap.solvers.smooth.landscape import Penalised
+
+_WIDEST = 0.5
+_FIRST_REACH = 10.0  # a line search starts where the fields change by about this at most
+_FREE_DAMPING = 0.01
+
+
+class State(NamedTuple):
+    unit: Array
+    width: Array  # of the smoothing; 0 until a kink is met
+    drift: Array  # the derivative of the minimum in the width
+    stalls: Array
+    status: Array
+
+
+class _Direction(NamedTuple):
+    way: Array
+    drift: Array
+    slope: Array  # of the loss along `way`
+    is_noise: Array  # the slope is below its rounding
+    is_hidden: Array  # the curvature along `way` is below the Hessian's rounding
+    is_saddle: Array  # the loss clearly curves downwards in some direction
+    is_curved: Array  # for each pattern, whether it feels a curvature
+
+
+def init(landscape: Penalised, unit: Array) -> State:
+    zeros = jnp.zeros_like(unit)
+    return State(unit, zeros[0], zeros, jnp.int32(0), jnp.int32(Status.MAX_STEPS))
+
+
+def step(landscape: Penalised, state: State) -> State:
+    unit, width = state.unit, state.width
+    direction = _direction(landscape, unit, width)
+    way = direction.way
+    search = _line_search(landscape, unit, direction, width)
+
+    change, size = landscape.largest(landscape.rows @ way), landscape.largest(landscape.rows @ unit)
+    is_close = (change <= tolerance(unit) * (1 + size)) & (
+        norm(way) <= tolerance(unit) * norm(unit)
+    )
+    stalls = jnp.where(direction.is_noise | direction.is_hidden, state.stalls + 1, 0)
+    last_width = _last_width(landscape, unit)
+    is_last_stage = width <= 2 * last_width
+    has_settled = is_close | (stalls >= newton.MOST_STALLS) | ~is_last_stage & (change < width / 10)
+
+    meets_kink = (
+        (width == 0) & ~has_settled & ~direction.is_noise & (not landscape.potential.is_log)
+    )
+    meets_kink &= ~search.is_level | ~direction.is_curved.any()
+    narrower = jnp.maximum(width / newton.NARROWING, last_width)
+    next_width = jnp.where(has_settled & ~is_last_stage, narrower, width)
+    moved = unit + jnp.where(is_close, 1, search.length) * way
+    moved += (next_width - width) * direction.drift
+    lengths = norm(landscape.rows, axis=0)
+    moved += (is_close & direction.is_saddle) * (lengths > 0) * newton.nudge(unit) / or_one(lengths)
+
+    is_finite = jnp.isfinite(moved).all()
+    status = first_status(
+        (~is_finite, Status.NON_FINITE),
+        (jnp.isinf(search.high) & ~search.is_level & ~direction.is_noise, Status.UNBOUNDED),
+        (~(has_settled & is_last_stage) | direction.is_saddle, Status.MAX_STEPS),
+        (~_is_precise(landscape, unit, direction, width), Status.IMPRECISE),
+    )
+    return State(
+        jnp.where(is_finite, moved, unit),
+        jnp.where(meets_kink, _WIDEST, next_width),
+        jnp.where(is_finite, direction.drift, 0),
+        stalls * ~has_settled,
+        status,
+    )
+
+
+def _last_width(landscape: Penalised, unit: Array) -> Array:
+    """A strong penalty crowds the fields together, and the smoothing must still tell them apart."""
+    spread = landscape.largest(landscape.rows[:, :-1] @ unit[:-1])
+    return narrowest(unit) * jnp.clip(spread / 20, 0.02, 0.5)
+
+
+def _direction(landscape: Penalised, unit: Array, width: Array) -> _Direction:
+    rows, stiffness = landscape.rows, landscape.decay * landscape.is_weight
+    (slopes, curvatures), (widening, _) = jax.jvp(
+        lambda width: landscape.slopes(rows @ unit, width), (width,), (jnp.ones_like(width),)
+    )
+    gradient, _ = landscape.gradient(unit, slopes)
+    hessian = (rows.T * curvatures) @ rows + jnp.diag(stiffness)
+
+    # Where there is no penalty a kinked loss can be straight. There a slope made of rounding must
+    # not be followed, and a real one needs a damping, which fades with it.
+    is_free, squares = stiffness == 0, landscape.counts @ rows**2
+    is_rounding = (width > 0) & (jnp.abs(gradient) < landscape.rounding(unit, slopes, width))
+    gradient = jnp.where(is_free & is_rounding, 0, gradient)
+    steepness = norm(is_free * gradient / jnp.sqrt(or_one(squares * landscape.counts.sum())))
+    least = newton.least_damping(hessian)
+    damping = least + is_free * _FREE_DAMPING * steepness * squares
+
+    targets = -jnp.column_stack([gradient, widening @ rows])
+    factor, solution = newton.damped_solve(hessian, damping, targets)
+    way, drift = solution.T
+    slope = gradient @ way
+    is_noise = -slope <= newton.slope_rounding(landscape, unit, way, (slopes, curvatures), width)
+    is_hidden = newton.is_hidden(~is_free * least, factor, way, slope)
+    is_saddle = jnp.any(curvatures < 0) & (factor > epsilon(unit) ** -0.5)
+    return _Direction(way, drift, slope, is_noise, is_hidden, is_saddle, curvatures != 0)
+
+
+def _line_search(
+    landscape: Penalised, unit: Array, direction: _Direction, width: Array
+) -> newton.Bracket:
+    way = direction.way
+    gamma, rates = landscape.rows @ unit, landscape.rows @ way
+
+    def slope(t: Array) -> Array:
+        of_penalty = landscape.decay * (unit + t * way)[:-1] @ way[:-1]
+        return landscape.slopes(gamma + t * rates, width)[0] @ rates + of_penalty
+
+    reach = (_FIRST_REACH + landscape.largest(gamma)) / or_one(landscape.largest(rates))
+    longest = jnp.where(direction.is_noise, jnp.minimum(1, reach), jnp.inf)
+    return newton.line_search(slope, direction.slope, jnp.minimum(1, reach), longest)
+
+
+def _is_precise(landscape: Penalised, unit: Array, direction: _Direction, width: Array) -> Array:
+    """Once only rounding drives the steps, their size is the error that remains."""
+    way, allowed = direction.way, newton.accuracy(unit)
+    # After the line to no smoothing has been followed, about the square of its length is left.
+    error = norm(way[:-1]) + (width * norm(direction.drift[:-1])) ** 2 / or_one(norm(unit))
+    weights_hold = (error <= allowed * norm(unit)) & ~direction.is_hidden
+    size = 1 + landscape.largest(landscape.rows @ unit)
+    # With no penalty the minimum may be a whole region, within which a step is no error.
+    change = landscape.largest(direction.is_curved * (landscape.rows @ way))
+    fields_hold = (change <= allowed * size) | (width > 0)
+    # Weights that are zero but for rounding have no relative error to speak of.
+    is_negligible = landscape.largest(jnp.abs(landscape.rows) @ jnp.abs(unit)) < 100 * epsilon(unit)
+    return jnp.where(landscape.decay > 0, weights_hold, fields_hold) | is_negligible

@@ -1,0 +1,219 @@
+"""The solver's entry point: from patterns to a landscape, down it, and back to a fit."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcap.core.fit import Fit, Status, first_status
+from jaxcap.core.norms import norm, or_one
+from jaxcap.core.patterns import ConstantInput, Patterns
+from jaxcap.core.potential import Potential
+from jaxcap.core.types import Count
+from jaxcap.numerics.implicit import at_root
+from jaxcap.numerics.iterate import iterate
+from jaxcap.numerics.span import Span, is_wide, span_of
+from jaxcap.solvers.smooth import first_order, penalised, sphere, unpenalised
+from jaxcap.solvers.smooth.landscape import Landscape, Penalised, Sphere
+from jaxcap.solvers.smooth.shape import shape_of
+
+if TYPE_CHECKING:
+    import optax
+
+_MOST_RECORDED = 2**28
+_RUNAWAY_STEPS = 10  # where no minimum exists, these give weights that still predict well
+
+State = sphere.State | penalised.State | first_order.State
+
+
+class Trajectory(NamedTuple):
+    """Row k is the state after k steps. Rows after the last step repeat it."""
+
+    weights: Array
+    bias: Array
+    loss: Array
+
+
+class Frame(NamedTuple):
+    """The way from the solver's units back to weights and a bias."""
+
+    span: Span
+    constant: ConstantInput
+
+    def split(self, unit: Array) -> tuple[Array, Array]:
+        weights, bias = self.constant.split(unit)
+        return self.span.expand(weights), bias
+
+
+class _Method(NamedTuple):
+    optimizer: "optax.GradientTransformation | None"
+    max_steps: int
+    record: bool
+
+
+class _Descent(NamedTuple):
+    state: Any  # the `State` of the method that runs
+    steps: Array
+    units: Array | None
+    losses: Array | None
+
+
+def solve(
+    patterns: Patterns,
+    potential: Potential,
+    *,
+    penalty: Array | None,
+    sample_weight: Array | None,
+    optimizer: "optax.GradientTransformation | None",
+    initial: Array | None,
+    max_steps: int | None,
+    record: bool,
+) -> Fit:
+    """The minimum of Σ V, with the gradients of its optimality condition. See `rules.minimize`."""
+    method = _Method(optimizer, max_steps or (1000 if optimizer is None else 10_000), record)
+    if record and method.max_steps * (patterns.n + 1) > _MOST_RECORDED:
+        raise ValueError(
+            f"recording {method.max_steps:,} steps takes over {_MOST_RECORDED:,} numbers; "
+            "lower max_steps"
+        )
+    # An optimiser such as Adam treats each weight by itself, so its inputs are not rotated.
+    landscape, frame = lay_out(patterns, potential, penalty, sample_weight, initial, not optimizer)
+    frozen = landscape.frozen()
+    given = None if initial is None else jnp.append(frame.span.project(initial), 0)
+    start = first_unit(frozen, lax.stop_gradient(given))
+    if isinstance(frozen, Sphere):
+        descent, status = _on_sphere(frozen, start, method)
+    else:
+        descent, status = _with_penalty(frozen, start, method)
+
+    end = descent.state
+    status = first_status(
+        ((status == Status.OK) & frozen.is_singular(end.unit, end.width), Status.DIVERGED),
+        (True, status),
+    )
+    unit = at_root(lambda unit: landscape.optimality(unit, end.width), end.unit)
+    if isinstance(end, penalised.State) and not potential.is_log:
+        # The minimum and its gradients are linear in the smoothing, so two widths lead to none.
+        closer = end.unit - end.width / 2 * (end.status != Status.MAX_STEPS) * end.drift
+        unit = 2 * at_root(lambda unit: landscape.optimality(unit, end.width / 2), closer) - unit
+    trajectory = None
+    if descent.units is not None and descent.losses is not None:
+        trajectory = Trajectory(*frame.split(descent.units), descent.losses)
+    weights, bias = frame.split(unit * (status != Status.NON_FINITE))
+    is_blurred = (status == Status.OK) & ~patterns.resolves(weights, bias)
+    status = first_status((is_blurred, Status.IMPRECISE), (True, status))
+    return Fit(weights, bias, status, descent.steps, trajectory=trajectory)
+
+
+def lay_out(
+    patterns: Patterns,
+    potential: Potential,
+    penalty: Array | None,
+    sample_weight: Array | None,
+    initial: Array | None = None,
+    may_rotate: bool = True,
+) -> tuple[Sphere | Penalised, Frame]:
+    """The landscape of these patterns, in their span if they are wide."""
+    counts = patterns.mask.astype(patterns.x.dtype)
+    if sample_weight is not None:
+        counts = jnp.where(patterns.mask, sample_weight, 0)
+        patterns = dataclasses.replace(patterns, y=patterns.y * (counts > 0))
+    span, n = Span(None), patterns.n
+    if may_rotate and is_wide(patterns.x):
+        # One more direction holds the start, or any length that the patterns have no use for.
+        extra = jnp.zeros_like(patterns.x[0]) if initial is None else lax.stop_gradient(initial)
+        span = span_of(jnp.vstack([patterns.x, extra]))
+    patterns = dataclasses.replace(patterns, x=span.project(patterns.x))
+    # The constant input is as large as a typical one that varies, so idle columns change nothing.
+    squares = lax.stop_gradient(patterns.mean(patterns.about_mean()[0].x ** 2))
+    varying = jnp.sum(squares > 0, dtype=squares.dtype)
+    longer, constant = patterns.with_constant_input(
+        or_one(jnp.sqrt(squares.sum() / or_one(varying)))
+    )
+    rows, frame = longer.y[:, None] * longer.x, Frame(span, constant)
+    # A traced option cannot be refused, so a bad one spoils the fit and the status tells.
+    rows = jnp.where(jnp.all(counts >= 0), rows, jnp.nan)
+    if penalty is None:
+        return Sphere(rows, counts, potential), frame
+    return Penalised(rows, counts, potential, jnp.where(penalty >= 0, n * penalty, jnp.nan)), frame
+
+
+def first_unit(landscape: Landscape, given: Array | None = None) -> Array:
+    """The given start; by default Hebb's weights on the sphere, and zero with a penalty."""
+    if isinstance(landscape, Penalised):
+        return jnp.zeros_like(landscape.rows[0]) if given is None else given
+    unit = (landscape.counts @ landscape.rows if given is None else given) * landscape.is_weight
+    return landscape.normalised(jnp.where(norm(unit) > 0, unit, landscape.is_weight))
+
+
+def _on_sphere(landscape: Sphere, start: Array, method: _Method) -> tuple[_Descent, Array]:
+    descent = _descend(landscape, start, (sphere.init, sphere.step), method, method.max_steps)
+    status = first_status(
+        (sphere.has_underflowed(landscape, descent.state.unit), Status.NON_FINITE),
+        (sphere.is_blind(landscape, descent.state.unit), Status.MAX_STEPS),
+        (True, descent.state.status),
+    )
+    return descent, status
+
+
+def _with_penalty(landscape: Penalised, start: Array, method: _Method) -> tuple[_Descent, Array]:
+    shape = shape_of(landscape.potential, start.dtype)
+    is_unbounded = unpenalised.can_run_away(landscape, shape.keeps_falling)
+    newton = penalised.init, penalised.step
+    if method.optimizer is None:
+        basis, inverse = unpenalised.coordinates(landscape)
+        white = dataclasses.replace(landscape, rows=landscape.rows @ basis)
+        cap = jnp.where(is_unbounded, min(_RUNAWAY_STEPS, method.max_steps), method.max_steps)
+        end, steps, units, losses = _descend(white, inverse @ start, newton, method, cap)
+        units = None if units is None else units @ basis.T
+        end = end._replace(unit=basis @ end.unit, drift=basis @ end.drift)
+        descent = _Descent(end, steps, units, losses)
+    else:
+        descent = _descend(landscape, start, newton, method, method.max_steps)
+
+    # A V that is not convex can also fade away on both sides, with all the patterns far out.
+    slopes, _ = landscape.slopes(landscape.rows @ descent.state.unit, 0.0)
+    has_faded = landscape.largest(slopes) < jnp.finfo(start.dtype).tiny ** 0.5
+    has_faded &= shape.keeps_falling & (landscape.decay == 0) & landscape.mask.any()
+    status = first_status(
+        (is_unbounded | has_faded, Status.UNBOUNDED),
+        (shape.is_staircase, Status.MAX_STEPS),
+        (True, descent.state.status),
+    )
+    return descent, status
+
+
+def _descend(
+    landscape: Landscape,
+    unit: Array,
+    newton: tuple[Callable[..., State], Callable[..., State]],
+    method: _Method,
+    cap: Count,
+) -> _Descent:
+    """Run the optimiser, or else the given `init` and `step` of Newton's method."""
+    init, step = newton
+    if method.optimizer is not None:
+        init = functools.partial(first_order.init, method.optimizer)
+        step = functools.partial(first_order.step, method.optimizer)
+
+    def advance(last: _Descent) -> _Descent:
+        state, row = step(landscape, last.state), last.steps + 1
+        if last.units is None or last.losses is None:
+            return _Descent(state, row, None, None)
+        loss = landscape.loss(state.unit)
+        return _Descent(
+            state, row, last.units.at[row].set(state.unit), last.losses.at[row].set(loss)
+        )
+
+    start, rows = _Descent(init(landscape, unit), jnp.int32(0), None, None), method.max_steps + 1
+    if method.record:
+        losses = jnp.full(rows, landscape.loss(unit))
+        start = start._replace(units=jnp.tile(unit, (rows, 1)), losses=losses)
+    end, _ = iterate(advance, start, lambda last: last.state.status != Status.MAX_STEPS, cap)
+    if end.units is None or end.losses is None:
+        return end
+    reached = jnp.minimum(jnp.arange(rows), end.steps)
+    return end._replace(units=end.units[reached], losses=end.losses[reached])

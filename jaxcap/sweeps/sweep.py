@@ -1,0 +1,138 @@
+"""`sweep`, and the pure function inside it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcap.core.checks import as_key, whole_number
+from jaxcap.core.fit import Status
+from jaxcap.core.precision import float_dtype
+from jaxcap.core.random import released_streams
+from jaxcap.core.task import Task
+from jaxcap.core.types import ArrayLike
+from jaxcap.engine import memory
+from jaxcap.engine.compiling import call
+from jaxcap.engine.failures import warn_of_failures
+from jaxcap.engine.mapping import over
+from jaxcap.files import PathLike
+from jaxcap.rules._binding import Rules
+from jaxcap.sweeps.design import Design
+from jaxcap.sweeps.experiment import run_sweep
+from jaxcap.sweeps.measures import OwnMeasures
+from jaxcap.sweeps.program import Measures, Plan, run_trial
+from jaxcap.sweeps.result import NOTED, Sweep
+
+
+def sweep(
+    rules: Rules,
+    *,
+    n: int | None = None,
+    alphas: ArrayLike,
+    trials: int = 100,
+    task: str | Task = "random",
+    seed: int = 0,
+    nested: bool = True,
+    dtype: Any = None,
+    measures: OwnMeasures | None = None,
+    checkpoint: PathLike | None = None,
+    grid: Mapping[str, ArrayLike] | None = None,
+) -> Sweep:
+    """Fit every rule at every load on many pattern sets.
+
+    Trials are shared out over all cores, devices and hosts. Fits that did not end well are counted
+    in one warning.
+
+    Args:
+        rules: a name from `jaxcap.rules`, a function, a list of these, or `{label: rule}`.
+            Give options with `functools.partial`.
+        n: the number of inputs; by default the task's own, or else 100.
+        alphas: the loads. Each has round(α n) patterns.
+        trials: the number of pattern sets. All rules see the same ones.
+        task: "random", "teacher", or one made in `jaxcap.tasks`.
+        seed: with the trial's index, `n` and the task, it alone decides the patterns.
+        nested: whether a trial's set at a higher load extends its set at a lower one. That is
+            much faster, and correlates the loads within a trial.
+        dtype: float32 or float64; by default float64, except on TPU.
+        measures: more measures, as `{name: function(fit, x, y, mask)}`, each giving a number or
+            an array. `x` and `y` hold the rows of all loads, and `mask` marks this one's: reduce
+            with `where=mask`. A function with a parameter `teacher` is given the task's teacher.
+        checkpoint: a file that keeps the finished trials. The same call resumes from it, and one
+            with more trials extends it. A file from other settings is refused.
+        grid: `{option: values}` for numeric options of the rules, their potentials or the task.
+            Each adds an axis after the rule's. Where a name is ambiguous, put "rule.",
+            "potential." or "task." before it.
+
+    Returns:
+        A `Sweep`, whose arrays have shape (rule, *grid, alpha, trial).
+
+    >>> result = jaxcap.sweep("pseudo_inverse", n=40, alphas=[0.5, 3], trials=20)
+    >>> result["training_error"].shape, result.mean("stored")
+    ((1, 2, 20), array([[1., 0.]]))
+    """
+    design = Design.checked(rules, n, alphas, task, nested, measures, grid)
+    result = run_sweep(design, trials, seed, dtype, checkpoint)
+    warn_of_failures(result._statuses(), "means include them", also=NOTED)
+    return result
+
+
+def make_sweep(
+    rules: Rules,
+    *,
+    n: int | None = None,
+    alphas: ArrayLike,
+    trials: int = 100,
+    task: str | Task = "random",
+    nested: bool = True,
+    dtype: Any = None,
+    measures: OwnMeasures | None = None,
+    grid: Mapping[str, ArrayLike] | None = None,
+) -> Callable[[Array], dict[str, Array]]:
+    """The pure core of `sweep`, as one program that can be jitted, differentiated and exported.
+
+    Args:
+        rules, n, alphas, trials, task, nested, measures, grid: as in `sweep`.
+        dtype: by default JAX's default float.
+
+    Returns:
+        A function from a key to `{measure: array}`. With `jax.random.key(seed)` it gives the arrays
+        of `sweep(seed=seed)`. Nothing warns: read `"status"`.
+
+    >>> run = jaxcap.make_sweep("hebb", n=20, alphas=[0.5, 1, 2], trials=4)
+    >>> run(jax.random.key(0))["training_error"].shape
+    (1, 3, 4)
+    """
+    width = None if dtype is None else float_dtype(dtype)
+    design = Design.checked(rules, n, alphas, task, nested, measures, grid)
+    trials = whole_number("trials", trials)
+    fits = len(design.rules) * len(design.loads) * trials
+    memory.check(16.0 * fits, "the results need", "use fewer trials or loads")
+
+    def run(key: Array) -> Measures:
+        default, key = jnp.result_type(float), as_key(key)
+        if width is not None and width.itemsize > default.itemsize:
+            raise ValueError("dtype float64 needs jax.config.update('jax_enable_x64', True)")
+        with released_streams():
+            plan, places, _ = design.prepared(default if width is None else width, key)
+            return call(_all_trials, plan, places, key, trials=trials)
+
+    return run
+
+
+def _all_trials(plan: Plan, places: tuple[np.ndarray, ...], key: Array, *, trials: int) -> Measures:
+    def route(vectorize: bool) -> Measures:
+        def one(trial: Array) -> Measures:
+            return {k: v[places] for k, v in run_trial(plan, key, trial, vectorize).items()}
+
+        # A gradient redoes each trial, so that it never holds the factorisations of them all.
+        results = over(vectorize, jax.checkpoint(one), jnp.arange(trials, dtype=jnp.int32))
+        if "is_valid" in results:
+            is_valid = results.pop("is_valid")
+            results["status"] = jnp.where(is_valid, results["status"], Status.NON_FINITE)
+        trial_axis = results["status"].ndim - 1
+        return {name: jnp.moveaxis(values, 0, trial_axis) for name, values in results.items()}
+
+    return lax.platform_dependent(cpu=lambda: route(False), default=lambda: route(True))

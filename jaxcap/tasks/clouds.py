@@ -1,0 +1,69 @@
+"""Two Gaussian clouds, one for each label."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from jaxcap.core.checks import non_negative
+from jaxcap.core.fit import ON_INTERVALS, Fit
+from jaxcap.core.norms import norm, unit_length
+from jaxcap.core.random import normal, signs
+from jaxcap.core.task import Draw, Sample, Task
+from jaxcap.core.types import Scalar
+from jaxcap.tasks.gaussian_fields import chance_above
+
+
+def mixture(separation: Scalar = 1.0) -> Task:
+    """Two overlapping clouds: x = y μ + z, with fair labels y and standard normal z.
+
+    The centre μ points in a new random direction in each trial, and is the sample's `teacher`. A
+    sweep's `generalization_error` is the exact chance of mislabelling a fresh point. No unit does
+    better than Φ(−|μ|), which is the error of w = μ.
+
+    Args:
+        separation: |μ|, the distance from the origin to each cloud's centre.
+
+    Returns:
+        A task for `sweep`, `capacity_curve` and `theory.predict`.
+
+    >>> x, y, centre = jaxcap.tasks.mixture(separation=2.0).sample(jax.random.key(0), n=5, p=4000)
+    >>> print(f"{jnp.linalg.norm(centre):.1f} {jnp.linalg.norm(y @ x) / 4000:.1f}")
+    2.0 2.0
+
+    References:
+        Mignacco, Krzakala, Lu, Urbani and Zdeborová, ICML (2020).
+    """
+    return Mixture(non_negative("separation", separation))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Mixture(Task):
+    separation: Scalar
+
+    def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
+        input_key, label_key, centre_key = jax.random.split(key, 3)
+        direction = unit_length(normal(centre_key, (n,), jnp.float32))
+        y = signs(label_key, (p,), jnp.float32)
+        # The random numbers are the same in both widths, and the separation keeps all its digits.
+        centre = jnp.asarray(self.separation, dtype) * direction.astype(dtype)
+        x = y.astype(dtype)[:, None] * centre + normal(input_key, (p, n), dtype)
+        return Draw(Sample(x, y.astype(dtype), centre), lambda fit, _: _error(fit, centre))
+
+    def _settings(self) -> dict[str, Any]:
+        return {"name": "mixture", "separation": self.separation}
+
+
+def _error(fit: Fit, centre: Array) -> Array:
+    """In either cloud, the unit's field is Gaussian with the standard deviation |w|."""
+    means = jnp.array([1, -1]) * (fit.weights @ centre) + fit.bias
+    low, high = ON_INTERVALS[fit.unit]
+    is_on = chance_above(low - means, norm(fit.weights))
+    if high < math.inf:
+        is_on -= chance_above(high - means, norm(fit.weights))
+    return (1 - is_on[0] + is_on[1]) / 2

@@ -1,0 +1,136 @@
+"""Random features: the unit sees a fixed random layer's view of what the teacher sees."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from jaxcap.core.checks import is_traced, positive
+from jaxcap.core.fit import Fit
+from jaxcap.core.random import normal
+from jaxcap.core.task import Draw, Sample, Task, static
+from jaxcap.core.tracing import Snapshot, snapshot
+from jaxcap.core.types import Scalar
+from jaxcap.tasks.labels import Labels
+
+_TEST_ROWS = 2000
+_BLOCK = 32  # latent inputs are drawn this many at a time
+_MOST_LATENT = 10**6
+
+
+def random_features(
+    ratio: Scalar = 0.4,
+    activation: Callable[[Array], Array] = jnp.sign,
+    *,
+    noise: Scalar = 0.0,
+    sharpness: Scalar | None = None,
+) -> Task:
+    """Inputs x = σ(F z/√d), labelled by a teacher who sees the d latent inputs z themselves.
+
+    F, z and the teacher's weights are standard normal, and new in each trial. A sweep's
+    `generalization_error` is the disagreement with the noiseless teacher on 2000 held-out
+    patterns. A sample has no `teacher`, whose weights do not act on x.
+
+    Args:
+        ratio: d/N, the latent inputs per feature. d is rounded, and is at least 1.
+        activation: σ, an elementwise JAX function. The theory needs an odd one.
+        noise: as in `teacher`.
+        sharpness: as in `teacher`.
+
+    Returns:
+        A task for `sweep`, `capacity_curve` and `theory.predict`.
+
+    >>> task = jaxcap.tasks.random_features(ratio=0.1, activation=lambda u: u)
+    >>> int(np.linalg.matrix_rank(task.sample(jax.random.key(0), n=30, p=50).x, tol=1e-3))
+    3
+
+    References:
+        Gerace, Loureiro, Krzakala, Mézard and Zdeborová, ICML (2020).
+    """
+    _check_activation(activation)
+    return RandomFeatures(positive("ratio", ratio), Labels.checked(noise, sharpness), activation)
+
+
+def _check_activation(activation: Callable[[Array], Array]) -> None:
+    if not callable(activation):
+        raise ValueError(f"activation must be a function, such as jnp.tanh, not {activation!r}")
+    try:
+        result = jax.eval_shape(lambda u: activation(u), jax.ShapeDtypeStruct((2, 3), jnp.float32))
+    except (TypeError, ValueError) as error:
+        error.add_note("activation gets a JAX array: use jnp.tanh, jnp.sign and jnp.where.")
+        raise
+    if getattr(result, "shape", None) != (2, 3):
+        raise ValueError(
+            "activation must act on each number by itself, but for shape (2, 3) it gave "
+            f"{getattr(result, 'shape', type(result).__name__)}"
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class RandomFeatures(Task):
+    ratio: Scalar
+    labels: Labels
+    activation: Callable[[Array], Array] = static()
+    traced: Snapshot | None = None  # takes the activation's place inside `jit`
+
+    def _traced(self, n: int, p: int, dtype: DTypeLike) -> Task:
+        if self.traced is not None:
+            return self
+        traced = snapshot(self.activation, jax.ShapeDtypeStruct((), dtype))
+        return dataclasses.replace(self, activation=jnp.sign, traced=traced)
+
+    def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
+        layer_key, train_key, test_key, noise_key = jax.random.split(key, 4)
+        latent = jnp.maximum(jnp.round(jnp.float32(self.ratio) * n), 1).astype(jnp.int32)
+
+        train = _fields(layer_key, train_key, p, n + 1, latent)
+        test = _fields(layer_key, test_key, _TEST_ROWS, n + 1, latent)
+        activation = self.activation if self.traced is None else jnp.vectorize(self.traced)
+        features = activation(jnp.vstack([train, test])[:, 1:].astype(dtype))
+        x, test_x = jnp.split(jnp.asarray(features, dtype), [p])
+        y = self.labels.draw(noise_key, train[:, 0], 1.0)
+
+        def held_out_error(fit: Fit, _: Array) -> Array:
+            return jnp.mean((fit.activation(test_x) > 0) != (test[:, 0] > 0), dtype=dtype)
+
+        return Draw(Sample(x, y.astype(dtype)), held_out_error, jnp.isfinite(features).all())
+
+    def _check_size(self, n: int, p: int) -> None:
+        if not is_traced(self.ratio) and self.ratio * n > _MOST_LATENT:
+            raise ValueError(
+                f"ratio × n gives {self.ratio * n:,.0f} latent inputs; the most is {_MOST_LATENT:,}"
+            )
+
+    def _settings(self) -> dict[str, Any]:
+        activation = {} if self.activation is jnp.sign else {"activation": self.activation}
+        return {
+            "name": "random_features",
+            "ratio": self.ratio,
+            **activation,
+            **self.labels.settings(),
+        }
+
+
+def _fields(layer_key: Array, input_key: Array, rows: int, units: int, latent: Array) -> Array:
+    """The fields of `units` random units on `rows` latent inputs. Unit 0 is the teacher.
+
+    The teacher's field has variance 1, and the others have it on average. The sum over the latent
+    inputs runs in blocks, so that their number is no array's shape and a grid can vary it.
+    """
+
+    def add_block(block: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        fields, teacher_square = sums
+        weights = normal(jax.random.fold_in(layer_key, block), (units, _BLOCK), jnp.float32)
+        weights *= block * _BLOCK + jnp.arange(_BLOCK) < latent
+        z = normal(jax.random.fold_in(input_key, block), (rows, _BLOCK), jnp.float32)
+        return fields + z @ weights.T, teacher_square + weights[0] @ weights[0]
+
+    zeros = jnp.zeros((rows, units), jnp.float32), jnp.float32(0)
+    fields, teacher_square = lax.fori_loop(0, -(-latent // _BLOCK), add_block, zeros)
+    variances = jnp.full(units, latent, jnp.float32).at[0].set(teacher_square)
+    return fields / jnp.sqrt(variances)

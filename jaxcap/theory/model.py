@@ -1,0 +1,207 @@
+"""A task as the theory sees it: how the labels depend on one direction, and the inputs' spectrum.
+
+Every option of a task is either understood here or refused by name, so that a new option cannot
+inherit a curve that was derived without it. The numbers may be traced.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcap import tasks
+from jaxcap.core.checks import choice, is_traced
+from jaxcap.core.precision import epsilon, exactly
+from jaxcap.core.task import Task
+from jaxcap.theory._tools import GAUSSIAN_REACH, Floats, density
+
+# A task, the name of one with its default options, or a result's record of one.
+TaskLike: TypeAlias = Task | str | Mapping[str, Any]
+# NumPy arrays or numbers for the formulas, and JAX arrays inside `predict`.
+Numbers: TypeAlias = Any
+
+_INPUT_OPTIONS = {"inputs", "input_mean", "covariance"}
+_KNOWN_OPTIONS = {
+    "random": {*_INPUT_OPTIONS, "label_mean"},
+    "teacher": {*_INPUT_OPTIONS, "noise", "sharpness", "weights"},
+    "mixture": {"separation"},
+    "random_features": {"ratio", "activation", "noise", "sharpness"},
+}
+_LOGISTIC_TERMS = 12  # their mixture is within 1e-9 of the logistic function
+
+
+class NotCoveredError(ValueError):
+    """The theory has no formula for what was asked."""
+
+
+class Labels(NamedTuple):
+    """How a label depends on s, the standard normal field of the teacher.
+
+    With chance `shares[k]` it is the sign of `gains[k]` s + `blurs[k]` z, for a fresh normal z, and
+    is then flipped with chance `noise`. One term without blur is a plain teacher, several make
+    logistic labels, and a noise of ½ makes random ones. In a mixture, labels are random and each
+    pattern is then moved by `separation` along its label's side of the teacher's direction.
+    """
+
+    noise: Numbers
+    shares: Numbers
+    gains: Numbers
+    blurs: Numbers
+    separation: Numbers
+
+
+class Spectrum(NamedTuple):
+    """The eigenvalues of the inputs' covariance, and the share of the inputs that has each.
+
+    `signals` are the mean squared covariances of the eigen-directions with s, times N.
+    """
+
+    shares: Numbers
+    variances: Numbers
+    signals: Numbers
+
+
+class Model(NamedTuple):
+    labels: Labels
+    spectrum: Spectrum
+
+
+def settings_of(task: TaskLike) -> dict[str, Any]:
+    """The task's name and options, all of which the theory knows."""
+    if isinstance(task, str):
+        choice("task", task, _KNOWN_OPTIONS)
+        task = getattr(tasks, task)()
+    if not isinstance(task, Task | Mapping):
+        raise ValueError(f"task must be a name, or made as in tasks.teacher(), not {task!r}")
+    settings = task._settings() if isinstance(task, Task) else dict(task)
+    name = settings["name"]
+    if name not in _KNOWN_OPTIONS:
+        raise NotCoveredError(
+            f"the theory does not cover the task {name}; it covers {', '.join(_KNOWN_OPTIONS)}"
+        )
+    if unknown := settings.keys() - _KNOWN_OPTIONS[name] - {"name"}:
+        raise NotCoveredError(f"the theory does not cover the option {min(unknown)} of {name}")
+    return settings
+
+
+def refuse(settings: Mapping[str, Any], formula: str, *names: str) -> None:
+    """Raise if the task has one of these names, or uses one of these options."""
+    for name in names:
+        value = settings.get(name)
+        is_used = value is not None and (is_traced(value) or bool(np.any(np.asarray(value) != 0)))
+        if is_used or name == settings["name"]:
+            raise NotCoveredError(f"{formula} does not cover a task with {name}")
+
+
+def white_model(task: TaskLike, formula: str) -> Model:
+    """`model_of`, for a formula that needs uncorrelated inputs."""
+    refuse(settings_of(task), formula, "covariance", "random_features")
+    return model_of(task)
+
+
+def model_of(task: TaskLike) -> Model:
+    settings = settings_of(task)
+    if settings.get("inputs") == "sparse":
+        raise NotCoveredError("the theory does not cover sparse inputs, whose mean is not zero")
+    labels = _labels(settings)
+    for name, what in (("input_mean", "biased inputs"), ("label_mean", "unbalanced labels")):
+        mean = settings.get(name, 0)
+        if is_traced(mean):
+            # A traced value cannot be refused, so the answer becomes NaN.
+            labels = labels._replace(noise=jnp.where(mean == 0, labels.noise, jnp.nan))
+        elif mean != 0:
+            raise NotCoveredError(
+                f"the theory does not cover {what} ({name} = {mean:g}), or the threshold "
+                "that they call for"
+            )
+    return Model(labels, _spectrum(settings))
+
+
+def _library(*values: Numbers) -> ModuleType:
+    """NumPy keeps float64 for the formulas, but cannot take traced values."""
+    return jnp if is_traced(*values) else np
+
+
+def _labels(settings: Mapping[str, Any]) -> Labels:
+    noise, separation = settings.get("noise", 0.5), settings.get("separation", 0.0)
+    if (sharpness := settings.get("sharpness")) is None:
+        return Labels(noise, np.ones(1), np.ones(1), np.zeros(1), separation)
+    shares, scales = _logistic_scales()
+    length = _library(sharpness).hypot(sharpness, scales)
+    return Labels(noise, shares, sharpness / length, scales / length, separation)
+
+
+@functools.cache
+def _logistic_scales() -> tuple[Floats, Floats]:
+    """Shares and scales such that 1/(1 + exp(−x)) = Σ share Φ(x/scale).
+
+    A logistic variable is a normal one times twice a Kolmogorov variable. This is Gauss's
+    quadrature rule for the logarithm of that factor.
+    """
+    logs, j = np.linspace(-1, 2.4, 200), np.arange(1, 60)[:, None]
+    squares = (j * np.exp(logs)) ** 2
+    weights = np.sum(-((-1.0) ** j) * squares * np.exp(-squares / 2), axis=0).clip(0)
+    powers = np.vander(logs - 0.5, _LOGISTIC_TERMS, increasing=True)
+    basis = np.linalg.qr(np.sqrt(weights)[:, None] * powers)[0]
+    nodes, vectors = np.linalg.eigh(basis.T @ (logs[:, None] * basis))
+    return vectors[0] ** 2, np.exp(nodes)
+
+
+def _spectrum(settings: Mapping[str, Any]) -> Spectrum:
+    if settings["name"] == "random_features":
+        return _feature_spectrum(settings["ratio"], settings.get("activation", jnp.sign))
+    if (covariance := settings.get("covariance")) is None:
+        return Spectrum(np.ones(1), np.ones(1), np.ones(1))
+    xp = _library(covariance)
+    variances = xp.linalg.eigvalsh(xp.asarray(covariance, float))
+    if not is_traced(variances) and variances[-1] <= 0:
+        raise NotCoveredError("the theory does not cover a covariance of zero")
+    rounding = len(variances) * epsilon(variances) * variances[-1]
+    variances = xp.where(variances > rounding, variances, 0)
+    shares = np.full(len(variances), 1 / len(variances))
+    return Spectrum(shares, variances, variances**2 / variances.mean())
+
+
+def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> Spectrum:
+    """Random features act as their linear part plus independent noise.
+
+    The linear part has the Marchenko-Pastur spectrum, which is integrated over an angle whose
+    nodes crowd at the lower edge. The share that remains has the eigenvalue 0.
+    """
+    linear, rest = _activation_powers(activation)
+    xp = _library(ratio, linear)
+    nodes, weights = np.polynomial.legendre.leggauss(96)
+    angles, spacings = np.pi * ((nodes + 1) / 2) ** 3, 3 * np.pi * (nodes + 1) ** 2 / 8 * weights
+    bulk = (1 - ratio**-0.5) ** 2 + 4 * ratio**-0.5 * np.sin(angles / 2) ** 2
+    shares = 2 / np.pi * np.sin(angles) ** 2 * spacings / bulk
+    shares, eigenvalues = xp.append(shares, 1 - shares.sum()), xp.append(bulk, 0)
+    return Spectrum(shares, linear * eigenvalues + rest, linear * eigenvalues / ratio)
+
+
+def _activation_powers(activation: Callable[[Array], Array]) -> tuple[Numbers, Numbers]:
+    """The variance of σ(u) that is linear in a standard normal u, and the rest of it."""
+    if not callable(activation):
+        raise NotCoveredError("the theory needs the activation itself, which files do not keep")
+    # Many short pieces, since σ may have kinks.
+    width, (nodes, weights) = 1 / 256, np.polynomial.legendre.leggauss(3)
+    u = np.add.outer(np.arange(0, GAUSSIAN_REACH, width), width * (nodes + 1) / 2)
+    u, weights = u.ravel(), (width * weights * density(u)).ravel()
+    # Scoped float64 cannot be entered from inside a transformation.
+    with contextlib.nullcontext() if is_traced(activation(jnp.ones(1))) else exactly():
+        values: Numbers = activation(jnp.asarray(np.stack([u, -u])))
+        above, below = values if is_traced(values) else np.asarray(values, float)
+    xp = _library(above)
+    gain, size = xp.sum(weights * u * above), xp.sum(weights * above**2)
+    rest = xp.sum(weights * (above - gain * u) ** 2)
+    is_odd = xp.sum(weights * (above + below) ** 2) < 1e-10 * size
+    if not (is_traced(is_odd) or is_odd):
+        raise NotCoveredError(
+            "the theory needs an odd activation, with σ(−u) = −σ(u), that is finite and not "
+            "zero, such as jnp.sign or jnp.tanh"
+        )
+    return xp.where(is_odd, gain**2, np.nan), xp.where(rest > 1e-12 * size, rest, 0)

@@ -1,0 +1,222 @@
+"""The replica-symmetric equations of a convex potential, and their solution at one load.
+
+A pattern that is left out has the field h = √q t, and training shifts it by δ(h): see `proximal`.
+The distribution of t depends on the angle θ to the teacher: see `fields`. Three sums over the
+patterns,
+
+    index = −α E δ′(h)        cost = α E δ(h)²        pull = α E [δ(h) ∂ ln p(y | s)/∂s],
+
+give the weights' statistics as means ⟨·⟩ over the covariance's eigenvalues ω and signals c:
+
+    D = λ v + index ω         1 = ⟨ω/D⟩               √q cos θ = pull ⟨c/D⟩
+    q = ⟨(pull² c ω + cost ω²)/D²⟩                    |w|² = ⟨(pull² c + cost ω)/D²⟩
+
+On the sphere λ is whatever makes q = 1, and for white inputs D = 1.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import ndtr
+from jax.scipy.stats import norm
+
+from jaxcap.core.norms import or_one
+from jaxcap.core.potential import Potential
+from jaxcap.core.precision import epsilon
+from jaxcap.theory.model import Labels, Model
+from jaxcap.theory.proximal import Mesh, build_mesh, forces, kink_width, moving_shifts
+
+_EDGES = np.array([-9, -6.5, -4.5, -3, -1.5, 0, 1.5, 3, 4.5, 6.5, 9])  # in standard deviations
+_NARROW_EDGES = np.append(_EDGES, [14, 25])  # a good student's shifts fade over this range
+_LONGEST_STRIDES = np.array([np.inf, 3.0, 1.0])
+_MOST_STEPS = 200
+
+
+class Problem(NamedTuple):
+    potential: Potential
+    model: Model
+    alpha: Array
+    penalty: Array | None  # None on the sphere
+
+
+class Unknowns(NamedTuple):
+    """The order parameters, on scales along which the equations are close to linear."""
+
+    log_step: Array  # ln v
+    log_spread: Array  # ln √q
+    alignment: Array  # cos θ is its tanh, and sin θ its 1/cosh
+
+
+class Balance(NamedTuple):
+    mismatch: Array  # one number per unknown: positive if that should grow, and 0 at the solution
+    convexity_index: Array
+    weight_norm: Array
+
+
+class Search(NamedTuple):
+    point: Array  # the unknowns, stacked
+    mesh: Mesh
+    strides: Array  # the longest step allowed in each unknown
+    last_step: Array
+    calm: Array  # how many points in a row were close to the solution
+    steps: Array
+
+
+def solve(problem: Problem) -> tuple[Unknowns, Mesh, Array]:
+    """The solution, its mesh, and whether it was found. No derivative passes through this."""
+    end = lax.while_loop(
+        lambda search: ~_has_ended(problem, search),
+        lambda search: _step(problem, search),
+        _init(problem),
+    )
+    return Unknowns(*end.point), end.mesh, _has_converged(end)
+
+
+def differentiable(problem: Problem, unknowns: Unknowns, mesh: Mesh) -> Unknowns:
+    """The same solution, moving with the problem's numbers so that the equations keep holding."""
+
+    def mismatch(point: Array) -> Array:
+        shifts = moving_shifts(problem.potential, Unknowns(*point).log_step, mesh)
+        return balance(problem, Unknowns(*point), mesh._replace(shifts=shifts)).mismatch
+
+    point = lax.custom_root(
+        mismatch,
+        jnp.stack(unknowns),
+        lambda _, found: found,
+        lambda linear, target: _inverse(jax.jacfwd(linear)(target)) @ target,
+    )
+    return Unknowns(*point)
+
+
+def _init(problem: Problem) -> Search:
+    """Hebb's weights, at the v that shifts a typical field by about as much as they do."""
+    alpha, spectrum = problem.alpha, problem.model.spectrum
+    log_step = -jnp.log1p(alpha)
+    if problem.penalty is not None:
+        log_step = -jnp.log(1 + alpha + problem.penalty / (spectrum.shares @ spectrum.variances))
+    zeros = jnp.zeros(3, alpha.dtype)
+    point = zeros.at[0].set(log_step)
+    mesh = jax.eval_shape(_mesh_at, problem, Unknowns(*point))
+    mesh = jax.tree.map(jnp.zeros_like, mesh)
+    return Search(point, mesh, zeros + 1, zeros, jnp.array(0), jnp.array(0))
+
+
+def _step(problem: Problem, search: Search) -> Search:
+    """Newton's step near the solution, and far from it a stride along the mismatch."""
+    point = search.point + search.last_step
+    unknowns = Unknowns(*point)
+    mesh = _mesh_at(problem, unknowns)
+    gamma = mesh.fields + mesh.shifts
+    stiffness = forces(problem.potential, unknowns.log_step, gamma, kink_width(gamma))[1]
+    growth = mesh.shifts * yielding(stiffness)  # ∂δ/∂ ln v
+
+    def mismatch_near(change: Array) -> tuple[Array, Array]:
+        moved = mesh._replace(shifts=mesh.shifts + Unknowns(*change).log_step * growth)
+        return (balance(problem, Unknowns(*point + change), moved).mismatch,) * 2
+
+    slopes, mismatch = jax.jacfwd(mismatch_near, has_aux=True)(jnp.zeros_like(point))
+    damping = jnp.abs(mismatch).max() / search.strides
+    step = _inverse(jnp.diag(damping) - slopes) @ mismatch
+    step /= jnp.maximum(jnp.abs(step / search.strides).max(), 1)
+    # A stride that limits its unknown grows while that keeps its direction, and else shrinks.
+    is_limiting = jnp.abs(step) > search.strides / 4
+    change = jnp.where(step * search.last_step < 0, 0.4, 2).astype(step.dtype)
+    strides = search.strides * jnp.where(is_limiting, change, 1)
+    strides = jnp.minimum(strides, _LONGEST_STRIDES.astype(step.dtype))
+    # Where there is no solution the mismatch may fade too, but the steps do not.
+    eps = epsilon(point)
+    is_close = jnp.abs(mismatch).max() < max(1e-7, 200 * eps)
+    is_close &= jnp.abs(step).max() < 10 * eps ** (1 / 3)
+    return Search(point, mesh, strides, step, is_close * (search.calm + 1), search.steps + 1)
+
+
+def _has_converged(search: Search) -> Array:
+    """One step from a close point squares its error."""
+    return search.calm >= 2
+
+
+def _has_ended(problem: Problem, search: Search) -> Array:
+    """An unknown that leaves the range of the floats shows that there is no solution."""
+    floats = jnp.finfo(search.point.dtype)
+    # A potential given by its logarithm never needs v itself.
+    log_step = floats.eps**-0.5 if problem.potential.is_log else 0.9 * np.log(floats.max)
+    reach = np.array([log_step, *[-0.85 * np.log(floats.eps)] * 2], search.point.dtype)
+    is_in_range = jnp.all(jnp.abs(search.point) < reach)
+    return _has_converged(search) | ~is_in_range | (search.steps >= _MOST_STEPS)
+
+
+def _inverse(matrix: Array) -> Array:
+    """Of a 3 × 3 matrix. Batched LAPACK calls can deadlock on the CPU, so this avoids them."""
+    cofactors = jnp.cross(jnp.roll(matrix, -1, axis=0), jnp.roll(matrix, -2, axis=0))
+    return cofactors.T / (matrix[0] @ cofactors[0])
+
+
+def yielding(stiffness: Array) -> Array:
+    """dγ/dh, the share of a change in h that reaches γ. It is 0 where V is too steep to compute."""
+    return jnp.where(stiffness < jnp.inf, 1 / (1 + jnp.maximum(stiffness, 0)), 0)
+
+
+def term_angles(labels: Labels, alignment: Array) -> tuple[Array, Array]:
+    """The cosine and sine of the angle at which each term of the labels acts as a plain teacher."""
+    alignment = alignment[..., None]
+    sines = jnp.sqrt(labels.blurs**2 + (labels.gains / jnp.cosh(alignment)) ** 2)
+    return labels.gains * jnp.tanh(alignment), sines
+
+
+def field_density(labels: Labels, alignment: Array, t: Array) -> Array:
+    cosines, sines = term_angles(labels, alignment)
+    agreement = ndtr(t[..., None] * cosines / sines) @ labels.shares
+    centred = norm.pdf(t - labels.separation * jnp.tanh(alignment))
+    return 2 * centred * (labels.noise + (1 - 2 * labels.noise) * agreement)
+
+
+def _mesh_at(problem: Problem, unknowns: Unknowns) -> Mesh:
+    """Panels that resolve both the whole distribution of t and its step near 0."""
+    labels, spread = problem.model.labels, jnp.exp(unknowns.log_spread)
+    step_width = term_angles(labels, unknowns.alignment)[1] @ labels.shares
+    centre, wide = labels.separation * jnp.tanh(unknowns.alignment), _EDGES.astype(spread.dtype)
+    narrow = jnp.minimum(step_width, 0.4) * _NARROW_EDGES.astype(spread.dtype)
+    t = jnp.sort(jnp.concatenate([centre + wide, narrow]))
+    importance = jnp.sqrt(field_density(labels, unknowns.alignment, t))
+    importance = jnp.maximum(importance[:-1], importance[1:])
+    return build_mesh(problem.potential, unknowns.log_step, spread * t, importance, spread)
+
+
+def balance(problem: Problem, unknowns: Unknowns, mesh: Mesh) -> Balance:
+    """Evaluate the module's equations. Lengths are in units of √q."""
+    (labels, spectrum), alignment = problem.model, unknowns.alignment
+    t, spacings, shifts = (part / jnp.exp(unknowns.log_spread) for part in mesh)
+    density = field_density(labels, alignment, t)
+    cosines, sines = term_angles(labels, alignment)
+    # The density of t among patterns on the teacher's boundary, for each term of the labels.
+    boundary = (1 - 2 * labels.noise) * (2 / np.pi) ** 0.5 * norm.pdf(t[:, None], scale=sines)
+    centre = labels.separation * jnp.tanh(alignment)
+    slope = (centre - t) * density + boundary @ (labels.shares * cosines)
+
+    weighted = problem.alpha * spacings * shifts
+    index = weighted @ slope  # by parts, since δ′ jumps at a kink
+    cost = weighted @ (shifts * density) + jnp.finfo(t.dtype).tiny ** 0.25
+    pull = weighted @ (boundary @ (labels.shares * labels.gains) + labels.separation * density)
+
+    if problem.penalty is None:
+        mismatch = -jnp.log(cost + pull**2) / 2, -unknowns.log_spread
+        turned = jnp.arcsinh(pull / jnp.sqrt(cost))
+        return Balance(jnp.stack([*mismatch, turned - alignment]), index, jnp.ones_like(index))
+
+    shares, variances, signals = spectrum
+    stiffness = problem.penalty * jnp.exp(unknowns.log_step) + jnp.maximum(index, 0) * variances
+    response = 1 / or_one(stiffness)
+    total = shares @ (variances * response)
+    response /= total  # which is 1 at the solution
+    reach = shares @ (signals * response)
+    bias = jnp.maximum(shares @ (signals * variances * response**2) - reach**2, 0)
+    along, across = pull * reach, pull**2 * bias + cost * (shares @ (variances * response) ** 2)
+    grown, turned = jnp.log(along**2 + across) / 2, jnp.arcsinh(along / jnp.sqrt(across))
+    length = jnp.sqrt(shares @ ((pull**2 * signals + cost * variances) * response**2))
+    mismatch = jnp.log(total), grown + jnp.log(total)
+    return Balance(
+        jnp.stack([*mismatch, turned - alignment]), index, length * jnp.exp(unknowns.log_spread)
+    )

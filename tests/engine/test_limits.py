@@ -1,0 +1,99 @@
+"""The memory limit, the number of programs kept, and settings that must not change answers."""
+
+import gc
+import weakref
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxcap
+from jaxcap import networks
+from jaxcap.core.precision import float_dtype
+from jaxcap.engine import compiling, devices, failures
+from tests.helpers import gaussian_set
+
+X, Y = gaussian_set(0, 60, 200)
+
+
+def test_few_patterns_of_many_inputs_are_not_refused():
+    assert jaxcap.sweep("hebb", n=12000, alphas=[0.01], trials=2)["stored"].all()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: jaxcap.rules.hebb(X, Y),
+        lambda: jaxcap.sweep("hebb", n=50, alphas=[1], trials=2),
+        lambda: jaxcap.make_sweep("hebb", n=50, alphas=[1], trials=2)(jax.random.key(0)),
+        lambda: jaxcap.capacity_curve(n=200, trials=2),
+        lambda: jaxcap.separability(X, Y),
+        lambda: networks.store(X > 0),
+        lambda: networks.recall(np.eye(200), X > 0),
+        lambda: networks.sanger(X),
+        lambda: networks.basins("hebb", n=200, alphas=[0.1]),
+        lambda: networks.grow(X, Y, rule="hebb"),
+    ],
+)
+def test_each_entry_point_gives_the_need_the_limit_and_its_name(call, monkeypatch):
+    monkeypatch.setenv("JAXCAP_MEMORY_GB", "0.00001")
+    with pytest.raises(
+        ValueError, match=r"about .* GiB, over the limit of 1e-05 .*JAXCAP_MEMORY_GB"
+    ):
+        call()
+
+
+def test_the_compilers_plan_refuses_what_the_inputs_do_not_show(monkeypatch):
+    monkeypatch.setenv("JAXCAP_MEMORY_GB", "8")
+    with pytest.raises(ValueError, match=r"needs about \d\d+\.\d GiB"):
+        networks.sanger(np.ones((10, 100_000), np.float32))
+
+
+@pytest.mark.slow
+def test_an_accelerator_takes_chunks_that_fit(monkeypatch):
+    options = {"n": 30, "alphas": [0.1, 0.3], "trials": 16}
+    expected, widths, call = networks.basins("hebb", **options), [], devices.Runner.__call__
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    monkeypatch.setattr(devices.Runner, "__call__", lambda *a: widths.append(len(a[1])) or call(*a))
+    monkeypatch.setenv("JAXCAP_MEMORY_GB", "0.004")
+    assert_allclose(networks.basins("hebb", **options).overlap, expected.overlap)
+    assert sum(widths) == 16
+    assert max(widths) < 16
+
+
+def test_old_programs_are_let_go():
+    first = weakref.ref(compiling.compiled(np.negative, np.zeros(0)))
+    for size in range(1, compiling.MOST_PROGRAMS + 1):
+        compiling.compiled(np.negative, np.zeros(size))
+    gc.collect()
+    assert first() is None
+
+
+def test_the_old_layout_of_random_bits_changes_no_pattern():
+    def patterns():
+        sample = jaxcap.tasks.random().sample(jax.random.key(0), 40, 5)
+        return sample.x, jaxcap.sweep("hebb", n=40, alphas=[1], trials=3)["min_stability"]
+
+    expected = patterns()
+    with jax.threefry_partitionable(False):
+        for found, wanted in zip(patterns(), expected, strict=True):
+            assert_array_equal(found, wanted)
+        with pytest.raises(ValueError, match="jax_threefry_partitionable"):
+            jax.jit(jaxcap.make_sweep("hebb", n=4, alphas=[1]))(jax.random.key(0))
+
+
+def test_precision_follows_the_chosen_device_and_proofs_leave_a_tpu(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    assert float_dtype(None) == np.float32
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert float_dtype(None) == np.float64
+    assert jaxcap.separability(*gaussian_set(0, 30, 5)).verdict == "not_separable"
+    assert jaxcap.capacity_curve(n=20, alphas=[1, 2, 4], trials=6).settings["dtype"] == "float64"
+    assert jaxcap.count_dichotomies(gaussian_set(0, 4, 1)[0]) == 11
+
+
+def test_a_status_of_the_users_own_counts_as_a_failure():
+    statuses = np.array([0, 3, 4, 1, 42])
+    assert failures.has_failed(statuses).tolist() == [False, False, False, True, True]
+    assert "1 of 5 with the unknown status 42" in failures.count_failures({"own": statuses})

@@ -1,0 +1,201 @@
+"""Each fast path against its plain rule, and the accelerators' route against the CPU's."""
+
+import dataclasses
+import re
+from functools import partial
+
+import jax
+import jax.export
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxcap
+from jaxcap import Status, rules
+from jaxcap.engine import devices
+from jaxcap.engine.run import run
+from jaxcap.numerics import blocks
+from jaxcap.rules._contract import DEFINITIONS
+from jaxcap.sweeps.design import Design
+from jaxcap.sweeps.experiment import run_sweep, sweep_experiment
+from jaxcap.sweeps.program import run_trial
+from tests.helpers import plain, slow_unless
+
+FAST = [name for name in rules.__all__ if DEFINITIONS[getattr(rules, name)].fast_path]
+# One number that depends on every weight, and on their scale.
+PROBE = {"probe": lambda fit, x, y, mask: fit.weights @ np.cos(np.arange(x.shape[1])) + fit.bias}
+ALPHAS = [0.5, 0.9, 1, 1.1, 1.2, 2, 2.5, 4.3]
+# Enough loads for those that have ended to be dropped in stages, and caps that cut a block short.
+MANY_ALPHAS = np.arange(1, 21) * 0.15
+CAPPED = {
+    "perceptron": partial(rules.perceptron, max_passes=60),
+    "adatron": partial(rules.adatron, max_passes=203),
+    "minover": partial(rules.minover, tolerance=0.05, max_steps=1020),
+    "pocket": partial(rules.pocket, max_steps=110),
+}
+DIFFERENTIABLE = [
+    *("hebb", "pseudo_inverse", "inverse_hebb", "feature_matrix", "max_stability"),
+    *("stabilize", "stabilized_inverse_hebb", "minimize"),
+]
+
+
+def probed(chosen, n, alphas, task, trials=4, nested=True, dtype=None):
+    design = Design.checked(chosen, n, alphas, task, nested, PROBE)
+    return run_sweep(design, trials, seed=0, dtype=dtype)
+
+
+def without_the_plain_rule(design, trials, seed, dtype):
+    experiment, _ = sweep_experiment(design, seed, dtype)
+    (program,) = experiment.programs
+    plan = dataclasses.replace(program.parameters, redo=False)
+    lean = dataclasses.replace(program, parameters=plan, retry=None)
+    return run(dataclasses.replace(experiment, programs=[lean], assemble=lambda r: r), trials)
+
+
+def compare(rule, n, alphas, task, trials=4):
+    result = probed({"fast": rule, "plain": plain(rule)}, n, alphas, task, trials)
+    assert_array_equal(*result["status"])
+    assert_allclose(*result["probe"], rtol=1e-6, atol=1e-7)
+    return result
+
+
+@pytest.mark.parametrize("fit_bias", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", slow_unless(FAST, ["inverse_hebb", "feature_matrix"]))
+def test_fast_path_equals_the_plain_rule(name, fit_bias):
+    task = jaxcap.tasks.teacher(inputs="gaussian", input_mean=0.2 * fit_bias)
+    compare(partial(getattr(rules, name), fit_bias=fit_bias), 10, ALPHAS, task)
+
+
+@pytest.mark.parametrize("name", ["pseudo_inverse", "inverse_hebb", "feature_matrix"])
+@pytest.mark.slow
+def test_singular_sets_fall_back_on_the_plain_rule(name):
+    result = compare(getattr(rules, name), 4, np.arange(1, 13) / 4, "random", trials=100)
+    assert np.any(result["status"] == Status.RANK_DEFICIENT)
+
+
+@pytest.mark.parametrize(
+    "options", [{"initial": np.zeros(10), "max_passes": 3, "fit_bias": True}, {"kappa": 0.3}]
+)
+@pytest.mark.slow
+def test_the_blocked_perceptron_makes_the_same_updates(options):
+    """From zero weights, ±1 patterns give fields of exactly 0, which count as errors."""
+    assert_array_equal(
+        *compare(partial(rules.perceptron, **options), 10, ALPHAS, "random")["steps"]
+    )
+
+
+@pytest.mark.parametrize("name", slow_unless(CAPPED, ["perceptron"]))
+def test_blocks_and_stages_make_the_same_updates(name):
+    steps = compare(CAPPED[name], 20, MANY_ALPHAS, "random")["steps"]
+    assert_array_equal(*steps)
+    assert steps[0, 0].max() < steps[0, -1].min()
+
+
+@pytest.mark.parametrize("name", CAPPED)
+@pytest.mark.slow
+def test_so_do_the_accelerators_blocks(name, monkeypatch):
+    sweep = partial(probed, CAPPED[name], 20, MANY_ALPHAS, "random")
+    expected = sweep()
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    monkeypatch.setattr(blocks, "platform", lambda: "gpu")
+    monkeypatch.setattr(blocks, "_ACCELERATOR_BLOCK", 6)  # a CPU compiles long chains slowly
+    found = sweep()
+    assert_array_equal(found["steps"], expected["steps"])
+    assert_allclose(found["probe"], expected["probe"], rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_float32_feature_matrices_seldom_need_the_plain_rule_and_agree_with_float64():
+    weights = {"weights": lambda fit, x, y, mask: fit.weights}
+    design = Design.checked("feature_matrix", 100, np.arange(1, 41) / 10, "random", True, weights)
+    found = without_the_plain_rule(design, 50, 0, "float32")
+    assert found["is_unsure"].mean() < 0.15
+    narrow = np.moveaxis(found["weights"][0, 0], -1, 1)
+    wide = run_sweep(design, 50, 0, "float64")["weights"][0]
+    cosines = np.vecdot(narrow, wide) / np.sqrt(np.vecdot(narrow, narrow) * np.vecdot(wide, wide))
+    assert cosines[found["status"][0, 0] == Status.OK].min() > 0.999
+
+
+@pytest.mark.slow
+def test_large_singular_sets_are_redone_after_the_lean_program():
+    task = jaxcap.tasks.random(inputs="sparse", input_mean=0.04)
+    statuses = compare(rules.pseudo_inverse, 50, [0.2, 1, 2], task, trials=8)["status"]
+    assert set(np.unique(statuses)) == {Status.OK, Status.RANK_DEFICIENT}
+
+
+@pytest.mark.slow
+def test_ridge_keeps_the_fast_path():
+    rule = partial(rules.pseudo_inverse, ridge=0.3)
+    compare(rule, 10, ALPHAS, "random")
+    plan = Design.checked(rule, 10, ALPHAS, "random").prepared(np.dtype("float32")).plan
+    lean = dataclasses.replace(plan, redo=False)
+    traced = jax.make_jaxpr(lambda: run_trial(lean, jax.random.key(0), 0, False))()
+    assert "cholesky" in str(traced)
+    assert "svd" not in str(traced)
+
+
+@pytest.mark.parametrize("options", [{"rate": 2.0, "sharpness": 0.1}, {"max_steps": 30}])
+@pytest.mark.slow
+def test_the_shortcut_does_not_hide_what_eq_6_does(options):
+    result = compare(partial(rules.stabilized_inverse_hebb, **options), 20, [0.3, 0.8], "random")
+    assert np.all(result["status"] == (Status.DIVERGED if "rate" in options else Status.MAX_STEPS))
+
+
+@pytest.mark.slow
+def test_a_late_divergence_needs_no_plain_rule():
+    printed = partial(rules.stabilized_inverse_hebb, rate=2.0, sharpness=0.1)
+    found = without_the_plain_rule(
+        Design.checked(printed, 100, [0.95, 1], "random"), 100, 1, "float64"
+    )
+    assert np.all(found["status"] == Status.DIVERGED)
+    assert found["steps"].max() > 16
+
+
+@pytest.mark.parametrize("nested", [True, False])
+@pytest.mark.slow
+def test_the_vmapped_route_equals_the_mapped_one(nested, monkeypatch):
+    chosen = {name: name for name in (FAST if nested else ["inverse_hebb"])}
+    chosen["own"] = plain(rules.hebb)
+    sweep = partial(probed, chosen, 10, ALPHAS, "teacher", 3, nested)
+    mapped = sweep()
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    vmapped = sweep()
+    assert_array_equal(vmapped["status"], mapped["status"])
+    for measure in ("probe", "min_stability", "generalization_error"):
+        assert_allclose(vmapped[measure], mapped[measure], rtol=1e-6, atol=1e-7)
+
+
+def assert_full_precision(function, argument, platform):
+    text = jax.export.export(jax.jit(function), platforms=[platform])(argument).mlir_module()
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+    assert "f64" not in text
+    return len(products)
+
+
+@pytest.mark.parametrize("platform", slow_unless(["cuda", "tpu"], ["cuda"]))
+def test_exports_with_full_precision_products(platform):
+    sweep = jaxcap.make_sweep(rules.__all__, n=8, alphas=[0.5, 1, 2], trials=3, task="teacher")
+    assert assert_full_precision(sweep, jax.random.key(0), platform) > 50
+
+
+@pytest.mark.parametrize("shape", [(12, 5), (4, 300)], ids=["tall", "wide"])
+@pytest.mark.parametrize("name", slow_unless(DIFFERENTIABLE, ["max_stability"]))
+def test_gradients_export_with_full_precision_products(name, shape):
+    y = np.resize([1, -1], shape[0])
+
+    def least_stability(x):
+        return jaxcap.stabilities(getattr(rules, name)(x, y, fit_bias=True), x, y).min()
+
+    assert assert_full_precision(jax.grad(least_stability), np.ones(shape, "f4"), "cuda") > 3
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.slow
+def test_a_sweeps_gradient_exports_with_full_precision_products(platform):
+    def error(mean):
+        task = jaxcap.tasks.teacher(inputs="gaussian", input_mean=mean)
+        sweep = jaxcap.make_sweep(DIFFERENTIABLE, n=8, alphas=[0.5, 2], trials=3, task=task)
+        return sweep(jax.random.key(0))["min_stability"].mean()
+
+    assert assert_full_precision(jax.grad(error), np.float32(0.1), platform) > 200
