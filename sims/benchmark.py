@@ -4,13 +4,19 @@ import argparse
 import sys
 from pathlib import Path
 
-from bench import checks, races, sizes
+from bench import binary, checks, learning, manifolds, races, real_sizes, sizes
 from bench.timing import call
 
 TABLES = {
     "answers": checks.answers,
     "figures": checks.figures,
     "targets": races.targets,
+    "first_calls": races.first_calls,
+    "real_sizes": real_sizes.real_sizes,
+    "learning": learning.learning,
+    "manifolds": manifolds.races,
+    "manifold_sizes": manifolds.sizes,
+    "binary": binary.binary,
     "context": races.context,
     "arithmetic": races.arithmetic,
     "sizes": sizes.sizes,
@@ -32,7 +38,7 @@ def main() -> None:
 
         say(call("ours:machine"))
         for name in arguments.only:
-            say(f"\n## {name.capitalize()}\n")
+            say(f"\n## {name.replace('_', ' ').capitalize()}\n")
             for index, row in enumerate(TABLES[name]()):
                 if index == 0:
                     say(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")

@@ -1,7 +1,11 @@
 """jaxcap and its peers on the same pattern sets."""
 
 import functools
+import io
+import subprocess
+import tarfile
 import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +22,7 @@ from bench.checks import (
 from bench.timing import Timing, call, timed, whole_process
 
 _TRIALS, _FEW_TRIALS = 100, 4
+_FIRST_RELEASE = "f6bdeff"
 _PASSES = 1000  # the perceptron's default cap
 
 
@@ -32,7 +37,21 @@ def targets() -> Rows:
     theirs = timed("peers:separable", sets, CAPACITY_LOADS)
     ours = timed("ours:separable", N, CAPACITY_LOADS, trials=_TRIALS)
     answers = agreement(ours.answer, theirs.answer, 0)
-    yield _row("`capacity_curve`", "SciPy HiGHS", theirs, ours, answers)
+    yield row("`capacity_curve`", "SciPy HiGHS", theirs, ours, answers)
+
+
+def first_calls() -> Rows:
+    """A fresh process that calls each of the main functions once, against release 0.1.0."""
+    command = ["git", "archive", _FIRST_RELEASE, "jaxcap"]
+    source = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True)
+    with (
+        tempfile.TemporaryDirectory() as old,
+        tarfile.open(fileobj=io.BytesIO(source.stdout)) as tar,
+    ):
+        tar.extractall(old, filter="data")
+        theirs = whole_process("-m", "bench.first_call", PYTHONPATH=old)
+    ours = whole_process("-m", "bench.first_call")
+    yield row("five sweeps and three other first calls", "jaxcap 0.1.0", theirs, ours, "checked")
 
 
 def context() -> Rows:
@@ -45,7 +64,7 @@ def context() -> Rows:
     points = np.random.default_rng(0).normal(size=(20, 4))
     theirs, ours = (timed(f"{side}:count_slabs", points) for side in ("peers", "ours"))
     answers = agreement(ours.answer, theirs.answer, 0)
-    yield _row("`count_dichotomies`", "NumPy, with no error bounds", theirs, ours, answers)
+    yield row("`count_dichotomies`", "NumPy, with no error bounds", theirs, ours, answers)
 
 
 def arithmetic() -> Rows:
@@ -86,7 +105,7 @@ def _race(
     kept = comparable(rule)
     answers = agreement(ours.answer[kept, :trials], theirs.answer[kept], tolerance)
     scaled = theirs._replace(warm=theirs.warm * _TRIALS / trials)
-    return _row(f"`{rule}`", peer, scaled, ours, answers)
+    return row(f"`{rule}`", peer, scaled, ours, answers)
 
 
 def _reproduce() -> Rows:
@@ -107,10 +126,10 @@ def _reproduce() -> Rows:
                 error = np.maximum(np.sqrt((a.var(-1) + b.var(-1)) / _TRIALS), 1e-6)
                 sigmas = np.maximum(sigmas, np.max(np.abs(a.mean(-1) - b.mean(-1)) / error))
             answers = f"{'within' if sigmas <= 4.5 else f'{WRONG} by'} {sigmas:.1f} σ"
-            yield _row(f"`reproduce`, {work}", "a NumPy script of 7", theirs, ours, answers)
+            yield row(f"`reproduce`, {work}", "a NumPy script of 7", theirs, ours, answers)
 
 
-def _row(work: str, peer: str, theirs: Timing, ours: Timing, answers: str) -> dict[str, str]:
+def row(work: str, peer: str, theirs: Timing, ours: Timing, answers: str) -> dict[str, str]:
     return {
         "work": work,
         "peer": peer,

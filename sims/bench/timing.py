@@ -1,18 +1,20 @@
 """Run each piece of work in a process of its own, so that its cold time and memory are its own."""
 
 import concurrent.futures
+import contextlib
 import multiprocessing
 import os
 import pkgutil
-import resource
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_REPEATS, _LONG_SECONDS = 3, 20
+import psutil
+
+_REPEATS, _LONG_SECONDS, _LONG_WITH_COMPILING = 3, 4, 40
+_POLL_SECONDS = 0.02
 
 
 class Timing(NamedTuple):
@@ -25,33 +27,52 @@ class Timing(NamedTuple):
 
 def call(work: str, *arguments: Any, **options: Any) -> Any:
     """What `work`, a "module:function" of this package, returns."""
-    return _in_new_process(_call, work, arguments, options)
+    return _in_new_process(_call, work, arguments, options)[0]
 
 
 def timed(work: str, *arguments: Any, **options: Any) -> Timing:
-    """The first call, and the fastest of a few more. A long first call stands for both."""
-    return _in_new_process(_timed, work, arguments, options)
+    """The first call, and the fastest of a few more.
+
+    A long first call stands for both, unless some of it may have gone on compiling.
+    """
+    timing, gigabytes = _in_new_process(_timed, work, arguments, options)
+    return timing._replace(gigabytes=gigabytes)
 
 
 def whole_process(*arguments: Any, **environment: str) -> Timing:
     start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *arguments],
-        stdout=subprocess.DEVNULL,
-        env=os.environ | environment,
-        cwd=Path(__file__).parents[1],
-    )
-    _, status, usage = os.wait4(process.pid, 0)
+    with open(os.devnull, "w") as nowhere:
+        process = psutil.Popen(
+            [sys.executable, *arguments],
+            stdout=nowhere,
+            env=os.environ | environment,
+            cwd=Path(__file__).parents[1],
+        )
+        cpu, gigabytes = _watch(process, lambda: process.poll() is not None)
     seconds = time.perf_counter() - start
-    if status:
+    if process.returncode:
         sys.exit(f"{arguments} failed")
-    cores = (usage.ru_utime + usage.ru_stime) / seconds
-    return Timing(seconds, seconds, cores, _gigabytes(usage), None)
+    return Timing(seconds, seconds, cpu / seconds, gigabytes, None)
 
 
-def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+def _in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """What it returns, and that process's peak memory."""
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        process = psutil.Process(pool.submit(os.getpid).result())
+        future = pool.submit(function, *arguments)
+        _, gigabytes = _watch(process, future.done)
+        return future.result(), gigabytes
+
+
+def _watch(process: psutil.Process, is_done: Callable[[], bool]) -> tuple[float, float]:
+    """The CPU seconds and the peak gigabytes, sampled until the work is done."""
+    cpu, peak = 0.0, 0
+    while not is_done():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak, times = max(peak, process.memory_info().rss), process.cpu_times()
+            cpu = times.user + times.system
+        time.sleep(_POLL_SECONDS)
+    return cpu, peak / 1e9
 
 
 def _call(work: str, arguments: Any, options: Any) -> Any:
@@ -70,10 +91,7 @@ def _timed(work: str, arguments: Any, options: Any) -> Timing:
     runs = [once()]
     if runs[0][0] < _LONG_SECONDS:
         runs += [once() for _ in range(_REPEATS)]
+    elif "jax" in sys.modules and runs[0][0] < _LONG_WITH_COMPILING:
+        runs.append(once())
     seconds, cores, answer = min(runs, key=lambda run: run[0])
-    peak = _gigabytes(resource.getrusage(resource.RUSAGE_SELF))
-    return Timing(seconds, runs[0][0], cores, peak, answer)
-
-
-def _gigabytes(usage: resource.struct_rusage) -> float:
-    return usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    return Timing(seconds, runs[0][0], cores, 0.0, answer)
