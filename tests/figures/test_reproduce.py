@@ -8,7 +8,7 @@ from jaxcap.cli import main
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.coombes import sweeps
 from jaxcap.figures.reproduction import FIGURES
-from tests.helpers import SIGMAS, reference
+from tests.helpers import SIGMAS, compilations, reference
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +45,14 @@ def test_float32_gives_the_same_figure(figures, name):
         gap = np.abs(narrow[measure].mean(-1) - wide[measure].mean(-1))
         error = np.hypot(wide[measure].std(-1, ddof=1), narrow[measure].std(-1, ddof=1)) / 10
         assert np.all(gap <= 2 * error), measure
+
+
+def test_another_seed_does_not_compile():
+    first = jaxcap.reproduce("coombes-1", trials=2)
+    with compilations() as compiled:
+        other = jaxcap.reproduce("coombes-1", trials=2, seed=1)
+    assert compiled == []
+    assert not np.array_equal(other.arrays["min_stability"], first.arrays["min_stability"])
 
 
 def test_only_the_papers_known_errors_fail(figures):
