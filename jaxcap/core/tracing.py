@@ -12,7 +12,7 @@ import hashlib
 import itertools
 import uuid
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +23,8 @@ from jaxcap.core.checks import is_key, is_traced
 from jaxcap.core.precision import full_precision, platform
 from jaxcap.core.types import PyTree
 
-_known: contextvars.ContextVar[dict[Hashable, Any] | None] = contextvars.ContextVar(
-    "known", default=None
-)
+Traces: TypeAlias = dict[Hashable, Any]
+_known: contextvars.ContextVar[Traces | None] = contextvars.ContextVar("known", default=None)
 
 
 class Varied(float):
@@ -83,9 +82,12 @@ def snapshot(function: Callable[..., PyTree], *arguments: PyTree, **keywords: Py
 
 
 @contextlib.contextmanager
-def tracing_once() -> Iterator[None]:
-    """Within one public call nothing changes, so a grid need not trace each of its points."""
-    token = _known.set({})
+def tracing_once(known: Traces | None = None) -> Iterator[None]:
+    """Within one public call nothing changes, so a grid need not trace each of its points.
+
+    A call that runs several sweeps can give them all the same `known`, which this fills.
+    """
+    token = _known.set({} if known is None else known)
     try:
         yield
     finally:

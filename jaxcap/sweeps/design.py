@@ -14,7 +14,7 @@ from jaxcap.core.checks import flag, seed_key
 from jaxcap.core.fit import Fit
 from jaxcap.core.precision import full_precision
 from jaxcap.core.task import Sample, Task
-from jaxcap.core.tracing import tracing_once
+from jaxcap.core.tracing import Traces, tracing_once
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine import memory
 from jaxcap.engine.mapping import grouped
@@ -50,6 +50,7 @@ class Design:
     nested: bool
     measures: dict[str, Callable[..., Any]]
     axes: tuple[Axis, ...]
+    traces: Traces | None = None  # shared with other designs; only for code that cannot change
 
     @classmethod
     def checked(
@@ -86,7 +87,7 @@ class Design:
         n, p = self.n, max(self.loads)
         rules: list[TracedRule] = []
         rule_places = []
-        with tracing_once():
+        with tracing_once(self.traces):
             points, task_places = self._points(lambda axis: axis.owner == "task")
             tasks = [task_at(self.task, self.axes, point)._traced(n, p, dtype) for point in points]
             for place in range(len(self.rules)):

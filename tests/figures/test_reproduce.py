@@ -55,6 +55,20 @@ def test_another_seed_does_not_compile():
     assert not np.array_equal(other.arrays["min_stability"], first.arrays["min_stability"])
 
 
+@pytest.mark.usefixtures("figures")  # has compiled the program
+def test_the_sweeps_of_one_call_share_a_trace_of_their_task(monkeypatch):
+    sizes, draw = [], sweeps._either_task
+
+    def counted(key, n, p, **options):
+        sizes.append(p)
+        return draw(key, n, p, **options)
+
+    monkeypatch.setattr(sweeps, "_either_task", counted)
+    jaxcap.reproduce("coombes-2", trials=2)
+    assert sizes
+    assert len(sizes) == len(set(sizes))
+
+
 def test_only_the_papers_known_errors_fail(figures):
     other = [
         (f.name, c.statement) for f in figures.values() for c in f.claims if c.verdict != "holds"

@@ -48,6 +48,7 @@ def _sweep(
     # At small n, loads that round to no patterns or to the same number are left out.
     alphas = np.setdiff1d(np.round(grid * settings.n), 0) / settings.n
     design = Design.checked(by_label, settings.n, alphas, task, measures=measures)
+    design = dataclasses.replace(design, traces=settings.shared.setdefault("traces", {}))
     return run_sweep(design, settings.trials, settings.seed, settings.dtype, one_program=True)
 
 
