@@ -25,6 +25,12 @@ class Eigenvectors(NamedTuple):
     has_converged: Array
 
 
+class _Estimate(NamedTuple):
+    vectors: Array
+    images: Array  # over the eigenvalues
+    has_converged: Array
+
+
 class _Recurrence(NamedTuple):
     previous: Array
     vector: Array
@@ -36,15 +42,17 @@ def dominant_eigenvectors(apply: Operators, start: Array, wanted: Array) -> Eige
 
     It goes on until the `wanted` rows have converged.
     """
-    return iterate(
+    end, _ = iterate(
         functools.partial(_restart, apply),
-        Eigenvectors(start, jnp.zeros_like(wanted)),
+        _Estimate(start, start, jnp.zeros_like(wanted)),
         lambda state: jnp.all(state.has_converged | ~wanted),
         _RESTARTS,
-    )[0]
+    )
+    # An image has even its smallest entries right, but restarting from it converges more slowly.
+    return Eigenvectors(end.images, end.has_converged)
 
 
-def _restart(apply: Operators, state: Eigenvectors) -> Eigenvectors:
+def _restart(apply: Operators, state: _Estimate) -> _Estimate:
     start = state.vectors
     first = _Recurrence(jnp.zeros_like(start), start, jnp.zeros_like(start[:, :1]))
     _, (basis, alphas, betas) = lax.scan(lambda now, _: _step(apply, now), first, length=_STEPS)
@@ -52,9 +60,8 @@ def _restart(apply: Operators, state: Eigenvectors) -> Eigenvectors:
     vectors = unit_length(jnp.sum(ritz.T[:, :, None] * basis, axis=0))
     image = apply(vectors)
     value = jnp.sum(image * vectors, axis=1, keepdims=True)
-    # The image is returned, because it has even its smallest entries right.
     image /= value
-    return Eigenvectors(image, norm(image - vectors) < tolerance(start))
+    return _Estimate(vectors, image, norm(image - vectors) < tolerance(start))
 
 
 def _step(apply: Operators, state: _Recurrence) -> tuple[_Recurrence, tuple[Array, Array, Array]]:
