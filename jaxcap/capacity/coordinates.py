@@ -38,8 +38,9 @@ def _origin(x: np.ndarray, fit_bias: bool) -> np.ndarray:
 def balanced(x: np.ndarray, fit_bias: bool) -> Coordinates:
     """All columns at one scale, and with no threshold all rows. No verdict changes."""
     origin = _origin(x, fit_bias)
-    columns = _power_of_two(np.abs(x - origin).max(axis=0))
-    x = (x - origin) / columns
+    x = x - origin
+    columns = _power_of_two(np.abs(x).max(axis=0))
+    x /= columns
     rows = np.ones(len(x)) if fit_bias else _power_of_two(np.abs(x).max(axis=1))
     return Coordinates(x / rows[:, None], origin, columns, rows)
 
@@ -56,8 +57,9 @@ def whitened(x: np.ndarray, fit_bias: bool) -> Coordinates:
 def isometric(x: np.ndarray, fit_bias: bool, may_rotate: bool) -> Coordinates:
     """The raw geometry, so that the optimum is the same, in no more columns than rows."""
     origin = _origin(x, fit_bias)
-    scale = _power_of_two(np.abs(x - origin).max())
-    x = (x - origin) / scale
+    x = x - origin
+    scale = _power_of_two(np.abs(x).max())
+    x /= scale
     rotation = np.linalg.qr(x.T)[0] if may_rotate and x.shape[1] > len(x) else None
     return Coordinates(
         x if rotation is None else x @ rotation, origin, scale, np.ones(len(x)), rotation

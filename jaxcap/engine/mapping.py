@@ -63,7 +63,10 @@ def grouped(trees: Sequence[PyTree]) -> tuple[tuple[Alike, ...], np.ndarray]:
     for indices in members.values():
         columns = list(zip(*(flat[index][0] for index in indices), strict=True))
         shared = tuple(column[0] if _is_shared(column) else None for column in columns)
-        stacked = tuple(None if _is_shared(column) else _stack(column) for column in columns)
+        stacked = tuple(
+            _stack(column) if common is None else None
+            for column, common in zip(columns, shared, strict=True)
+        )
         groups.append(Alike(shared, stacked, flat[indices[0]][1], len(indices)))
     return tuple(groups), np.argsort(np.concatenate(list(members.values())))
 
