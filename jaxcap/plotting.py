@@ -47,6 +47,11 @@ def looks(names: list[str]) -> list[Look]:
     return [Look(PALETTE[index], _MARKERS[index]) for index in indices]
 
 
+def next_look(ax: "Axes") -> Look:
+    """For one more series on axes that may already have some."""
+    return looks([""] * (len(ax.containers) + 1))[-1]
+
+
 def plain(text: str) -> str:
     """The user's text, safe from being read as mathematics or hidden from a legend."""
     return "\u200b" * text.startswith("_") + text.replace("$", r"\$")

@@ -12,10 +12,10 @@ from jax import Array
 from jaxcap.capacity import slab
 from jaxcap.capacity.verdicts import NO, UNDECIDED, YES, verdict
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import epsilon, full_precision
+from jaxcap.core.precision import full_precision
 from jaxcap.core.task import Task, static
 from jaxcap.core.types import Count, Scalar
-from jaxcap.engine.experiment import trial_keys
+from jaxcap.engine.experiment import trial_set
 from jaxcap.numerics.iterate import iterate
 from jaxcap.solvers import margin
 from jaxcap.solvers.margin.bounds import Gap
@@ -61,7 +61,7 @@ class _Search(NamedTuple):
 def critical_sizes(question: Question, key: Array, trial: Array, vectorize: bool) -> Array:
     """The largest size proved storable, and the least proved not to be. Between is undecided."""
     n, p = question.n, question.p
-    x, y, _ = question.task._draw(trial_keys(key, trial)[0], n, p, jnp.result_type(float)).sample
+    (x, y, _), _ = trial_set(question.task, key, trial, n, p)
     raw = Patterns(x, y, question.fit_bias)
     signs = raw.signs(question.signs)
     may_rotate = signs is None and not question.by_columns and question.unit == "perceptron"
@@ -103,9 +103,9 @@ def critical_sizes(question: Question, key: Array, trial: Array, vectorize: bool
 
 def _rows_stored(patterns: Patterns, gap: Gap, kappa: Scalar) -> Array:
     """How many leading rows these weights store at κ, by more than rounding."""
-    terms = jnp.abs(patterns.x) @ jnp.abs(gap.weights) + jnp.abs(gap.bias)
+    rounding = patterns.rounding(gap.weights, gap.bias)
     fields = patterns.aligned_fields(gap.weights, gap.bias)
-    return jnp.append(fields > kappa + 8 * epsilon(terms) * terms, False).argmin()
+    return jnp.append(fields > kappa + 8 * rounding, False).argmin()
 
 
 def _bisect(

@@ -16,7 +16,7 @@ from jaxcap.capacity.bisection import Question
 from jaxcap.capacity.experiments import by_proof, by_rule
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.separability import checked_signs
-from jaxcap.core.checks import flag, optional, real, seed_key, step_count, whole_number
+from jaxcap.core.checks import as_seed, flag, optional, real, step_count, whole_number
 from jaxcap.core.fit import Status
 from jaxcap.core.precision import exactly, float_dtype
 from jaxcap.core.task import Task
@@ -142,7 +142,7 @@ def curve_experiment(
     is_binary = binary.is_binary(request.weights, fit_bias=fit_bias, signs=signs, unit=unit)
     if is_ridge and kappa:
         raise ValueError("kappa applies to a perceptron only")
-    seed_key(seed)
+    seed = as_seed(seed)
     exact, fit_bias = _is_exact(request, n, kappa, is_binary), fit_bias or is_ridge
 
     asked: Task
@@ -177,7 +177,7 @@ def curve_experiment(
         rule = best if request.rule is None else request.rule
         experiment, own = by_rule(question, axis, rule, is_binary, seed, dtype)
     settings = {
-        **{"task": task._settings(), "seed": int(seed), "kappa": kappa, "unit": unit},
+        **{"task": task._settings(), "seed": seed, "kappa": kappa, "unit": unit},
         **{"fit_bias": fit_bias, "signs": signs, "max_steps": max_steps, "dtype": dtype.name},
         "rule": None if request.rule is None else rule_settings(request.rule),
         **({"weights": "binary"} if is_binary else {}),

@@ -5,7 +5,6 @@ import functools
 import warnings
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,15 +12,14 @@ from jax import Array
 from jaxcap.capacity import binary, large_sets
 from jaxcap.capacity.axis import Axis
 from jaxcap.capacity.bisection import Question, critical_sizes
-from jaxcap.core.checks import is_traced
 from jaxcap.core.fit import Fit
 from jaxcap.core.precision import computing_in
 from jaxcap.core.random import released_streams
 from jaxcap.core.task import check_draws
 from jaxcap.core.tracing import own_code_digest
 from jaxcap.engine import memory
-from jaxcap.engine.experiment import Experiment, Program, trial_keys
-from jaxcap.engine.run import NOT_TRACEABLE
+from jaxcap.engine.experiment import Experiment, Program, trial_set
+from jaxcap.engine.run import refuse_traced
 from jaxcap.rules._binding import RuleLike, bind, with_options
 from jaxcap.sweeps.design import Design
 from jaxcap.sweeps.experiment import sweep_experiment
@@ -40,8 +38,7 @@ def by_proof(
     n, p = question.n, question.p
     with computing_in(dtype), released_streams():
         task = question.task._traced(n, p, dtype)
-    if is_traced(*jax.tree.leaves(task)):
-        raise TypeError(NOT_TRACEABLE)
+    refuse_traced(task)
     settings = {"program": digest} if (digest := own_code_digest(task)) else {}
     if is_binary:
         max_nodes = None if question.max_steps is None else int(question.max_steps)
@@ -75,12 +72,11 @@ def _critical_sizes(
 ) -> dict[str, Array]:
     question, left_out = parameters
     sizes = critical_sizes(question, key, trial, vectorize)
-    pattern_key, _ = trial_keys(key, trial)
-    drawn = question.task._draw(pattern_key, question.n, question.p, jnp.result_type(float))
+    _, is_valid = trial_set(question.task, key, trial, question.n, question.p)
     return {
         "critical": sizes + left_out,
         "is_unsure": sizes[0] == 0,
-        "is_valid": jnp.asarray(drawn.is_valid),
+        "is_valid": is_valid,
     }
 
 

@@ -1,15 +1,13 @@
 """One trial of a capacity curve on large sets, in NumPy, which on a CPU is the faster way."""
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxcap.capacity import coordinates, proofs
 from jaxcap.capacity.bisection import Question
-from jaxcap.core.precision import full_precision, platform
-from jaxcap.core.task import Sample, Task
+from jaxcap.core.precision import platform
 from jaxcap.engine.compiling import call
-from jaxcap.engine.experiment import trial_keys
+from jaxcap.engine.experiment import trial_set
 from jaxcap.engine.hosts import chosen_devices
 from jaxcap.solvers import margin
 
@@ -29,7 +27,7 @@ def critical_sizes(
     Like the compiled search it strides away from a guess, and then halves. If a size gets no
     proof, the trial is unsure, and is left to that search.
     """
-    sample, is_valid = call(_draw, question.task, key, trial, n=question.n, p=question.p)
+    sample, is_valid = call(trial_set, question.task, key, trial, n=question.n, p=question.p)
     x, y = np.asarray(sample.x), np.asarray(sample.y)
     signs = None if question.signs is None else np.asarray(question.signs)
     stored, failed = 0, len(x) + 1
@@ -60,9 +58,3 @@ def _verdict(x: np.ndarray, y: np.ndarray, fit_bias: bool, signs: np.ndarray | N
         return True
     strengths = frame.raw_strengths(found.strengths)
     return None if proofs.proved_certificate(x, y, strengths, fit_bias, signs) is None else False
-
-
-@full_precision
-def _draw(task: Task, key: Array, trial: Array, n: int, p: int) -> tuple[Sample, Array]:
-    drawn = task._draw(trial_keys(key, trial)[0], n, p, jnp.result_type(float))
-    return drawn.sample, jnp.asarray(drawn.is_valid)

@@ -83,7 +83,7 @@ class CapacityCurve:
             The axes.
         """
         ax = plotting.axes(ax)
-        look = plotting.looks([""] * (len(ax.containers) + 1))[-1]
+        look = plotting.next_look(ax)
         is_ridge = self.settings["unit"] == "hyper_ridge"
         if label is None:
             label = f"{'d' if is_ridge else 'n'} = {self.n}" + (

@@ -9,7 +9,7 @@ from jaxcap import files, plotting
 from jaxcap.capacity.curve import Request, breakdowns, curve_experiment, on_suitable_device
 from jaxcap.capacity.half_load import LEAST_TRIALS
 from jaxcap.capacity.result import CapacityCurve
-from jaxcap.core.checks import as_numbers, seed_key, whole_number
+from jaxcap.core.checks import as_numbers, as_seed, whole_number
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine.experiment import side_by_side
 from jaxcap.engine.failures import warn_of_failures
@@ -104,9 +104,9 @@ def capacity_scaling(ns: ArrayLike, *, seed: int = 0, **options: Any) -> Capacit
     sizes = sorted({whole_number("each of ns", n) for n in given})
     if len(sizes) < 2:
         raise ValueError("ns must hold at least two different sizes")
-    seed_key(seed)
+    seed = as_seed(seed)
     trials, requests = options.get("trials", 100), [Request.of(n=n, **options) for n in sizes]
-    seeds = [int(np.random.SeedSequence([int(seed), n]).generate_state(1)[0]) for n in sizes]
+    seeds = [int(np.random.SeedSequence([seed, n]).generate_state(1)[0]) for n in sizes]
     with on_suitable_device(requests[0], options.get("dtype")) as dtype:
         pairs = [
             curve_experiment(r, trials, s, dtype) for r, s in zip(requests, seeds, strict=True)

@@ -232,7 +232,11 @@ def as_key(key: Any) -> Array:
     return key
 
 
+def as_seed(seed: Any) -> int:
+    return whole_number("seed", seed, least=0, most=2**63 - 1)
+
+
 def seed_key(seed: Any) -> Array:
     """As `jax.random.key`, but with all 64 bits of the seed also when x64 is off."""
-    words = divmod(whole_number("seed", seed, least=0, most=2**63 - 1), 2**32)
+    words = divmod(as_seed(seed), 2**32)
     return jax.random.wrap_key_data(jnp.asarray(np.array(words, np.uint32)), impl="threefry2x32")

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import is_traced
+from jaxcap.core.tracing import is_transformed
 
 
 def released_streams() -> AbstractContextManager[Any]:
@@ -18,7 +18,7 @@ def released_streams() -> AbstractContextManager[Any]:
 
     JAX reads that setting again when it compiles, which in the user's own `jit` is outside it.
     """
-    if not jax.threefry_partitionable.value and is_traced(jax.device_put(0)):
+    if not jax.threefry_partitionable.value and is_transformed():
         raise ValueError(
             "under your own jit, jaxcap needs jax_threefry_partitionable=True, JAX's default; "
             "without it a larger pattern set would not extend a smaller one"

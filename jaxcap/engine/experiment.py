@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcap.core.precision import full_precision
+from jaxcap.core.task import Sample, Task
 from jaxcap.core.types import PyTree
 from jaxcap.files import PathLike
 
@@ -108,6 +111,13 @@ def trial_keys(key: Array, trial: Array | int) -> tuple[Array, Array]:
     """The keys of a trial's patterns and of its rules. Releases promise these."""
     pattern_key, rule_key = jax.random.split(jax.random.fold_in(key, trial))
     return pattern_key, rule_key
+
+
+@full_precision
+def trial_set(task: Task, key: Array, trial: Array, n: int, p: int) -> tuple[Sample, Array]:
+    """A trial's patterns in the default float, and whether the task drew valid ones."""
+    drawn = task._draw(trial_keys(key, trial)[0], n, p, jnp.result_type(float))
+    return drawn.sample, jnp.asarray(drawn.is_valid)
 
 
 def joined(parts: Sequence[PyTree]) -> PyTree:

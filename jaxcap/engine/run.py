@@ -31,7 +31,6 @@ from jaxcap.engine.experiment import Experiment
 from jaxcap.engine.progress import progress
 from jaxcap.files import PathLike
 
-NOT_TRACEABLE = "this returns NumPy arrays; under jax.grad, jit or vmap, use jaxcap.make_sweep"
 _CHUNK_SECONDS = 0.5
 _all_cores = threading.RLock()  # one run at a time, so that each restores the BLAS setting it found
 
@@ -42,8 +41,7 @@ def run(experiment: Experiment, trials: int, checkpoint: PathLike | None = None)
     """The experiment's arrays for trials 0 to `trials` − 1, in NumPy, with the trial last."""
     trials, programs = whole_number("trials", trials), experiment.programs
     calls = [(program.parameters, program.seed) for program in programs]
-    if is_traced(*jax.tree.leaves(calls)):
-        raise TypeError(NOT_TRACEABLE)
+    refuse_traced(calls)
     memory.check(experiment.least_bytes, "one trial needs", experiment.remedy)
     identity = experiment.blank and experiment.blank._identity()
     hosts.check_same((calls, trials, experiment.dtype.name, identity))
@@ -55,6 +53,13 @@ def run(experiment: Experiment, trials: int, checkpoint: PathLike | None = None)
             ]
             _run_chunks(experiment, [each.result() for each in compiling], submit, finished, trials)
     return finished.arrays(trials)
+
+
+def refuse_traced(*trees: PyTree) -> None:
+    if is_traced(*jax.tree.leaves(trees)):
+        raise TypeError(
+            "this returns NumPy arrays; under jax.grad, jit or vmap, use jaxcap.make_sweep"
+        )
 
 
 class _Chunk(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from jaxcap import files
-from jaxcap.core.checks import choice, seed_key, whole_number
+from jaxcap.core.checks import as_seed, choice, whole_number
 from jaxcap.core.precision import float_dtype
 from jaxcap.engine import hosts
 from jaxcap.engine.compiling import inherited_settings
@@ -130,9 +130,9 @@ def reproduce_each(
 ) -> Iterator[Reproduction]:
     """Check the arguments now, and compute each figure when it is asked for."""
     chosen = {name: choice("figure", name, FIGURES) for name in names}
-    seed_key(seed)
+    seed = as_seed(seed)
     recorded: dict[str, Any] = {
-        "seed": int(seed),
+        "seed": seed,
         "trials": whole_number("trials", trials),
         "n": whole_number("n", n, least=5),
         "dtype": float_dtype(dtype).name,

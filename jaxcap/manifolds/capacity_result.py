@@ -79,7 +79,7 @@ class ManifoldCapacity:
     def plot(self, *, ax: "Axes | None" = None, label: str | None = None) -> "Axes":
         """Draw a histogram of `dimensions`, with a line at their mean N*. Returns the axes."""
         ax = plotting.axes(ax)
-        color = plotting.looks([""] * (len(ax.containers) + 1))[-1].color
+        color = plotting.next_look(ax).color
         found = (
             rf"$\alpha_c$ {'≤' if self.is_bound else '='} {with_error(self.alpha_c, self.error)}"
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import flag, non_negative, whole_number
+from jaxcap.core.checks import as_seed, flag, non_negative, whole_number
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine import memory
@@ -64,7 +64,7 @@ def capacity(
     References:
         Wakhloo, Sussman and Chung, Phys. Rev. Lett. 131, 027301 (2023).
     """
-    draws, seed = whole_number("draws", draws), whole_number("seed", seed, 0, 2**63 - 1)
+    draws, seed = whole_number("draws", draws), as_seed(seed)
     kappa, center = non_negative("kappa", kappa), flag("center", center)
     data, dtype = as_groups(x, groups), float_dtype(None)
     labelling = as_labelling(labels, data.members, data.names, draws)

@@ -117,7 +117,7 @@ class ManifoldGeometry:
     def plot(self, *, ax: "Axes | None" = None, label: str = "groups") -> "Axes":
         """Draw each group's radius against its dimension. Returns the axes."""
         ax = plotting.axes(ax)
-        look = plotting.looks([""] * (len(ax.containers) + 1))[-1]
+        look = plotting.next_look(ax)
         plotting.markers(
             ax, self.dimension, self.radius, self.radius_error, label, look, self.dimension_error
         )

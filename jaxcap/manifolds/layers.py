@@ -60,7 +60,7 @@ def plot_layers(
         label = "mean field" if is_geometry else "with all correlations"
 
     names = np.array([plotting.plain(str(name)) for name in results])
-    look = plotting.looks([""] * (len(axes[0].containers) + 1))[-1]
+    look = plotting.next_look(axes[0])
     for ax, (title, value, error) in zip(axes, panels, strict=False):
         values, errors = np.array(
             [(getattr(r, value), getattr(r, error)) for r in results.values()]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.core.checks import flag, non_negative, whole_number
+from jaxcap.core.checks import as_seed, flag, non_negative, whole_number
 from jaxcap.core.norms import or_one, unit_length
 from jaxcap.core.precision import float_dtype, full_precision
 from jaxcap.core.random import normal
@@ -72,7 +72,7 @@ def geometry(
         Chung, Lee and Sompolinsky, Phys. Rev. X 8, 031003 (2018).
         Cohen, Chung, Lee and Sompolinsky, Nat. Commun. 11, 746 (2020).
     """
-    draws, seed = whole_number("draws", draws), whole_number("seed", seed, 0, 2**63 - 1)
+    draws, seed = whole_number("draws", draws), as_seed(seed)
     kappa, decorrelate = non_negative("kappa", kappa), flag("decorrelate", decorrelate)
     data, dtype = as_groups(x, groups), float_dtype(None)
     middles, offsets = _centres_and_offsets(data)

@@ -11,7 +11,13 @@ from jax import Array
 
 from jaxcap import files, plotting
 from jaxcap.core import random
-from jaxcap.core.checks import as_numbers, choice, is_traced, seed_key, step_count, whole_number
+from jaxcap.core.checks import (
+    as_numbers,
+    as_seed,
+    choice,
+    step_count,
+    whole_number,
+)
 from jaxcap.core.precision import computing_in, float_dtype, full_precision
 from jaxcap.core.task import Task, check_draws, static
 from jaxcap.core.tracing import own_code_digest
@@ -19,7 +25,7 @@ from jaxcap.core.types import ArrayLike, Count
 from jaxcap.engine.experiment import Experiment, Program, trial_keys
 from jaxcap.engine.failures import has_failed, warn_of_failures
 from jaxcap.engine.mapping import Alike, grouped, map_groups, over
-from jaxcap.engine.run import NOT_TRACEABLE, run
+from jaxcap.engine.run import refuse_traced, run
 from jaxcap.networks.memory import couple, memory_rule
 from jaxcap.networks.recall import IS_SYNCHRONOUS, relax
 from jaxcap.rules._binding import Rules, TracedRule, labelled
@@ -154,17 +160,16 @@ def basins(
         raise ValueError(f"noise must hold probabilities, from 0 to 1, not {noise!r}")
     cues, max_steps = whole_number("cues", cues), step_count("max_steps", max_steps)
     is_synchronous = choice("dynamics", dynamics, IS_SYNCHRONOUS)
-    seed_key(seed)
+    seed = as_seed(seed)
 
     with computing_in(dtype), random.released_streams():
         traced = [memory_rule(rule, p, n, dtype) for rule in by_label.values()]
         traced_task = task._traced(n, p, dtype)
         groups, places = grouped(traced)
-    if is_traced(*jax.tree.leaves((traced, traced_task))):
-        raise TypeError(NOT_TRACEABLE)
+    refuse_traced(traced, traced_task)
     settings = {
         **{"rules": list(map(rule_settings, by_label.values())), "task": task._settings()},
-        **{"seed": int(seed), "cues": cues, "dynamics": dynamics, "max_steps": max_steps},
+        **{"seed": seed, "cues": cues, "dynamics": dynamics, "max_steps": max_steps},
         **{"dtype": dtype.name, "program": own_code_digest((traced, traced_task))},
     }
 

@@ -95,12 +95,6 @@ def whitening_factors(x: Array, size: Array) -> Whitening:
     return Whitening(vt.T * gains / scales[:, None], vt, error <= MOST_ERROR)
 
 
-def whitening(x: Array, size: Array) -> Array:
-    """`whitening_factors` as one (N, N) matrix."""
-    factors = whitening_factors(x, size)
-    return factors.left @ factors.right
-
-
 def noise_floor(singular_values: Array | np.ndarray) -> Array:
     """Singular values up to this are rounding errors. Any higher loses real ones at P = N."""
     return 8 * epsilon(singular_values) * singular_values[0]

@@ -1,5 +1,6 @@
 """How results and checkpoints record a rule."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,13 @@ def rule_from_settings(settings: dict[str, Any]) -> RuleLike:
     """A built-in rule again. A potential of the user's own is in no file, and is then refused."""
     options = dict(settings["options"])
     if isinstance(potential := options.get("potential"), dict):
-        parameters = dict(potential)
-        options["potential"] = getattr(objectives, parameters.pop("name"))(**parameters)
+        options["potential"] = potential_from_settings(potential)
     return with_options(settings["name"], **options)
+
+
+def potential_from_settings(settings: Mapping[str, Any]) -> Potential:
+    parameters = dict(settings)
+    return getattr(objectives, parameters.pop("name"))(**parameters)
 
 
 def rule_identity(settings: dict[str, Any]) -> dict[str, Any]:

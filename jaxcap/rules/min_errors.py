@@ -8,12 +8,11 @@ from jax import Array, lax
 
 from jaxcap.core.checks import step_count
 from jaxcap.core.fit import Fit, Status, first_status
-from jaxcap.core.norms import norm, or_one, unit_length, wide_norm
-from jaxcap.core.patterns import Centred, Patterns
+from jaxcap.core.norms import norm, or_one, unit_length
+from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Count
 from jaxcap.numerics.iterate import iterate
-from jaxcap.numerics.least_squares import noise_floor
-from jaxcap.numerics.linalg import svd
+from jaxcap.numerics.least_squares import whitening_factors
 from jaxcap.rules._contract import rule
 from jaxcap.solvers import margin
 
@@ -60,7 +59,8 @@ def min_errors(patterns: Patterns, key: Array, *, steps: Count = 500) -> Fit:
         Amaldi and Kann, Theor. Comput. Sci. 147, 181 (1995), on the hardness of the problem.
     """
     data = patterns.centred()
-    to_white = _whitening(data)
+    # Onto the principal axes, of which there are no more than rows.
+    to_white = whitening_factors(data.x, jnp.asarray(data.size)).left
     white = Patterns(data.x @ to_white, patterns.y, patterns.fit_bias)
     end = _complete(white, _anneal(white, steps))
     weights = to_white @ end.weights
@@ -72,14 +72,6 @@ def min_errors(patterns: Patterns, key: Array, *, steps: Count = 500) -> Fit:
     if patterns.x.dtype == jnp.float32:
         is_imprecise |= is_wrong.any() & ~_is_impossible(lax.stop_gradient(patterns))
     return Fit(weights, bias, first_status((is_imprecise, Status.IMPRECISE)), steps + end.pivots)
-
-
-def _whitening(data: Centred) -> Array:
-    """Onto the principal axes, at unit mean square. There are no more of those than rows."""
-    scales = or_one(wide_norm(data.x, axis=0))
-    _, values, vt = svd(data.x / scales)
-    gains = jnp.where(values > noise_floor(values), jnp.sqrt(data.size) / or_one(values), 0)
-    return vt.T * gains / scales[:, None]
 
 
 def _anneal(patterns: Patterns, steps: Count) -> Array:

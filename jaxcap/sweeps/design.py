@@ -17,14 +17,13 @@ from jaxcap.core.task import Sample, Task
 from jaxcap.core.tracing import Traces, tracing_once
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine import memory
+from jaxcap.engine.experiment import Experiment
 from jaxcap.engine.mapping import grouped
 from jaxcap.rules._binding import RuleLike, Rules, TracedRule, bind, labelled
 from jaxcap.sweeps.arguments import as_task, input_count, pattern_counts
 from jaxcap.sweeps.grid import Axis, make_axes, rule_at, task_at
 from jaxcap.sweeps.measures import OwnMeasures, checked_measures, traced_measure
 from jaxcap.sweeps.program import Learner, Plan
-
-REMEDY = "lower n or the largest load"
 
 
 class Prepared(NamedTuple):
@@ -67,7 +66,7 @@ class Design:
         n = input_count(n, task)
         loads = pattern_counts(alphas, n)
         task._check_size(n, max(loads))
-        memory.check(4.0 * n * max(loads), "one trial needs", REMEDY)
+        memory.check(4.0 * n * max(loads), "one trial needs", Experiment.remedy)
         axes = make_axes(grid, list(by_label.values()), task)
         if clashes := set(own) & {axis.name for axis in axes}:
             raise ValueError(f"{min(clashes)!r} names both a measure and an axis of the grid")

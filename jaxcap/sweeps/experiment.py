@@ -3,20 +3,19 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxcap.core.checks import is_traced, seed_key
+from jaxcap.core.checks import as_seed
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.random import released_streams
 from jaxcap.core.task import check_draws
 from jaxcap.core.tracing import own_code_digest
 from jaxcap.engine.devices import on_accelerator
 from jaxcap.engine.experiment import Experiment, Program
-from jaxcap.engine.run import NOT_TRACEABLE, run
+from jaxcap.engine.run import refuse_traced, run
 from jaxcap.files import PathLike
 from jaxcap.rules._settings import rule_settings
-from jaxcap.sweeps.design import REMEDY, Design
+from jaxcap.sweeps.design import Design
 from jaxcap.sweeps.measures import MEASURES
 from jaxcap.sweeps.program import Plan, run_trial
 from jaxcap.sweeps.result import Sweep
@@ -34,11 +33,10 @@ def sweep_experiment(
     by side, and serve again in any other list of rules.
     """
     dtype = float_dtype(dtype)
-    seed_key(seed)
+    seed = as_seed(seed)
     with computing_in(dtype), released_streams():
         plan, places, traced = design.prepared(dtype)
-    if is_traced(*jax.tree.leaves(traced)):
-        raise TypeError(NOT_TRACEABLE)
+    refuse_traced(traced)
     plans = [plan]
     if not (one_program or on_accelerator()):
         plans = [dataclasses.replace(plan, learners=(group,)) for group in plan.learners]
@@ -50,9 +48,9 @@ def sweep_experiment(
         check_draws(whole("is_valid") if "is_valid" in results[0] else True)
         return {name: whole(name) for name in (*MEASURES, *design.measures) if name in results[0]}
 
-    blank = _blank(design, int(seed), dtype, own_code_digest(traced))
+    blank = _blank(design, seed, dtype, own_code_digest(traced))
     programs = [_program(each, seed, may_split=not one_program) for each in plans]
-    return Experiment(programs, dtype, assemble, blank, remedy=REMEDY), blank
+    return Experiment(programs, dtype, assemble, blank), blank
 
 
 def run_sweep(

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcap import objectives, tasks
+from jaxcap import tasks
 from jaxcap.core.checks import as_numbers, check_finite
 from jaxcap.core.potential import Potential
 from jaxcap.core.task import Task
 from jaxcap.core.tracing import Varied
 from jaxcap.core.types import ArrayLike
 from jaxcap.rules._binding import RuleLike, bind, definition_of, with_options
+from jaxcap.rules._settings import potential_from_settings
 from jaxcap.tasks.function import Function
 
 MOST_POINTS = 100_000
@@ -63,10 +64,7 @@ def rule_at(rule: RuleLike, axes: Sequence[Axis], point: Sequence[int]) -> RuleL
     if parameters := _values_at("potential", axes, point):
         name, potential = _potential_of(rule)
         if potential.name:
-            options[name] = getattr(objectives, potential.name)(
-                **dict(zip(potential.parameter_names, potential.parameters, strict=True))
-                | parameters
-            )
+            options[name] = potential_from_settings(potential.settings() | parameters)
         else:
             options[name] = functools.partial(potential.function, **parameters)
     return with_options(rule, **options)

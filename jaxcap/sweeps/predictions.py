@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcap import objectives, theory
+from jaxcap.rules._settings import potential_from_settings
 from jaxcap.theory._tools import Floats
 from jaxcap.theory.learning import least_squares
 from jaxcap.theory.model import NotCoveredError, model_of, settings_of
@@ -122,8 +123,7 @@ def _stabilized(question: _Question) -> Floats | None:
 def _minimized(question: _Question) -> Floats | None:
     potential = question.options.get("potential", objectives.exponential())
     if isinstance(potential, Mapping):
-        parameters = dict(potential)
-        potential = getattr(objectives, parameters.pop("name"))(**parameters)
+        potential = potential_from_settings(potential)
     # A file keeps only the name of a user's function.
     return _predicted(potential, question) if callable(potential) else None
 

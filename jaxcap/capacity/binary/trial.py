@@ -3,16 +3,14 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxcap.capacity.binary import decision
 from jaxcap.capacity.binary.fields import level_for
-from jaxcap.core.precision import full_precision
 from jaxcap.core.task import Task, check_draws, static
 from jaxcap.engine.compiling import call
-from jaxcap.engine.experiment import Program, trial_keys
+from jaxcap.engine.experiment import Program, trial_set
 
 
 @jax.tree_util.register_dataclass
@@ -34,13 +32,8 @@ def program(task: Task, n: int, p: int, kappa: float, max_nodes: int | None, see
 
 def critical_sizes(question: Question, key: Array, trial: Array, vectorize: bool) -> np.ndarray:
     """The largest size proved storable, and the least proved not to be. Between is undecided."""
-    rows, is_valid = call(_draw, question.task, key, trial, n=question.n, p=question.p)
+    sample, is_valid = call(trial_set, question.task, key, trial, n=question.n, p=question.p)
     check_draws(is_valid)
-    sizes = decision.critical_sizes(np.asarray(rows, float), question.level, question.max_nodes)
+    rows = np.asarray(sample.y, float)[:, None] * np.asarray(sample.x, float)
+    sizes = decision.critical_sizes(rows, question.level, question.max_nodes)
     return np.array(sizes, np.int32)
-
-
-@full_precision
-def _draw(task: Task, key: Array, trial: Array, n: int, p: int) -> tuple[Array, Array]:
-    drawn = task._draw(trial_keys(key, trial)[0], n, p, jnp.result_type(float))
-    return drawn.sample.y[:, None] * drawn.sample.x, jnp.asarray(drawn.is_valid)

@@ -14,6 +14,7 @@ from jaxcap.core.checks import as_matrix, check_finite, is_traced
 from jaxcap.core.fit import Status, activation
 from jaxcap.core.precision import computing_in, float_dtype, full_precision
 from jaxcap.core.task import static
+from jaxcap.core.tracing import is_transformed
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine.compiling import call
 from jaxcap.networks.constructive import cascade, offset, sequential, target_switch, upstart
@@ -73,7 +74,7 @@ class Network:
         check_finite("x", x)
         if x.shape[1] != (n := len(self._inputs["origin"])):
             raise ValueError(f"x has {x.shape[1]} columns, but the network was grown on {n}")
-        if is_traced(x, jnp.zeros(()), self._default):
+        if is_transformed(x, self._default):
             return call(_predict, self, x)
         with computing_in(float_dtype(None)):
             return np.asarray(call(_predict, self, np.asarray(x, float)))

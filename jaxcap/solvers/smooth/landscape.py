@@ -31,6 +31,12 @@ class Landscape(abc.ABC):
     def is_weight(self) -> Array:
         return jnp.arange(self.rows.shape[1]) < self.rows.shape[1] - 1
 
+    @property
+    def has_one_class(self) -> Array:
+        """Whether a threshold is fitted, and all the patterns that count have the same label."""
+        labels = self.rows[:, -1] * self.mask
+        return jnp.all(labels >= 0) ^ jnp.all(labels <= 0)
+
     @abc.abstractmethod
     def normalised(self, unit: Array) -> Array:
         """The nearest unit that is allowed."""

@@ -54,10 +54,8 @@ def _smooth(landscape: Landscape, counts: Array) -> Solutions:
 
     def one_load(counts: Array) -> Solutions:
         own = dataclasses.replace(landscape, counts=counts)
-        labels = own.rows[:, -1] * own.mask
-        has_one_class = jnp.all(labels >= 0) ^ jnp.all(labels <= 0)
         is_wanted = shape.is_convex & ~shape.has_kink & ~shape.is_staircase & has_decay
-        end, steps = truncated.solve(own, first_unit(own), is_wanted & ~has_one_class)
+        end, steps = truncated.solve(own, first_unit(own), is_wanted & ~own.has_one_class)
         return end.unit, steps, end.is_proved
 
     return jax.vmap(one_load)(counts)

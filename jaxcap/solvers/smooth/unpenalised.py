@@ -52,7 +52,6 @@ def can_run_away(landscape: Penalised, is_wanted: Array) -> Array:
         Albert and Anderson, Biometrika 71, 1 (1984).
     """
     rows = landscape.rows * landscape.mask[:, None]
-    has_one_class = jnp.all(rows[:, -1] >= 0) ^ jnp.all(rows[:, -1] <= 0)
 
     # Projected on the cone of changes that lower no field, Σ row is zero unless there is such a
     # change. The projection is the shortest Σ s · row with every s ≥ 1.
@@ -64,4 +63,4 @@ def can_run_away(landscape: Penalised, is_wanted: Array) -> Array:
     rises = rows @ change
     is_proof = rises.min() >= -tolerance(rows) * rises.max()
     is_proof &= rises.max() > epsilon(rows) ** 0.5 * norm(change)
-    return is_wanted & (has_one_class | is_proof & (landscape.decay == 0))
+    return is_wanted & (landscape.has_one_class | is_proof & (landscape.decay == 0))
