@@ -1,6 +1,8 @@
 """Set-up shared by the tests and by the examples in docstrings and the manual."""
 
+import atexit
 import os
+import tempfile
 from importlib.metadata import version
 
 # The tests' time is nearly all compilation of tiny programs, which these flags cut by two thirds.
@@ -11,7 +13,11 @@ if "JAXCAP_TEST_AS_USERS" not in os.environ:
         if version("jaxlib").startswith("0.10.")
         else ""
     )
-os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # the command would write to the home folder
+# The workers and their child processes share one folder of programs, which ends with the run.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _programs = tempfile.TemporaryDirectory(prefix="jaxcap-tests-")
+    atexit.register(_programs.cleanup)
+    os.environ["JAXCAP_CACHE_DIR"] = _programs.name
 os.environ["MPLBACKEND"] = "agg"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
@@ -23,8 +29,11 @@ from hypothesis import settings
 from matplotlib import pyplot
 
 import jaxcap
+from jaxcap.compiling.programs import forget_programs
 from jaxcap.core.precision import computing_in
 
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -55,4 +64,24 @@ def x64():
 def _release_compiled_code():
     """Each compiled kernel holds memory maps, of which a process has a limited number."""
     yield
+    _forget()
+
+
+@pytest.fixture
+def own_programs(monkeypatch):
+    """For a test that patches what gets compiled: it shares no program with any other."""
+    monkeypatch.setenv("JAXCAP_CACHE_DIR", "")
+    _forget()
+    yield
+    _forget()
+
+
+@pytest.fixture
+def imitate(monkeypatch):
+    """`imitate("gpu")` takes that platform's routes, although the programs still run on the CPU."""
+    return lambda platform: monkeypatch.setattr(jax, "default_backend", lambda: platform)
+
+
+def _forget():
+    forget_programs()
     jax.clear_caches()

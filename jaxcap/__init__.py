@@ -5,6 +5,7 @@ The public names are those in `__all__`, here and in `estimators`, `manifolds`, 
 `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 """
 
+from jaxcap import _source  # isort: skip
 from jaxcap import manifolds, networks, objectives, rules, tasks, theory
 from jaxcap._load import load
 from jaxcap.capacity.binary import count_solutions
@@ -15,18 +16,28 @@ from jaxcap.capacity.scaling import CapacityScaling, capacity_scaling
 from jaxcap.capacity.separability import Separability, separability
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.measures import stabilities, training_error
+from jaxcap.core.task import Task
+from jaxcap.figures.claims import Claim
 from jaxcap.figures.reproduction import Reproduction, reproduce, reproduce_all
+from jaxcap.results.result import Result
+from jaxcap.sweeps.replay import Replay
 from jaxcap.sweeps.result import Sweep
 from jaxcap.sweeps.sweep import make_sweep, sweep
+
+__version__ = _source.VERSION
 
 __all__ = [
     "CapacityCurve",
     "CapacityScaling",
+    "Claim",
     "Fit",
+    "Replay",
     "Reproduction",
+    "Result",
     "Separability",
     "Status",
     "Sweep",
+    "Task",
     "capacity_curve",
     "capacity_scaling",
     "count_dichotomies",

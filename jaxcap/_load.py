@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from jaxcap import files
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.scaling import CapacityScaling
+from jaxcap.compiling import memory
 from jaxcap.core.checks import choice
-from jaxcap.engine import memory
 from jaxcap.figures.reproduction import Reproduction
 from jaxcap.manifolds import ManifoldCapacity, ManifoldGeometry
 from jaxcap.networks import Basins, Network
+from jaxcap.results import files
 from jaxcap.sweeps.result import Sweep
 
 _RESULTS: list[Any] = [

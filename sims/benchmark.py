@@ -1,17 +1,19 @@
 """Check jaxcap on the device at hand, time it against its peers, and write the tables."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
-from bench import binary, checks, learning, manifolds, races, real_sizes, sizes
+from bench import binary, checks, first_calls, learning, manifolds, races, real_sizes, sizes
 from bench.timing import call
 
 TABLES = {
     "answers": checks.answers,
     "figures": checks.figures,
     "targets": races.targets,
-    "first_calls": races.first_calls,
+    "first_calls": first_calls.first_calls,
+    "first_calls_at_other_sizes": first_calls.first_calls_at_other_sizes,
     "real_sizes": real_sizes.real_sizes,
     "learning": learning.learning,
     "manifolds": manifolds.races,
@@ -28,6 +30,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES, help="default: all")
     parser.add_argument("--out", type=Path, default="results", help="default: %(default)s")
     arguments = parser.parse_args()
+    os.environ["JAXCAP_CACHE_DIR"] = ""  # a cold call compiles, unless its table says otherwise
     arguments.out.mkdir(parents=True, exist_ok=True)
     path = arguments.out / "benchmark.md"
     with path.open("w", encoding="utf-8") as file:

@@ -34,6 +34,7 @@ T4_BYTES = 15_843_721_216
 USABLE_BYTES = 0.75 * T4_BYTES  # JAX's default share
 os.environ.update(
     JAX_PLATFORMS="cpu",
+    JAXCAP_CACHE_DIR="",
     JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1",
     JAXCAP_MEMORY_GB=str(USABLE_BYTES / 2**30),
     TF_CPP_MIN_LOG_LEVEL="3",
@@ -46,7 +47,8 @@ from jax.experimental import topologies  # noqa: E402
 from jax.interpreters import mlir  # noqa: E402
 
 import jaxcap  # noqa: E402
-from jaxcap.engine import devices  # noqa: E402
+from jaxcap.core.precision import standard_arithmetic  # noqa: E402
+from jaxcap.engine import runner as running  # noqa: E402
 from jaxcap.figures.coombes import sweeps as coombes  # noqa: E402
 from jaxcap.figures.figure import Settings  # noqa: E402
 
@@ -103,19 +105,19 @@ class Plan(Exception):
     """Takes the place of a program's results, and ends the call that asked for them."""
 
 
-def planned(call) -> devices.Runner:
+def planned(call) -> running.Runner:
     """Make a public call, up to where the engine has sized its chunks for the T4 and would run."""
     t4 = topologies.get_topology_desc("t4", "cuda", target_config=T4, topology="1x1x1").devices[0]
     place = functools.partial(jax.ShapeDtypeStruct, sharding=jax.sharding.SingleDeviceSharding(t4))
 
-    def compile_for_t4(runner, layout):
-        runner.layout, runner.is_wide = layout, jax.config.jax_enable_x64
-        arguments, _ = runner._arguments(np.arange(0))
+    def compile_for_t4(runner, width):
+        runner.width = runner._places = width
+        runner.is_wide, arguments = jax.config.jax_enable_x64, runner._arguments([np.arange(0)])
         shapes = jax.tree.map(lambda a: place(jax.typeof(a).shape, jax.typeof(a).dtype), arguments)
         with tempfile.TemporaryDirectory() as folder, labelled_loops():
             program = chunk(runner).lower(*shapes).compile({"xla_dump_to": folder})
             runner.text = next(Path(folder).glob("*gpu_after_optimizations.txt")).read_text()
-        sizes = program.memory_analysis()
+        sizes, runner._compiled = program.memory_analysis(), mock.Mock(shapes=[])
         runner.size = (
             sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + sizes.output_size_in_bytes
         )
@@ -123,7 +125,7 @@ def planned(call) -> devices.Runner:
     def stop(runner, indices):
         raise Plan(runner)
 
-    with mock.patch.multiple(devices.Runner, _compile=compile_for_t4, __call__=stop):
+    with mock.patch.multiple(running.Runner, _compile=compile_for_t4, __call__=stop):
         try:
             call()
         except Plan as plan:
@@ -132,8 +134,8 @@ def planned(call) -> devices.Runner:
 
 
 def chunk(runner, **options):
-    trial, layout = runner._program.trial, runner.layout
-    return jax.jit(functools.partial(devices._chunk, trial=trial, layout=layout), **options)
+    static = {"trial": runner._program.trial, "devices": (None,), "vectorize": True}
+    return jax.jit(standard_arithmetic(functools.partial(running._chunk, **static)), **options)
 
 
 @contextlib.contextmanager
@@ -167,9 +169,9 @@ def labelled_loops(counts=None):
 def sampled_steps(runner) -> collections.Counter:
     """How often each labelled loop steps, in all, when the CPU runs the accelerator's program."""
     counts = collections.Counter()
-    runner.layout = runner.layout._replace(width=min(runner.layout.width, SAMPLED_TRIALS))
+    runner._places = min(runner.width, SAMPLED_TRIALS)
     with jax.experimental.enable_x64(runner.is_wide), labelled_loops(counts):
-        arguments, _ = runner._arguments(np.arange(runner.layout.width))
+        arguments = runner._arguments([np.arange(runner._places)])
         quickly = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
         jax.block_until_ready(chunk(runner, compiler_options=quickly)(*arguments))
         jax.effects_barrier()
@@ -208,13 +210,12 @@ def pretend_to_have_a_gpu() -> None:
     stand_in = mlir.lower_fun(lambda a: jax.numpy.tril(lax.linalg.lu(a)[0]), multiple_results=False)
     mlir.register_lowering(lax.linalg.cholesky_p, stand_in, platform="cuda")
     jax.default_backend = lambda: "gpu"
-    devices.on_accelerator = sys.modules["jaxcap.sweeps.experiment"].on_accelerator = lambda: True
 
 
 def table_row(name: str) -> tuple[str, bool]:
     """The case's line of the table, and whether it is over a limit."""
     case, runner = CASES[name], planned(CASES[name].call)
-    width, (total, per_step) = runner.layout.width, launches(runner.text)
+    width, (total, per_step) = runner.width, launches(runner.text)
     if case.capped_steps:
         total += case.capped_steps * max(per_step.values())
     else:

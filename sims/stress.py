@@ -6,7 +6,6 @@ differ, exact arithmetic decides. The exit status is 1 if any verdict is wrong.
 """
 
 import collections
-import dataclasses
 import functools
 import sys
 from unittest import mock
@@ -17,40 +16,28 @@ from stress_sets import KINDS, N, P, draw, exact_verdict, lp_verdicts, margin_ra
 from study import Study
 
 import jaxcap
-from jaxcap.capacity.bisection import Question, critical_sizes
+from jaxcap.capacity.by_proof import critical_sizes
+from jaxcap.capacity.question import Question
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import computing_in
-from jaxcap.core.task import Draw, Sample, Task
-from jaxcap.rules._contract import DEFINITIONS
+from jaxcap.core.precision import computing_in, standard_arithmetic
+from jaxcap.rules._definition import DEFINITIONS
 from jaxcap.solvers.margin import solver
 
 BATCH = 250
 OUTCOMES = ["right", "undecided", "wrong"]
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class OneSet(Task):
-    x: jax.Array
-    y: jax.Array
-
-    def _draw(self, key, n, p, dtype):
-        return Draw(Sample(self.x, self.y))
-
-    def _settings(self):
-        return {"name": "one_set"}
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@standard_arithmetic
 def solve_all(fit_bias, by_large_steps, *arrays):
     rule = DEFINITIONS[jaxcap.rules.max_stability]  # the public call would reuse the other method
 
     def solve(arrays):
         x, y, signs, kappa = arrays
-        question = Question(OneSet(x, y), kappa, signs, None, N, P, "perceptron", fit_bias, False)
-        key = jax.random.key(0)
-        fit = rule.learn(Patterns(x, y, fit_bias), key, signs=signs)
-        return fit, critical_sizes(question, key, 0, False)
+        question = Question(None, kappa, signs, None, N, P, fit_bias=fit_bias)
+        patterns = Patterns(x, y, y != 0, fit_bias)
+        fit = rule.learn(patterns, jax.random.key(0), signs=signs)
+        return fit, critical_sizes(question, patterns)
 
     # The solver would keep its large steps for sets far bigger than these.
     with mock.patch.object(solver, "is_large", return_value=by_large_steps):

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import jaxcap
 
-LAYERS = ["core", "numerics", "solvers", "files", "plotting", "engine", "tasks", "objectives"]
-LAYERS += ["theory", "rules", "sweeps", "capacity", "manifolds", "networks", "figures"]
-LAYERS += ["_load", "estimators", "cli", "__main__"]
+LAYERS = ["_source", "core", "compiling", "objectives", "numerics", "solvers", "results", "engine"]
+LAYERS += ["tasks", "theory", "rules", "experiments", "sweeps", "capacity", "manifolds", "networks"]
+LAYERS += ["figures", "_load", "estimators", "cli", "__main__"]
 ROOT = Path(jaxcap.__file__).parent
 
 
@@ -21,3 +21,10 @@ def test_imports_run_one_way():
     for file in files:
         own = LAYERS.index(file.relative_to(ROOT).parts[0].removesuffix(".py"))
         assert all(LAYERS.index(layer) <= own for layer in imported_layers(file)), file
+
+
+def test_experiments_do_not_import_one_another():
+    experiments = {"sweeps", "capacity", "manifolds", "networks"}
+    for own in experiments:
+        for file in (ROOT / own).rglob("*.py"):
+            assert set(imported_layers(file)) & experiments <= {own}, file

@@ -1,14 +1,18 @@
-"""What a release promises. `data/public_surface.txt` may gain names and options, but lose none."""
+"""The public names and signatures. `data/public_surface.txt` shows a reviewer any change to them.
+
+To write that file again, run `python -m tests.test_public_surface`.
+"""
 
 import dataclasses
 import enum
 import importlib
 import inspect
-import pkgutil
 import re
+from importlib import metadata
 
 import pytest
 
+import jaxcap
 from jaxcap.cli import main
 from tests.helpers import DATA
 
@@ -21,17 +25,6 @@ MODULES = [
     ".rules",
     ".tasks",
     ".theory",
-]
-# Nobody imports these, but everybody reads their attributes.
-RETURNED = [
-    "core.task:Sample",
-    "core.task:Task",
-    "figures.claims:Claim",
-    "networks.recall:Recall",
-    "networks.sanger:Features",
-    "sweeps.replay:Replay",
-    "theory.gardner:OptimalStabilities",
-    "theory.potentials:Prediction",
 ]
 
 
@@ -67,12 +60,10 @@ def promises(name, value):
 
 
 def surface():
-    returned = (pkgutil.resolve_name(f"jaxcap.{name}") for name in RETURNED)
-    named = [*public_objects(), *((each.__name__, each) for each in returned)]
-    return [line for name, value in named for line in promises(name, value)]
+    return [line for name, value in public_objects() for line in promises(name, value)]
 
 
-def test_names_and_signatures_are_those_promised():
+def test_names_and_signatures_are_those_listed():
     assert surface() == (DATA / "public_surface.txt").read_text(encoding="utf-8").splitlines()
 
 
@@ -92,3 +83,20 @@ def test_the_commands_keep_their_flags(command, flags, capsys):
 
 def test_each_name_has_a_runnable_example():
     assert [name for name, value in public_objects() if ">>>" not in value.__doc__] == []
+
+
+def test_the_types_that_functions_return_can_be_imported():
+    public = [value for _, value in public_objects()]
+    returned = (
+        inspect.signature(each).return_annotation for each in public if inspect.isfunction(each)
+    )
+    ours = [each for each in returned if getattr(each, "__module__", "").startswith("jaxcap")]
+    assert [each for each in ours if each not in public] == []
+
+
+def test_the_version_is_the_packages():
+    assert jaxcap.__version__ == metadata.version("jaxcap")
+
+
+if __name__ == "__main__":
+    (DATA / "public_surface.txt").write_text("\n".join(surface()) + "\n", encoding="utf-8")

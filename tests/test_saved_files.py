@@ -1,19 +1,21 @@
 """Files written by released versions. Add a folder for each new format, and never rewrite one."""
 
+import json
+import shutil
+from functools import partial
+
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
-from jaxcap import files
 from jaxcap._load import _KINDS
-from jaxcap.rules._settings import rule_identity, rule_settings
+from jaxcap.engine import runner
+from jaxcap.results import files
+from jaxcap.rules._definition import DEFINITIONS
+from tests.data.save_fixtures import RESUMABLE
 from tests.helpers import DATA
-
-RULES_OF_FORMAT_1 = """
-    adatron feature_matrix gaussian_bump hebb hyper_ridge inverse_hebb max_stability min_errors
-    minimize minover perceptron pocket pseudo_inverse stabilize stabilized_inverse_hebb
-"""
 
 
 def saved(name):
@@ -27,15 +29,50 @@ def test_every_kind_has_a_file_in_the_current_format():
 
 @pytest.mark.parametrize("path", sorted(DATA.rglob("*.npz")), ids=lambda path: path.stem)
 def test_every_file_opens_whole(path):
+    """Each of its arrays is in the result when that is saved again, and its plot has data."""
     result = jaxcap.load(path)
-    assert repr(result)
     if hasattr(result, "plot"):
-        assert result.plot().figure.axes
+        assert any(ax.has_data() for ax in result.plot().figure.axes)
     result.save("again")
     again = f"again/{path.name}" if isinstance(result, jaxcap.Reproduction) else "again"
+    assert repr(jaxcap.load(again)) == repr(result)
     with np.load(path) as old, np.load(again) as new:
+        kept = {name.replace("/arrays", ""): new[name] for name in new}
         for name in set(old) - {"jaxcap"}:
-            assert_array_equal(new[name], old[name], strict=True)
+            if name.endswith("per_trial/critical"):
+                folder = name.removesuffix("per_trial/critical")
+                found = np.stack([kept[f"{folder}last_stored"], kept[f"{folder}first_failed"]])
+            elif name.startswith("samples/"):
+                found = kept[name.removeprefix("samples/")].T
+            elif name == "per_trial/is_stored":
+                found = kept["verdicts"][np.argsort(kept["alphas"])] == 1
+            elif name == "per_trial/status":
+                found = kept["status"][np.argsort(kept["alphas"])]
+            else:
+                found = kept[name.replace("/arrays", "")]
+            assert_array_equal(found, old[name], strict=True)
+
+
+@pytest.mark.parametrize("version", range(2, files.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", RESUMABLE)
+def test_a_file_resumes_and_gives_an_unbroken_run(name, version, monkeypatch):
+    if name == "grid" and jax.__version__ != "0.10.2":
+        pytest.skip("a measure of one's own is known by its trace, which depends on JAX")
+    shutil.copy(DATA / f"format-{version}" / f"{name}.npz", "run.npz")
+    before, seen, run = jaxcap.load("run.npz").trials, set(), runner.Runner.__call__
+    whole = RESUMABLE[name](before + 2)
+    monkeypatch.setattr(runner.Runner, "__call__", lambda *a: seen.update(a[1]) or run(*a))
+    resumed = RESUMABLE[name](before + 2, checkpoint="run.npz")
+    assert seen == {before, before + 1}
+    for measure, values in whole.arrays.items():
+        assert_allclose(resumed[measure], values, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["capacity_curve", "capacity_scaling", "basins"])
+def test_format_1_kept_too_little_to_resume_all_but_sweeps(name):
+    shutil.copy(saved(name), "run.npz")
+    with pytest.raises(ValueError, match="format 1, which kept too little"):
+        RESUMABLE[name](30, checkpoint="run.npz")
 
 
 def test_a_saved_sweep_reruns_and_resumes(tmp_path):
@@ -49,12 +86,24 @@ def test_a_saved_sweep_reruns_and_resumes(tmp_path):
     assert_allclose(resumed["min_stability"], rerun["min_stability"], atol=1e-9)
 
 
-def test_format_1_left_out_the_defaults_that_rules_still_have():
-    for name in RULES_OF_FORMAT_1.split():
-        old = {"name": name, "built_in": True, "options": {}}
-        assert files.comparable(rule_identity(old)) == files.comparable(
-            rule_identity(rule_settings(name))
+def test_format_1_keeps_its_own_defaults_when_todays_change(monkeypatch):
+    with np.load(saved("sweep")) as archive:
+        entries = dict(archive)
+    header = json.loads(str(entries["jaxcap"]))
+    header["content"]["settings"]["rules"][1]["name"] = "pocket"
+    np.savez("run.npz", **entries | {"jaxcap": json.dumps(header)})
+    monkeypatch.setitem(DEFINITIONS[jaxcap.rules.pocket].learn.__kwdefaults__, "max_steps", 7)
+
+    def resume(pocket):
+        options = {"n": 8, "alphas": [0.5, 3], "task": "teacher", "seed": 5, "trials": 3}
+        return jaxcap.sweep(
+            {"hebb": "hebb", "max_stability": pocket}, checkpoint="run.npz", **options
         )
+
+    with pytest.raises(ValueError, match="max_steps was 5000 and is now 7"):
+        resume("pocket")
+    resumed = resume(partial(jaxcap.rules.pocket, max_steps=5000))
+    assert_array_equal(resumed["min_stability"], entries["min_stability"])
 
 
 def test_a_saved_network_still_knows_parity():

@@ -31,8 +31,8 @@ class Separability:
     weights: np.ndarray | None = None
     bias: float | None = None
     certificate: np.ndarray | None = None
-    _had_threshold: bool = True
     method: str | None = None
+    _had_threshold: bool = True
 
     def __bool__(self) -> bool:
         raise TypeError('there are three answers, so test `.verdict == "separable"`')

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcap.core.norms import power_of_two
+
 
 class Coordinates(NamedTuple):
     """`x` is ((raw − origin) / columns / rows) @ rotation. A rotation of None is the identity."""
@@ -23,11 +25,6 @@ class Coordinates(NamedTuple):
         return strengths[: len(self.x)] / self.rows
 
 
-def _power_of_two(sizes: np.ndarray) -> np.ndarray:
-    """Dividing by one rounds nothing, so exact ties in the data stay exact."""
-    return np.ldexp(0.5, np.frexp(sizes)[1])
-
-
 def _origin(x: np.ndarray, fit_bias: bool) -> np.ndarray:
     """A middling entry of each column: a constant one becomes zero, and integers stay integers."""
     if not fit_bias:
@@ -39,9 +36,9 @@ def balanced(x: np.ndarray, fit_bias: bool) -> Coordinates:
     """All columns at one scale, and with no threshold all rows. No verdict changes."""
     origin = _origin(x, fit_bias)
     x = x - origin
-    columns = _power_of_two(np.abs(x).max(axis=0))
+    columns = power_of_two(np.abs(x).max(axis=0))
     x /= columns
-    rows = np.ones(len(x)) if fit_bias else _power_of_two(np.abs(x).max(axis=1))
+    rows = np.ones(len(x)) if fit_bias else power_of_two(np.abs(x).max(axis=1))
     return Coordinates(x / rows[:, None], origin, columns, rows)
 
 
@@ -55,22 +52,12 @@ def whitened(x: np.ndarray, fit_bias: bool) -> Coordinates:
 
 
 def isometric(x: np.ndarray, fit_bias: bool, may_rotate: bool) -> Coordinates:
-    """The raw geometry, so that the optimum is the same, in no more columns than rows."""
+    """The raw geometry, so that the optimum is the same, in the rows' span if it may rotate."""
     origin = _origin(x, fit_bias)
     x = x - origin
-    scale = _power_of_two(np.abs(x).max())
+    scale = power_of_two(np.abs(x).max())
     x /= scale
-    rotation = np.linalg.qr(x.T)[0] if may_rotate and x.shape[1] > len(x) else None
+    rotation = np.linalg.qr(x.T)[0] if may_rotate else None
     return Coordinates(
         x if rotation is None else x @ rotation, origin, scale, np.ones(len(x)), rotation
     )
-
-
-def padded(array: np.ndarray, *least: int) -> np.ndarray:
-    """Zeros appended up to a round shape, so that data of a similar size compiles only once."""
-
-    def extra(size: int, floor: int) -> int:
-        digits = 2 if size <= 256 else 4  # beyond that, the work costs more than compiling
-        return max(floor - size, -size % 2 ** max(0, size.bit_length() - digits))
-
-    return np.pad(array, [(0, extra(*pair)) for pair in zip(array.shape, least, strict=True)])

@@ -2,33 +2,36 @@
 
 import contextlib
 import dataclasses
-import inspect
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from jaxcap import tasks
 from jaxcap.capacity import binary
-from jaxcap.capacity.axis import column_axis, row_axis
-from jaxcap.capacity.bisection import Question
-from jaxcap.capacity.experiments import by_proof, by_rule
+from jaxcap.capacity.by_proof import program_by_proof
+from jaxcap.capacity.by_rule import aimed, program_by_rule
+from jaxcap.capacity.question import Question
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.separability import checked_signs
+from jaxcap.capacity.sizes import Sizes, column_sizes, row_sizes
+from jaxcap.compiling import memory
+from jaxcap.compiling.snapshots import own_code_digest, tracing_once
 from jaxcap.core.checks import as_seed, flag, optional, real, step_count, whole_number
-from jaxcap.core.fit import Status
-from jaxcap.core.precision import exactly, float_dtype
+from jaxcap.core.precision import computing_in, exactly, float_dtype
+from jaxcap.core.random import released_streams
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike
-from jaxcap.engine import memory
-from jaxcap.engine.experiment import Experiment
-from jaxcap.engine.failures import warn_of_failures
-from jaxcap.engine.run import run
-from jaxcap.files import PathLike
-from jaxcap.rules._binding import RuleLike
-from jaxcap.rules._settings import rule_settings
-from jaxcap.sweeps.arguments import as_task, input_count
+from jaxcap.engine.program import Program
+from jaxcap.engine.run import refuse_traced, run
+from jaxcap.experiments.arguments import as_task, input_count
+from jaxcap.experiments.grid import Grid
+from jaxcap.experiments.settings import rule_settings, task_settings
+from jaxcap.results.files import PathLike
+from jaxcap.rules._names import RuleLike, bind, unwrapped
 from jaxcap.tasks.data import Data
 
 _EXACT_RIDGE_DIMENSIONS = 15
@@ -53,6 +56,7 @@ def capacity_curve(
     dtype: Any = None,
     checkpoint: PathLike | None = None,
     weights: str = "real",
+    grid: Mapping[str, ArrayLike] | None = None,
 ) -> CapacityCurve:
     """The share of pattern sets that can be stored, each verdict resting on a proof.
 
@@ -72,6 +76,8 @@ def capacity_curve(
             of `alphas`. The load is then groups per feature.
         exact: False takes the best learning rule for the unit, which gives a lower bound. That is
             the default for a hyper-ridge beyond d = 15, and for real weights with `kappa` < 0.
+        grid: `{option: values}` for `kappa`, and for the task's and the rule's numbers, as in
+            `sweep`. `alpha_c`, `fraction` and the verdicts gain these axes, in front.
 
     Returns:
         A `CapacityCurve`, with `alpha_c`, its interval and every verdict.
@@ -82,117 +88,126 @@ def capacity_curve(
     References:
         Cover, IEEE Trans. Electron. Comput. 14, 326 (1965); Gardner, J. Phys. A 21, 257 (1988).
     """
-    request = Request(
-        n, alphas, kappa, unit, task, fit_bias, signs, rule, features, exact, max_steps, weights
-    )
-    with on_suitable_device(request, dtype) as dtype:
-        experiment, blank = curve_experiment(request, trials, seed, dtype)
-        curve = blank._with_trials(run(experiment, trials, checkpoint))
-    warn_of_failures(breakdowns(curve), "count as not stored")
+    given = SimpleNamespace(**locals())
+    with on_suitable_device(given) as dtype:
+        empty, programs = plan_curve(given, dtype)
+        curve = run(empty, programs, empty._assemble, trials, checkpoint)
+    curve._warn_of_breakdowns("count as not stored")
     return curve
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """The arguments of `capacity_curve` that say which curve is wanted, as they were given."""
-
-    n: Any
-    alphas: Any
-    kappa: Any
-    unit: str
-    task: Any
-    fit_bias: Any
-    signs: Any
-    rule: Any
-    features: Any
-    exact: Any
-    max_steps: Any
-    weights: str
-
-    @classmethod
-    def of(cls, **options: Any) -> "Request":
-        """With `capacity_curve`'s defaults for the rest."""
-        given = inspect.signature(capacity_curve).bind(**options)
-        given.apply_defaults()
-        return cls(**{field.name: given.arguments[field.name] for field in dataclasses.fields(cls)})
-
-
 @contextlib.contextmanager
-def on_suitable_device(request: Request, dtype: Any) -> Iterator[np.dtype]:
+def on_suitable_device(given: SimpleNamespace) -> Iterator[np.dtype]:
     """Proofs need float64 unless the user says otherwise, so they leave a TPU for its host."""
-    needs_proofs = dtype is None and request.rule is None and request.exact is not False
+    needs_proofs = given.dtype is None and given.rule is None and given.exact is not False
     with exactly() if needs_proofs else contextlib.nullcontext():
-        yield float_dtype(dtype)
+        yield float_dtype(given.dtype)
 
 
-def breakdowns(curve: CapacityCurve) -> dict[str, np.ndarray]:
-    """A rule's statuses. Giving up on a set is what such a curve measures, and no failure."""
-    statuses = curve._trial_arrays().get("status", np.zeros(0, int))
-    return {"the rule": np.where(statuses == Status.MAX_STEPS, Status.OK, statuses)}
-
-
-def curve_experiment(
-    request: Request, trials: int, seed: int, dtype: np.dtype
-) -> tuple[Experiment, CapacityCurve]:
-    """The experiment, and its result before any trial."""
-    task = tasks.random(inputs="gaussian") if request.task is None else as_task(request.task)
-    n, kappa, unit = input_count(request.n, task), real("kappa", request.kappa), request.unit
-    signs, is_ridge = checked_signs(request.signs, n, unit), unit == "hyper_ridge"
-    fit_bias = flag("fit_bias", request.fit_bias)
-    is_binary = binary.is_binary(request.weights, fit_bias=fit_bias, signs=signs, unit=unit)
-    if is_ridge and kappa:
-        raise ValueError("kappa applies to a perceptron only")
-    seed = as_seed(seed)
-    exact, fit_bias = _is_exact(request, n, kappa, is_binary), fit_bias or is_ridge
-
-    asked: Task
-    if isinstance(task, Data) and task.groups is not None:
-        if not exact or is_ridge or is_binary:
-            raise ValueError(
-                "a task with groups takes only the exact curve of a perceptron with real weights"
-            )
-        task._check_size(n, 1)
-        axis = column_axis(int(task.groups.max()) + 1, n, request.alphas, request.features)
-        asked, p = dataclasses.replace(task, subsample_columns=True), len(task.x)
-        if fit_bias and task.labels == "random" and axis.groups <= _FEW_GROUPS:
-            _warn_of_single_classes(axis.groups)
-    else:
-        if request.features is not None:
-            raise ValueError("features needs a task made by tasks.from_data(x, groups=...)")
-        axis = row_axis(
-            task, n + is_ridge, request.alphas, 5 if is_ridge else 1.5 if is_binary else 4
+def plan_curve(given: SimpleNamespace, dtype: np.dtype) -> tuple[CapacityCurve, list[Program]]:
+    """From `capacity_curve`'s arguments, its result before any trial and each point's program."""
+    task = tasks.random(inputs="gaussian") if given.task is None else as_task(given.task)
+    rule, seed = None if given.rule is None else bind(given.rule), as_seed(given.seed)
+    grid = Grid.checked(given.grid, [rule] if rule else [], task, own=["kappa"])
+    kappas = grid.values.get("kappa", np.array([real("kappa", given.kappa)]))
+    if given.kappa and "kappa" in grid.values:
+        raise ValueError("give kappa either by itself or in the grid, not both")
+    question, sizes = _checked_question(given, task, kappas)
+    exact = _is_exact(given, question, kappas)
+    if not exact and rule is None:
+        is_ridge = question.unit == "hyper_ridge"
+        rule = bind(
+            "hyper_ridge"
+            if is_ridge
+            else "reinforced_bp"
+            if question.is_binary
+            else "max_stability"
         )
-        asked, p = task, int(axis.sizes.max())
-    asked._check_size(n, p)
-    memory.check(4.0 * p * (1 if axis.by_columns else n), "one trial needs", Experiment.remedy)
-    table_bytes = 8.0 * (n if axis.by_columns else p) * (whole_number("trials", trials) + 4000)
+    cells = (question.n if sizes.by_columns else question.p) * math.prod(grid.shape)
+    table_bytes = 8.0 * cells * (whole_number("trials", given.trials) + 4000)
     memory.check(table_bytes, "the results need", "use fewer trials", on_host=True)
 
-    max_steps = optional(step_count)("max_steps", request.max_steps)
-    question = Question(asked, kappa, signs, max_steps, n, p, unit, fit_bias, axis.by_columns)
-    if exact:
-        experiment, own = by_proof(question, axis, is_binary, seed, dtype)
-    else:
-        best = "hyper_ridge" if is_ridge else "reinforced_bp" if is_binary else "max_stability"
-        rule = best if request.rule is None else request.rule
-        experiment, own = by_rule(question, axis, rule, is_binary, seed, dtype)
+    programs, trained = [], None
+    has_own_kappa = (
+        bool(given.rule and "kappa" in unwrapped(given.rule)[1]) or "rule.kappa" in grid.values
+    )
+    with computing_in(dtype), released_streams(), tracing_once():
+        for point in grid.points():
+            traced = grid.task_at(question.task, point)._traced(question.n, question.p, dtype)
+            kappa = float(grid.own_at(point).get("kappa", question.kappa))
+            asked = dataclasses.replace(question, task=traced, kappa=kappa)
+            if rule is None:
+                columns = question.n if sizes.features is None else int(sizes.features.max())
+                programs.append(program_by_proof(asked, columns, seed, dtype))
+            else:
+                at_point = aimed(grid.rule_at(rule, point), asked, has_own_kappa)
+                trained = trained or rule_settings(at_point)
+                programs.append(program_by_rule(asked, at_point, sizes.asked, seed, dtype))
+    refuse_traced(parameters := [program.parameters for program in programs])
+
     settings = {
-        **{"task": task._settings(), "seed": seed, "kappa": kappa, "unit": unit},
-        **{"fit_bias": fit_bias, "signs": signs, "max_steps": max_steps, "dtype": dtype.name},
-        "rule": None if request.rule is None else rule_settings(request.rule),
-        **({"weights": "binary"} if is_binary else {}),
+        name: getattr(question, name)
+        for name in ("kappa", "unit", "fit_bias", "signs", "max_steps")
     }
-    blank = CapacityCurve._blank(axis, exact, n, settings | own)
-    return dataclasses.replace(experiment, blank=blank), blank
+    settings |= {"task": task_settings(task), "seed": seed, "dtype": dtype.name, "rule": trained}
+    settings |= {"grid": grid.meanings, "program": own_code_digest(parameters)}
+    if question.is_binary:
+        settings |= {"weights": "binary"} | ({"method": binary.method(question.n)} if exact else {})
+    alphas, features = sizes.load(sizes.asked), sizes.features
+    empty = CapacityCurve(
+        alphas=alphas,
+        exact=exact,
+        n=question.n,
+        features=features,
+        arrays={},
+        settings=settings,
+        grid=grid.values,
+    )
+    return empty, programs
 
 
-def _is_exact(request: Request, n: int, kappa: float, is_binary: bool) -> bool:
-    can_be_exact = request.rule is None and (kappa >= 0 or is_binary)
-    if request.exact is None:
-        return can_be_exact and not (request.unit == "hyper_ridge" and n > _EXACT_RIDGE_DIMENSIONS)
-    if flag("exact", request.exact) and not can_be_exact:
+def _checked_question(
+    given: SimpleNamespace, task: Task, kappas: np.ndarray
+) -> tuple[Question, Sizes]:
+    n, unit, fit_bias = input_count(given.n, task), given.unit, flag("fit_bias", given.fit_bias)
+    signs, is_ridge = checked_signs(given.signs, n, unit), unit == "hyper_ridge"
+    is_binary = binary.is_binary(given.weights, fit_bias=fit_bias, signs=signs, unit=unit)
+    if is_ridge and kappas.any():
+        raise ValueError("kappa applies to a perceptron only")
+    if isinstance(task, Data) and task.groups is not None:
+        task._check_size(n, 1)
+        sizes = column_sizes(int(task.groups.max()) + 1, n, given.alphas, given.features)
+        if fit_bias and task.labels == "random" and sizes.groups <= _FEW_GROUPS:
+            _warn_of_single_classes(sizes.groups)
+        task, p = dataclasses.replace(task, subsample_columns=True), len(task.x)
+    elif given.features is not None:
+        raise ValueError("features needs a task made by tasks.from_data(x, groups=...)")
+    else:
+        sizes = row_sizes(
+            task, n + is_ridge, given.alphas, 5 if is_ridge else 1.5 if is_binary else 4
+        )
+        p = int(sizes.asked.max())
+    task._check_size(n, p)
+    memory.check_trial(4.0 * p * (1 if sizes.by_columns else n))
+    max_steps = optional(step_count)("max_steps", given.max_steps)
+    shape = n, p, unit, fit_bias or is_ridge, sizes.by_columns, is_binary
+    return Question(task, float(kappas[0]), signs, max_steps, *shape), sizes
+
+
+def _is_exact(given: SimpleNamespace, question: Question, kappas: np.ndarray) -> bool:
+    is_ridge = question.unit == "hyper_ridge"
+    exact = given.rule is None and bool(kappas.min() >= 0 or question.is_binary)
+    if given.exact is None:
+        exact &= not (is_ridge and question.n > _EXACT_RIDGE_DIMENSIONS)
+    elif flag("exact", given.exact) and not exact:
         raise ValueError("exact=True cannot go with a rule or a negative kappa")
-    return bool(request.exact)
+    else:
+        exact = bool(given.exact)
+    if question.by_columns and (not exact or is_ridge or question.is_binary):
+        raise ValueError(
+            "a task with groups takes only the exact curve of a perceptron with real weights"
+        )
+    return exact
 
 
 def _warn_of_single_classes(groups: int) -> None:
@@ -200,5 +215,5 @@ def _warn_of_single_classes(groups: int) -> None:
         f"with {groups} groups, {2.0 ** (1 - groups):.0%} of the random labellings give all groups "
         'one label, which a threshold alone stores; use tasks.from_data(..., labels="balanced")',
         RuntimeWarning,
-        stacklevel=4,
+        stacklevel=5,
     )

@@ -1,6 +1,7 @@
 """How `separability` gets its answers: solvers are tried in turn, and only proofs are kept."""
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -11,14 +12,15 @@ from jax import Array
 
 from jaxcap.capacity import coordinates, proofs, slab
 from jaxcap.capacity.answer import Separability
-from jaxcap.capacity.coordinates import Coordinates, padded
+from jaxcap.capacity.coordinates import Coordinates
 from jaxcap.capacity.verdicts import NAMES, NO, UNDECIDED, YES
+from jaxcap.compiling import memory
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import full_precision, platform
+from jaxcap.core.tables import padded
+from jaxcap.core.target import target
 from jaxcap.core.types import PyTree
-from jaxcap.engine import hosts, memory
-from jaxcap.engine.experiment import Experiment, Program, Trial
-from jaxcap.engine.run import run
+from jaxcap.engine.program import Program, Trial
+from jaxcap.engine.run import run_each
 from jaxcap.solvers import margin
 from jaxcap.solvers.margin import Candidate
 
@@ -38,7 +40,7 @@ class _Sets(NamedTuple):
     max_steps: int | None
 
 
-_Solver = Callable[[_Sets, list[int]], Iterator[Candidate]]
+_Solver = Callable[[_Sets, list[int]], Iterator[Candidate | None]]
 
 
 def decide_planes(
@@ -51,20 +53,23 @@ def decide_planes(
     """The margin needs the raw geometry. Easier coordinates serve what that leaves undecided."""
     sets = _Sets(x, labellings, fit_bias, signs, max_steps)
     answers = [Separability(NAMES[UNDECIDED])] * len(labellings)
-    isometric = coordinates.isometric(x, fit_bias, may_rotate=signs is None)
+    isometric = functools.cache(functools.partial(coordinates.isometric, x, fit_bias))
     easier = coordinates.whitened if signs is None else coordinates.balanced
 
-    def attempt(solver: _Solver, frame: Coordinates, chosen: list[int]) -> None:
+    def attempt(solver: _Solver, frame: Coordinates, chosen: list[int], is_isometric: bool) -> None:
         for k, found in zip(chosen, solver(sets._replace(x=frame.x), chosen), strict=True):
-            answers[k] = _improved(answers[k], found, frame, sets, labellings[k])
-            if frame is isometric and answers[k].weights is not None:
-                answers[k] = _bounded(answers[k], found, frame, sets, labellings[k])
+            if found is not None:
+                answers[k] = _improved(answers[k], found, frame, sets, labellings[k])
+                if is_isometric and answers[k].weights is not None:
+                    answers[k] = _bounded(answers[k], found, frame, sets, labellings[k])
 
     for solver in _solvers(sets):
+        is_wide = x.shape[1] > len(x) and signs is None and solver is not _by_exchange
         if chosen := [k for k, answer in enumerate(answers) if not _is_final(answer)]:
-            attempt(solver, isometric, chosen)
-        if chosen := [k for k in chosen if _is_in_doubt(answers[k], sets, labellings[k])]:
-            attempt(solver, easier(x, fit_bias), chosen)
+            attempt(solver, isometric(may_rotate=is_wide), chosen, True)
+        in_doubt = [k for k in chosen if _is_in_doubt(answers[k], sets, labellings[k])]
+        if in_doubt and solver is not _by_exchange:
+            attempt(solver, easier(x, fit_bias), in_doubt, False)
     return answers
 
 
@@ -90,8 +95,11 @@ def decide_slabs(
 def _solvers(sets: _Sets) -> list[_Solver]:
     """A few labellings start in NumPy, which compiles nothing, unless they can fill a GPU."""
     is_few = len(sets.labellings) <= _FEW_LABELLINGS and sets.max_steps is None
-    is_for_host = platform() == "cpu" or not margin.is_large(*sets.x.shape)
-    return [_on_host, _compiled] if is_few and is_for_host else [_compiled]
+    is_for_host = target().is_cpu or not margin.is_large(*sets.x.shape)
+    if not (is_few and is_for_host):
+        return [_compiled]
+    may_exchange = margin.is_large(*sets.x.shape) and sets.signs is None
+    return [*[_by_exchange] * may_exchange, _on_host, _compiled]
 
 
 def _is_final(answer: Separability) -> bool:
@@ -136,6 +144,13 @@ def _bounded(
     return dataclasses.replace(known, margin_bound=max(known.margin, bound))
 
 
+def _by_exchange(sets: _Sets, chosen: list[int]) -> Iterator[Candidate | None]:
+    memory.check(
+        sets.x.nbytes + 4 * 8 * min(sets.x.shape) ** 2, "this needs", _REMEDY, on_host=True
+    )
+    return (margin.solve_by_exchange(sets.x, y, sets.fit_bias) for y in sets.labellings[chosen])
+
+
 def _on_host(sets: _Sets, chosen: list[int]) -> Iterator[Candidate]:
     size = 3 * sets.x.nbytes + 3 * 8 * sets.x.shape[1] ** 2  # the rows, and Newton's matrix
     memory.check(size, "this needs", _REMEDY, on_host=True)
@@ -151,19 +166,16 @@ def _run_each(trial: Trial, sets: _Sets, chosen: list[int]) -> Iterator[PyTree]:
     """The trial's results for the chosen labellings. Which they are does not change any shape."""
     x = padded(sets.x, _LEAST_ROWS, _LEAST_COLUMNS)
     order = np.resize(chosen, len(sets.labellings))
-    arrays: PyTree = x, padded(sets.labellings[order], 1, _LEAST_ROWS)
-    stack = Patterns(arrays[0], arrays[1], sets.fit_bias)
+    labels = padded(sets.labellings[order], 1, _LEAST_ROWS)
+    arrays: PyTree = x, labels, labels[0] != 0
+    stack = Patterns(arrays[0], arrays[1], arrays[2], sets.fit_bias)
     signs = None if sets.signs is None else padded(sets.signs, _LEAST_COLUMNS)
     program = Program(trial, (stack, signs, sets.max_steps))
-    experiment = Experiment(
-        [program], np.dtype(float), least_bytes=x.nbytes, remedy=_REMEDY, unit="labelling"
-    )
-    with hosts.on_one_device():
-        stacked = run(experiment, len(chosen))
+    memory.check_trial(x.nbytes, _REMEDY)
+    stacked = run_each(program, len(chosen), np.dtype(float), "labelling", _REMEDY)
     return (jax.tree.map(operator.itemgetter((..., k)), stacked) for k in range(len(chosen)))
 
 
-@full_precision
 def _solve(parameters: PyTree, key: Array, index: Array, vectorize: bool) -> tuple[Array, ...]:
     stack, signs, max_steps = parameters
     patterns = dataclasses.replace(stack, y=stack.y[index])
@@ -171,7 +183,6 @@ def _solve(parameters: PyTree, key: Array, index: Array, vectorize: bool) -> tup
     return gap.weights, gap.bias, gap.certificate
 
 
-@full_precision
 def _search_slab(parameters: PyTree, key: Array, index: Array, vectorize: bool) -> slab.Outcome:
     stack, _, max_nodes = parameters
     return slab.search(stack.x, stack.y[index], max_nodes)

@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import scipy
 
 CERTIFICATE_TOLERANCE = 1e-12
 _EPS = np.finfo(float).eps
@@ -65,8 +66,6 @@ def on_few_rows(
     rows, n = np.flatnonzero(certificate), x.shape[1]
     if len(rows) <= n + 1 + fit_bias or len(rows) * n**2 > _CHEAP:
         return certificate
-    from scipy.optimize import nnls  # slow to import, and seldom needed
-
     sizes = certificate @ np.abs(x)
     signed = y[rows] * (x[rows] / np.where(sizes > 0, sizes, 1)).T
     system = np.vstack([signed, y[rows] * fit_bias, np.ones(len(rows))])
@@ -74,7 +73,7 @@ def on_few_rows(
         system = np.hstack([system, np.eye(n + 2, n) * signs])
     strengths = np.zeros_like(certificate)
     with contextlib.suppress(RuntimeError):  # it gave up, and the certificate stays as it is
-        strengths[rows] = nnls(system, np.eye(n + 2)[-1])[0][: len(rows)]
+        strengths[rows] = scipy.optimize.nnls(system, np.eye(n + 2)[-1])[0][: len(rows)]
     shorter = proved_certificate(x, y, strengths, fit_bias, signs)
     return certificate if shorter is None else shorter
 

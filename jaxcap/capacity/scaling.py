@@ -1,19 +1,21 @@
 """Finite-size scaling of the capacity."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, ClassVar
+import inspect
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcap import files, plotting
-from jaxcap.capacity.curve import Request, breakdowns, curve_experiment, on_suitable_device
+from jaxcap.capacity.curve import capacity_curve, on_suitable_device, plan_curve
 from jaxcap.capacity.half_load import LEAST_TRIALS
 from jaxcap.capacity.result import CapacityCurve
+from jaxcap.capacity.verdicts import YES
 from jaxcap.core.checks import as_numbers, as_seed, whole_number
 from jaxcap.core.types import ArrayLike
-from jaxcap.engine.experiment import side_by_side
-from jaxcap.engine.failures import warn_of_failures
 from jaxcap.engine.run import run
+from jaxcap.results import plotting
+from jaxcap.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,12 +23,13 @@ if TYPE_CHECKING:
 _Z_95 = 1.959964
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class CapacityScaling:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CapacityScaling(Result):
     """Capacity curves at several N, and the fit α_c(N) = `alpha_c` + `slope` / N.
 
     `alpha_c_interval` is the 95% interval of the extrapolation, widened if the points scatter
     about the line by more than their own intervals allow. It trusts the form of the fit.
+    Its measure is "largest_load", the largest that each trial stores, with shape (n, trial).
 
     >>> jaxcap.capacity_scaling([10, 20], alphas=[1, 2, 4], trials=200).ns
     array([10, 20])
@@ -37,7 +40,13 @@ class CapacityScaling:
     alpha_c_interval: tuple[float, float]
     slope: float
 
-    _KIND: ClassVar[str] = "capacity_scaling"
+    _KIND = "capacity_scaling"
+    _MEASURE = "largest_load"
+
+    @property
+    def axes(self) -> dict[str, np.ndarray]:
+        """The values along "n"."""
+        return {"n": self.ns}
 
     @property
     def ns(self) -> np.ndarray:
@@ -56,14 +65,36 @@ class CapacityScaling:
         plotting.finish(ax, "$1/N$", r"capacity $\alpha_c$")
         return ax
 
-    def save(self, path: files.PathLike) -> None:
-        """Write an `.npz` file that `jaxcap.load` opens."""
-        curves = [curve._content() for curve in self.curves]
-        files.write(path, self._KIND, vars(self) | {"curves": curves})
+    @classmethod
+    def _of(
+        cls, curves: list[CapacityCurve], alpha_c: float, reach: float, slope: float
+    ) -> "CapacityScaling":
+        arrays = (
+            {"largest_load": np.array(list(map(_largest_loads, curves)))}
+            if curves[0].arrays
+            else {}
+        )
+        settings = {name: value for name, value in curves[0].settings.items() if name != "seed"}
+        interval = alpha_c - reach, alpha_c + reach
+        return cls(
+            curves=curves,
+            alpha_c=alpha_c,
+            alpha_c_interval=interval,
+            slope=slope,
+            arrays=arrays,
+            settings=settings,
+        )
+
+    def _content(self) -> dict[str, Any]:
+        fit = {name: getattr(self, name) for name in ("alpha_c", "alpha_c_interval", "slope")}
+        return fit | {"curves": [curve._content() for curve in self.curves]}
 
     def _identity(self) -> dict[str, Any]:
         each = [curve._identity() for curve in self.curves]
-        return {name: [identity.get(name) for identity in each] for name in each[0]}
+        if "cannot_resume" in each[0]:
+            return each[0]
+        names = [name for name, value in each[0].items() if value is not None]
+        return {name: [identity[name] for identity in each] for name in names}
 
     def _trial_arrays(self) -> list[dict[str, np.ndarray]]:
         return [curve._trial_arrays() for curve in self.curves]
@@ -75,7 +106,8 @@ class CapacityScaling:
     @classmethod
     def _from_saved(cls, content: dict[str, Any]) -> "CapacityScaling":
         curves = [CapacityCurve._from_saved(curve) for curve in content.pop("curves")]
-        return cls(curves, alpha_c_interval=tuple(content.pop("alpha_c_interval")), **content)
+        scaling = cls._of(curves, content["alpha_c"], np.nan, content["slope"])
+        return dataclasses.replace(scaling, alpha_c_interval=tuple(content["alpha_c_interval"]))
 
     def __repr__(self) -> str:
         low, high = self.alpha_c_interval
@@ -91,7 +123,7 @@ def capacity_scaling(ns: ArrayLike, *, seed: int = 0, **options: Any) -> Capacit
     Args:
         ns: the numbers of inputs.
         seed: each size gets its own seed from it, so that the points are independent.
-        **options: those of `capacity_curve`. One `checkpoint` keeps the trials of all sizes.
+        **options: those of `capacity_curve`, except `grid`. One `checkpoint` keeps all sizes.
 
     Returns:
         A `CapacityScaling`, with the `curves` and the extrapolated `alpha_c`.
@@ -104,21 +136,37 @@ def capacity_scaling(ns: ArrayLike, *, seed: int = 0, **options: Any) -> Capacit
     sizes = sorted({whole_number("each of ns", n) for n in given})
     if len(sizes) < 2:
         raise ValueError("ns must hold at least two different sizes")
-    seed = as_seed(seed)
-    trials, requests = options.get("trials", 100), [Request.of(n=n, **options) for n in sizes]
-    seeds = [int(np.random.SeedSequence([seed, n]).generate_state(1)[0]) for n in sizes]
-    with on_suitable_device(requests[0], options.get("dtype")) as dtype:
-        pairs = [
-            curve_experiment(r, trials, s, dtype) for r, s in zip(requests, seeds, strict=True)
-        ]
-        blank = _extrapolated([curve for _, curve in pairs])
-        experiment = side_by_side([each for each, _ in pairs], blank)
-        scaling = blank._with_trials(run(experiment, trials, options.get("checkpoint")))
+    if options.get("grid"):
+        raise ValueError("capacity_scaling takes no grid; call it once for each value")
+    asked = [_arguments(n, as_seed(seed), options) for n in sizes]
+    with on_suitable_device(asked[0]) as dtype:
+        curves, programs = zip(*(plan_curve(each, dtype) for each in asked), strict=True)
+
+        def assemble(results: list[Any]) -> list[dict[str, np.ndarray]]:
+            return list(map(CapacityCurve._assemble, curves, results))
+
+        empty = _extrapolated(list(curves))
+        trials, checkpoint = asked[0].trials, asked[0].checkpoint
+        scaling = run(empty, programs, assemble, trials, checkpoint)
     for curve in scaling.curves:
         if not _crosses(curve):
             raise ValueError(f"at n = {curve.n} the curve does not clearly cross 1/2; widen alphas")
-        warn_of_failures(breakdowns(curve), f"count as not stored at n = {curve.n}")
+        curve._warn_of_breakdowns(f"count as not stored at n = {curve.n}")
     return scaling
+
+
+def _arguments(n: int, seed: int, options: dict[str, Any]) -> SimpleNamespace:
+    """Those of `capacity_curve` at one size, with its defaults."""
+    own_seed = int(np.random.SeedSequence([seed, n]).generate_state(1)[0])
+    given = inspect.signature(capacity_curve).bind(n=n, seed=own_seed, **options)
+    given.apply_defaults()
+    return SimpleNamespace(**given.arguments)
+
+
+def _largest_loads(curve: CapacityCurve) -> np.ndarray:
+    if "last_stored" in curve:
+        return curve._sizes.load(curve["last_stored"])
+    return np.where(curve.verdicts == YES, curve.alphas[:, None], 0).max(axis=0)
 
 
 def _crosses(curve: CapacityCurve) -> bool:
@@ -128,17 +176,16 @@ def _crosses(curve: CapacityCurve) -> bool:
 def _extrapolated(curves: list[CapacityCurve]) -> CapacityScaling:
     """NaN where the curves do not yet tell."""
     if not all(map(_crosses, curves)):
-        return CapacityScaling(curves, np.nan, (np.nan, np.nan), np.nan)
+        return CapacityScaling._of(curves, np.nan, np.nan, np.nan)
     values, errors = _points(curves)
     inverse = 1 / np.array([curve.n for curve in curves])
     if curves[0].verdicts.shape[1] < LEAST_TRIALS:
         slope, limit = np.polyfit(inverse, values, 1).tolist()
-        return CapacityScaling(curves, limit, (np.nan, np.nan), slope)
+        return CapacityScaling._of(curves, limit, np.nan, slope)
     (slope, limit), covariance = np.polyfit(inverse, values, 1, w=1 / errors, cov="unscaled")
     misfit = np.sum(((values - limit - slope * inverse) / errors) ** 2) / max(len(curves) - 2, 1)
     reach = _Z_95 * float(np.sqrt(covariance[1, 1] * max(misfit, 1)))
-    limit = float(limit)
-    return CapacityScaling(curves, limit, (limit - reach, limit + reach), float(slope))
+    return CapacityScaling._of(curves, float(limit), reach, float(slope))
 
 
 def _points(curves: list[CapacityCurve]) -> tuple[np.ndarray, np.ndarray]:

@@ -50,8 +50,9 @@ def search(x: Array, y: Array, max_nodes: Count) -> Outcome:
     is_inside, depth = y > 0, min(p + 2, _MAX_DEPTH)
 
     def constraints(sides: Array) -> Patterns:
-        labels = [jnp.where(is_inside, -1, sides == side) for side in (1, -1)]
-        return Patterns(rows, jnp.concatenate([*labels, jnp.ones(1, int)]).astype(x.dtype))
+        faces = [jnp.where(is_inside, -1, sides == side) for side in (1, -1)]
+        labels = jnp.concatenate([*faces, jnp.ones(1, int)]).astype(x.dtype)
+        return Patterns(rows, labels, labels != 0)
 
     def visit(search: _Search) -> _Search:
         top = search.size - 1

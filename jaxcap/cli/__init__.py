@@ -7,9 +7,9 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 
-from jaxcap.cli import cache, reproduce, sweep
+from jaxcap._source import VERSION
+from jaxcap.cli import reproduce, sweep
 
 _INTERRUPTED = 130
 
@@ -33,7 +33,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def command() -> None:
     """The entry point. The process is ours, so its global settings are too."""
-    cache.turn_on()
     # Tracing makes many objects and few cycles, so collect less often.
     gc.freeze()
     gc.set_threshold(200_000)
@@ -46,8 +45,7 @@ def command() -> None:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    if not cache.forget_damaged(str(message)):
-        _say(f"warning: {message}")
+    _say(f"warning: {message}")
 
 
 def _say(message: str) -> None:
@@ -59,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="jaxcap",
         description="Capacity, stability and generalisation of single-layer networks.",
     )
-    parser.add_argument("--version", action="version", version=f"jaxcap {version('jaxcap')}")
+    parser.add_argument("--version", action="version", version=f"jaxcap {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     reproduce.add_to(commands)
     sweep.add_to(commands)

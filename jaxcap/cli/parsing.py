@@ -12,7 +12,7 @@ from jaxcap import objectives, tasks
 from jaxcap.core.checks import choice
 from jaxcap.core.fit import Fit
 from jaxcap.core.task import Task
-from jaxcap.rules._binding import bind, with_options
+from jaxcap.rules._names import bind, unwrapped
 
 TASKS = ("random", "teacher", "mixture", "random_features")
 _MOST_VALUES = 100_000
@@ -35,8 +35,8 @@ def grid(texts: list[str]) -> dict[str, np.ndarray]:
 
 def rule(text: str) -> functools.partial[Fit]:
     def checked(name: str, **options: Any) -> functools.partial[Fit]:
-        bind(found := with_options(name, **options))
-        return found
+        bind(name, **options)
+        return functools.partial(unwrapped(name)[0], **options)
 
     return _made(text, checked)
 
@@ -80,7 +80,7 @@ def _made(text: str, make: Callable[..., Any]) -> Any:
     except (SyntaxError, ValueError):
         raise ValueError(unreadable) from None
     if potential is not None:
-        makers = {each: getattr(objectives, each) for each in objectives.__all__}
+        makers = objectives.MAKERS
         options["potential"] = _made(
             ast.unparse(potential), lambda name, **given: choice("potential", name, makers)(**given)
         )

@@ -4,9 +4,9 @@ import argparse
 import concurrent.futures
 from typing import Any
 
-from jaxcap import files
 from jaxcap.figures import report
 from jaxcap.figures.reproduction import FIGURES, FORMATS, reproduce_each, writable_folder
+from jaxcap.results import files
 
 
 def add_to(commands: Any) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcap import files
 from jaxcap._load import load
 from jaxcap.cli import parsing
 from jaxcap.engine import hosts
 from jaxcap.engine.checkpoint import UnsavedWarning
+from jaxcap.results import files
 from jaxcap.sweeps.result import Sweep
 from jaxcap.sweeps.sweep import sweep
 

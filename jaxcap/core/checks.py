@@ -1,5 +1,6 @@
 """Input checks. Shapes are always checked, and values whenever they are concrete."""
 
+import inspect
 import numbers
 import warnings
 from collections.abc import Callable, Mapping
@@ -10,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcap.core.types import PyTree
+
 T = TypeVar("T")
 MISSING = " (masked and missing values count as NaN)"
 Check = Callable[[str, Any], Any]
@@ -17,6 +20,15 @@ Check = Callable[[str, Any], Any]
 
 def is_traced(*values: Any) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def is_transformed(*trees: PyTree) -> bool:
+    """Whether these hold a tracer, or this call is itself being traced by `jit`."""
+    return is_traced(*jax.tree.leaves(trees), jax.device_put(0))
+
+
+def function_name(function: Any) -> str:
+    return getattr(function, "__name__", type(getattr(function, "func", function)).__name__)
 
 
 def choice(what: str, name: Any, options: Mapping[str, T]) -> T:
@@ -103,7 +115,7 @@ def as_inputs(x: Any, finite: bool = True) -> Array:
         dtype = np.dtype(np.float32)
     elif isinstance(x, np.ndarray) and dtype == np.float32:
         _warn_if_blurred(x)
-    return jnp.asarray(x, dtype)
+    return x.astype(dtype, copy=False)
 
 
 def _warn_if_blurred(x: np.ndarray) -> None:
@@ -226,7 +238,7 @@ def as_key(key: Any) -> Array:
     if key is None:
         return seed_key(0)
     if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.shape == (2,):
-        return jax.random.wrap_key_data(jnp.asarray(key))
+        return jax.random.wrap_key_data(jax.device_put(key))
     if not is_key(key) or key.shape != ():
         raise ValueError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}")
     return key
@@ -239,4 +251,11 @@ def as_seed(seed: Any) -> int:
 def seed_key(seed: Any) -> Array:
     """As `jax.random.key`, but with all 64 bits of the seed also when x64 is off."""
     words = divmod(as_seed(seed), 2**32)
-    return jax.random.wrap_key_data(jnp.asarray(np.array(words, np.uint32)), impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.device_put(np.array(words, np.uint32)), impl="threefry2x32")
+
+
+def keywords_of(function: Callable[..., Any], after: int) -> list[str]:
+    """The options of a function that is called with `after` positional arguments."""
+    parameters = list(inspect.signature(function).parameters.values())
+    named = [p for p in parameters[after:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    return list(dict.fromkeys([*(p.name for p in named), *getattr(function, "keywords", ())]))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.core.checks import as_inputs, check_finite, choice, is_traced
-from jaxcap.core.precision import full_precision
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import ArrayLike, Count, Scalar
 
 # A unit answers +1 where its field w·x + b lies strictly inside this interval.
@@ -92,7 +92,7 @@ class Fit:
     unit: str = dataclasses.field(default="perceptron", kw_only=True, metadata={"static": True})
     trajectory: Any = dataclasses.field(default=None, kw_only=True)
 
-    @full_precision
+    @standard_arithmetic
     def activation(self, x: ArrayLike) -> Array:
         """How far the field of each row of `x` lies on the +1 side; negative on the other."""
         x = as_inputs(x)
@@ -101,8 +101,9 @@ class Fit:
                 f"x has {x.shape[1]} columns but the weights have shape {jnp.shape(self.weights)}"
                 " (a batch of fits needs jax.vmap)"
             )
-        return activation(x @ jnp.asarray(self.weights) + self.bias, self.unit)
+        return activation(jnp.asarray(x) @ jnp.asarray(self.weights) + self.bias, self.unit)
 
+    @standard_arithmetic
     def predict(self, x: ArrayLike) -> Array:
         """The unit's answer, +1 or −1, to each row of `x`. On the boundary it is −1."""
         check_finite("the fit", jnp.append(jnp.asarray(self.weights), self.bias))

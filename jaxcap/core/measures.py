@@ -6,9 +6,11 @@ from jax import Array
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import or_one, wide_norm
 from jaxcap.core.patterns import Patterns, as_patterns
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import ArrayLike
 
 
+@standard_arithmetic
 def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """The stability of each pattern: γ = y (w·x + b) / |w| for a perceptron.
 
@@ -32,6 +34,7 @@ def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = N
     return jnp.zeros_like(gamma).at[jnp.arange(len(gamma))].add(gamma)
 
 
+@standard_arithmetic
 def training_error(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """The share of the patterns whose stability is not positive.
 

@@ -1,5 +1,7 @@
 """Lengths and divisions that are safe at zero, in value and in gradient."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -23,3 +25,9 @@ def wide_norm(array: Array, axis: int = -1) -> Array:
 def unit_length(vectors: Array) -> Array:
     """Scale along the last axis. The zero vector stays zero."""
     return vectors / or_one(norm(vectors))[..., None]
+
+
+def power_of_two(sizes: Any) -> Any:
+    """The nearest one below each size, in NumPy or JAX. Dividing by it rounds nothing."""
+    xp = sizes.__array_namespace__()
+    return xp.ldexp(xp.ones_like(sizes), xp.frexp(xp.where(sizes == 0, 1, sizes))[1] - 1)

@@ -18,9 +18,9 @@ from jax import Array, lax
 
 from jaxcap.core.checks import as_training_set, one_per_input
 from jaxcap.core.fit import Fit
-from jaxcap.core.norms import norm, or_one
+from jaxcap.core.norms import norm, or_one, power_of_two
 from jaxcap.core.precision import epsilon
-from jaxcap.core.types import ArrayLike, Count, Scalar
+from jaxcap.core.types import ArrayLike, Count, Scalar, static
 
 # A fit counts as precise while rounding is expected to change it by less than this share.
 MOST_ERROR = 0.01
@@ -59,27 +59,33 @@ class ConstantInput(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Patterns:
-    """Rows outside the mask are finite, and their label is 0."""
+    """Only the rows in `mask` count. The others are finite, with y = 0, so sums need no mask."""
 
     x: Array
     y: Array
-    fit_bias: bool = dataclasses.field(default=False, metadata={"static": True})
+    mask: Array
+    fit_bias: bool = static(False)
+
+    @classmethod
+    def of(cls, x: Any, y: Any, fit_bias: bool = False) -> "Patterns":
+        """A set in which every row counts."""
+        return cls(x, y, jnp.ones(len(y), bool), fit_bias)
 
     @property
     def n(self) -> int:
         return self.x.shape[1]
 
     @property
-    def mask(self) -> Array:
-        return self.y != 0
-
-    @property
     def count(self) -> Array:
         return self.mask.sum(dtype=self.x.dtype)
 
+    def only(self, is_kept: Array) -> "Patterns":
+        """Some of the rows, at the same shape."""
+        return dataclasses.replace(self, y=jnp.where(is_kept, self.y, 0), mask=self.mask & is_kept)
+
     def first(self, rows: Count) -> "Patterns":
         """The leading rows, at the same shape. All such prefixes share one `x`."""
-        return dataclasses.replace(self, y=jnp.where(jnp.arange(len(self.y)) < rows, self.y, 0))
+        return self.only(jnp.arange(len(self.y)) < rows)
 
     def mean(self, values: Array) -> Array:
         return self.mask.astype(values.dtype) @ values / jnp.maximum(self.count, 1)
@@ -136,13 +142,12 @@ class Patterns:
         elif size is None:
             size = jnp.sqrt(lax.stop_gradient(patterns.typical_square()))
         x = jnp.column_stack([patterns.x, jnp.full(len(self.y), size, self.x.dtype)])
-        return Patterns(x, self.y), ConstantInput(size, origin)
+        return Patterns(x, self.y, self.mask), ConstantInput(size, origin)
 
     def rescaled(self) -> tuple["Patterns", Callable[[Fit], Fit]]:
         """`about_mean` at a scale that cannot overflow, and the way back to a unit-length fit."""
         patterns, mean = self.about_mean()
-        # A power of two divides without rounding.
-        scale = jnp.ldexp(jnp.ones_like(mean[0]), jnp.frexp(jnp.abs(patterns.x).max())[1] - 1)
+        scale = power_of_two(jnp.abs(patterns.x).max())
 
         def restore(fit: Fit) -> Fit:
             length = norm(fit.weights)
@@ -179,12 +184,12 @@ class Patterns:
         )
 
 
-def clean(x: Array, y: Array, mask: Array, fit_bias: bool = False) -> tuple[Patterns, Array]:
+def clean(x: Array, y: Array, mask: Array) -> tuple[Patterns, Array]:
     """Patterns from checked arrays, and whether they were finite. If not, they are left empty."""
     finite = jnp.all(~mask | (jnp.isfinite(x).all(axis=1) & jnp.isfinite(y)))
     mask = mask & finite
     labels = jnp.where(mask, jnp.where(y > 0, 1, -1), 0).astype(x.dtype)
-    return Patterns(jnp.where(mask[:, None], x, 0), labels, fit_bias), finite
+    return Patterns(jnp.where(mask[:, None], x, 0), labels, mask), finite
 
 
 def as_patterns(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None) -> tuple[Patterns, Array]:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcap.core.checks import choice
+from jaxcap.core.target import target
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,16 +24,10 @@ def computing_in(dtype: Any) -> AbstractContextManager[Any]:
     return home.enable_x64(np.dtype(dtype) == np.float64)
 
 
-def platform() -> str:
-    """Where work runs: the platform of `jax.default_device`, or else JAX's default one."""
-    pinned: Any = jax.default_device.value
-    return jax.default_backend() if pinned is None else getattr(pinned, "platform", pinned)
-
-
 @contextlib.contextmanager
 def exactly() -> Iterator[None]:
     """A scope for proofs, which need float64. A TPU has none, so there they go to the host."""
-    device = jax.local_devices(backend="cpu")[0] if platform() == "tpu" else None
+    device = jax.local_devices(backend="cpu")[0] if target().platform == "tpu" else None
     with jax.default_device(device or jax.default_device.value), computing_in(np.float64):
         yield
 
@@ -40,19 +35,26 @@ def exactly() -> Iterator[None]:
 def float_dtype(dtype: Any) -> np.dtype:
     """The requested width. By default the widest that the device has."""
     if dtype is None:
-        return np.dtype(np.float32 if platform() == "tpu" else np.float64)
+        return np.dtype(np.float32 if target().platform == "tpu" else np.float64)
     widths = {"float32": np.float32, "float64": np.float64}
     return np.dtype(
         choice("dtype", dtype if isinstance(dtype, str) else np.dtype(dtype).name, widths)
     )
 
 
-def full_precision(function: Callable[P, T]) -> Callable[P, T]:
-    """Forbid TF32 and bfloat16 products, which can flip the sign of a small stability."""
+def standard_arithmetic(function: Callable[P, T]) -> Callable[P, T]:
+    """Full-precision products and JAX's standard promotion, whatever the user has set.
+
+    TF32 and bfloat16 products can flip the sign of a small stability.
+    """
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.default_matmul_precision("highest"):
+        with (
+            jax.default_matmul_precision("highest"),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
             return function(*args, **kwargs)
 
     return wrapped

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.tracing import is_transformed
+from jaxcap.core.checks import is_transformed
 
 
 def released_streams() -> AbstractContextManager[Any]:

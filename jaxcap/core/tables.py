@@ -60,3 +60,13 @@ def as_two_classes(y: Any, rows: int, name: str = "y") -> np.ndarray:
         return 2.0 * indices - 1
     lone = labels.tolist()[0]
     return np.full(rows, -1.0 if isinstance(lone, int | float) and lone <= 0 else 1.0)
+
+
+def padded(array: np.ndarray, *least: int) -> np.ndarray:
+    """Zeros appended up to a round shape, so that data of a similar size compiles only once."""
+
+    def extra(size: int, floor: int) -> int:
+        digits = 2 if size <= 256 else 4  # beyond that, the work costs more than compiling
+        return max(floor - size, -size % 2 ** max(0, size.bit_length() - digits))
+
+    return np.pad(array, [(0, extra(*pair)) for pair in zip(array.shape, least, strict=True)])

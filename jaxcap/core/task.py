@@ -1,7 +1,7 @@
 """What the engine needs from a task."""
 
 import abc
-import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,12 +11,16 @@ from jax import Array
 
 from jaxcap.core.checks import as_key, is_traced, whole_number
 from jaxcap.core.fit import Fit
-from jaxcap.core.precision import full_precision
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.random import released_streams
 
 
 class Sample(NamedTuple):
-    """One trial's patterns and ±1 labels, with the teacher's weights if there is one."""
+    """One trial's patterns and ±1 labels, with the teacher's weights if there is one.
+
+    >>> jaxcap.tasks.teacher().sample(jax.random.key(0), n=3, p=5).teacher.shape
+    (3,)
+    """
 
     x: Array
     y: Array
@@ -37,15 +41,32 @@ def check_draws(is_valid: np.ndarray | Array | bool) -> None:
         )
 
 
-def static(default: Any = dataclasses.MISSING) -> Any:
-    """A dataclass field that `jit` compiles in rather than traces."""
-    return dataclasses.field(default=default, metadata={"static": True})
+class DataModel(NamedTuple):
+    """A task as the theory knows it. The fields are the options of the functions in `tasks`."""
+
+    name: str
+    inputs: str = "gaussian"
+    input_mean: Any = 0.0
+    label_mean: Any = 0.0
+    covariance: Any = None
+    noise: Any = 0.5  # labels that no teacher gives are as good as flipped half of the time
+    sharpness: Any = None
+    weights: str = "gaussian"
+    separation: Any = 0.0
+    ratio: Any = None
+    activation: Callable[[Array], Array] = jnp.sign
 
 
 class Task(abc.ABC):
-    """A source of pattern sets. It is a pytree: its numbers can change without compiling again."""
+    """A source of pattern sets, as the functions in `jaxcap.tasks` make them.
 
-    @full_precision
+    It is a pytree, so its numbers can change without compiling again.
+
+    >>> jaxcap.tasks.mixture(2.0)
+    mixture(separation=2.0)
+    """
+
+    @standard_arithmetic
     def sample(self, key: Any, n: int, p: int, dtype: Any = float) -> Sample:
         """Draw one pattern set. With the same key, a larger `p` extends a smaller.
 
@@ -71,9 +92,25 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw: ...
 
-    @abc.abstractmethod
-    def _settings(self) -> dict[str, Any]:
-        """The name of the function in `jaxcap.tasks` under "name", and its arguments."""
+    def _options(self) -> dict[str, Any]:
+        """The arguments with which `_maker` makes this task."""
+        return {}
+
+    def _maker(self) -> Callable[..., "Task"]:
+        """The function in `jaxcap.tasks` that makes it."""
+        return type(self)
+
+    def _option_names(self) -> list[str]:
+        """Those that a grid may vary."""
+        return list(inspect.signature(self._maker()).parameters)
+
+    def _with(self, **options: Any) -> "Task":
+        """A checked copy with other values for some options."""
+        return self._maker()(**self._options() | options)
+
+    def _model(self) -> DataModel | None:
+        """What the theory needs to know, if there is a theory of this task."""
+        return None
 
     def _check_size(self, n: int, p: int) -> None:  # noqa: B027
         """Refuse sizes that this task cannot supply."""
@@ -82,11 +119,13 @@ class Task(abc.ABC):
         """The number of inputs, if the task has one of its own."""
         return None
 
+    def _rows_near(self, needed: int, wanted: int) -> int:
+        """How many rows up to `wanted` it can draw, without changing the first `needed`."""
+        return wanted
+
     def __repr__(self) -> str:
-        settings = self._settings()
-        name = settings.pop("name")
         shown = (
             f"{option}=<array {value.shape}>" if np.ndim(value) else f"{option}={value!r}"
-            for option, value in settings.items()
+            for option, value in self._options().items()
         )
-        return f"{name}({', '.join(shown)})"
+        return f"{self._maker().__name__}({', '.join(shown)})"

@@ -1,5 +1,6 @@
-"""Names for what users pass in."""
+"""Names for what users pass in, and the static fields of pytrees."""
 
+import dataclasses
 from typing import Any, TypeAlias
 
 import numpy.typing
@@ -13,3 +14,16 @@ PyTree: TypeAlias = Any
 Scalar: TypeAlias = float | Array
 # One whole number, which may be traced.
 Count: TypeAlias = int | Array
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """A dataclass field that `jit` compiles in rather than traces."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+class OwnCode(str):
+    """What a result keeps of a function of the user's: a description, and not the code."""
+
+    @classmethod
+    def of(cls, value: Any) -> "OwnCode":
+        return cls(value if isinstance(value, str) else repr(value))

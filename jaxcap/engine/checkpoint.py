@@ -11,10 +11,12 @@ from typing import Any
 
 import jax
 
-from jaxcap import files
+from jaxcap.compiling import memory
 from jaxcap.core.types import PyTree
-from jaxcap.engine import hosts, memory
-from jaxcap.engine.experiment import Resumable, joined
+from jaxcap.engine import hosts
+from jaxcap.engine.program import joined
+from jaxcap.results import files
+from jaxcap.results.result import Result
 
 _LEAST_INTERVAL = 1.0  # seconds between writes
 _WRITING_SHARE = 0.05  # of the run's time, at most: the file is rewritten whole
@@ -27,8 +29,9 @@ class UnsavedWarning(RuntimeWarning):
 class Checkpoint:
     """The trials that are finished so far. With no path, they are kept only in memory."""
 
-    def __init__(self, path: files.PathLike | None, blank: Resumable | None) -> None:
-        self._file = None if path is None or blank is None else _File(Path(path), blank)
+    def __init__(self, path: files.PathLike | None, empty: Result | None) -> None:
+        self._file = None if path is None or empty is None else _File(Path(path), empty)
+        self.has_file = self._file is not None
         self._parts: list[PyTree] = []
         self._due = 0.0
         self.trials = 0
@@ -78,10 +81,10 @@ class Checkpoint:
 
 
 class _File:
-    """A path that only this run may write, and only results like `blank`."""
+    """A path that only this run may write, and only results like `empty`."""
 
-    def __init__(self, path: Path, blank: Resumable) -> None:
-        self._path, self._blank = path, blank
+    def __init__(self, path: Path, empty: Result) -> None:
+        self._path, self._empty = path, empty
         self._last_seen: tuple[int, ...] | None = None
 
     def read(self) -> bytes | None:
@@ -93,16 +96,18 @@ class _File:
     def write(self, arrays: PyTree) -> None:
         if self._stamp() not in (self._last_seen, None):
             raise OSError(errno.EBUSY, f"another run has written to the checkpoint {self._path}")
-        self._blank._with_trials(arrays).save(self._path)
+        self._empty._with_trials(arrays).save(self._path)
         self._last_seen = self._stamp()
 
-    def matching(self, saved: bytes) -> Resumable:
+    def matching(self, saved: bytes) -> Result:
         with files.reading(self._path, memory.check_file, io.BytesIO(saved)) as (kind, content):
-            if kind != self._blank._KIND:
-                raise ValueError(f"it holds a {kind}, and this checkpoint is a {self._blank._KIND}")
-            found = self._blank._from_saved(content)
+            if kind != self._empty._KIND:
+                raise ValueError(f"it holds a {kind}, and this checkpoint is a {self._empty._KIND}")
+            found = self._empty._from_saved(content)
+            if reason := found._identity().get("cannot_resume"):
+                raise ValueError(reason)
             theirs = files.comparable(found._identity())
-        ours = files.comparable(self._blank._identity())
+        ours = files.comparable(self._empty._identity())
         if different := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
             # Other settings change the trace of the user's functions too.
             causes = [name for name in different if name != "program"]
@@ -128,6 +133,7 @@ def _first_change(name: str, old: Any, new: Any) -> str:
         return next(_first_change(name, a, b) for a, b in zip(old, new, strict=True) if a != b)
     if isinstance(old, dict) and isinstance(new, dict):
         part = next(part for part in old | new if old.get(part) != new.get(part))
+        name = old["name"] if old.get("name", 0) == new.get("name") else name
         return _first_change(f"{name} > {part}", old.get(part), new.get(part))
     if all(isinstance(value, int | float | str | None) for value in (old, new)):
         return f"{name} was {old!r} and is now {new!r}, and "

@@ -31,9 +31,12 @@ def count_failures(statuses: Mapping[str, np.ndarray], also: Collection[Status] 
 
 
 def warn_of_failures(
-    statuses: Mapping[str, np.ndarray], consequence: str, also: Collection[Status] = ()
+    statuses: Mapping[str, np.ndarray],
+    consequence: str,
+    also: Collection[Status] = (),
+    stacklevel: int = 3,
 ) -> None:
     """One warning, which points at the caller of the public function that calls this."""
     if counts := count_failures(statuses, also):
         message = f"some fits did not end OK, and {consequence}. {counts}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warnings.warn(message, RuntimeWarning, stacklevel)

@@ -13,8 +13,7 @@ import numpy as np
 from jax import lax
 
 from jaxcap.core.checks import is_key, is_traced
-from jaxcap.core.task import static
-from jaxcap.core.types import PyTree
+from jaxcap.core.types import PyTree, static
 
 
 def over(vectorize: bool, function: Callable[[Any], PyTree], items: PyTree) -> PyTree:
@@ -23,67 +22,61 @@ def over(vectorize: bool, function: Callable[[Any], PyTree], items: PyTree) -> P
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Alike:
+class Stack:
     """Pytrees that differ only in their leaves, and so can share their code.
 
-    Each leaf is either in `shared` or, with one row for each tree, in `stacked`.
+    Each leaf is either in `shared` or, with one row for each tree, in `varying`.
     """
 
-    shared: tuple[Any, ...]
-    stacked: tuple[Any, ...]
-    structure: Any = static()
+    shared: PyTree
+    varying: PyTree
     count: int = static()
-
-    def only(self) -> PyTree:
-        """The tree of a group that has just one."""
-        return jax.tree.unflatten(self.structure, self.shared)
 
     def map(self, function: Callable[[Any], PyTree], vectorize: bool) -> PyTree:
         """The results for each tree, along a new first axis."""
 
-        def one(row: tuple[Any, ...]) -> PyTree:
-            pairs = zip(self.shared, row, strict=True)
-            leaves = [own if common is None else common for common, own in pairs]
-            return function(jax.tree.unflatten(self.structure, leaves))
+        def one(row: PyTree) -> PyTree:
+            def either(common: Any, own: Any) -> Any:
+                return own if common is None else common
 
-        if jax.tree.leaves(self.stacked):
-            return over(vectorize, one, self.stacked)
+            return function(jax.tree.map(either, self.shared, row, is_leaf=lambda x: x is None))
+
+        if jax.tree.leaves(self.varying):
+            return over(vectorize, one, self.varying)
         return jax.tree.map(
-            lambda a: jnp.broadcast_to(a, (self.count, *a.shape)), one(self.stacked)
+            lambda a: jnp.broadcast_to(a, (self.count, *a.shape)), one(self.varying)
         )
 
 
-def grouped(trees: Sequence[PyTree]) -> tuple[tuple[Alike, ...], np.ndarray]:
-    """The trees in groups, and each one's place when the groups' results are put end to end."""
+def stacked(trees: Sequence[PyTree]) -> tuple[tuple[Stack, ...], np.ndarray]:
+    """The trees in stacks, and each one's place when the stacks' results are put end to end."""
     members: dict[Hashable, list[int]] = {}
-    flat = [jax.tree.flatten(tree) for tree in trees]
-    for index, (leaves, structure) in enumerate(flat):
+    for index, (leaves, structure) in enumerate(map(jax.tree.flatten, trees)):
         members.setdefault((structure, *map(jax.typeof, leaves)), []).append(index)
-    groups = []
+    stacks = []
     for indices in members.values():
-        columns = list(zip(*(flat[index][0] for index in indices), strict=True))
-        shared = tuple(column[0] if _is_shared(column) else None for column in columns)
-        stacked = tuple(
-            _stack(column) if common is None else None
-            for column, common in zip(columns, shared, strict=True)
+        alike = [trees[index] for index in indices]
+        shared = jax.tree.map(lambda *column: column[0] if _is_shared(column) else None, *alike)
+        varying = jax.tree.map(
+            lambda *column: None if _is_shared(column) else _stack(column), *alike
         )
-        groups.append(Alike(shared, stacked, flat[indices[0]][1], len(indices)))
-    return tuple(groups), np.argsort(np.concatenate(list(members.values())))
+        stacks.append(Stack(shared, varying, len(indices)))
+    return tuple(stacks), np.argsort(np.concatenate(list(members.values())))
 
 
-def map_groups(
-    groups: Sequence[Alike], function: Callable[[Any], PyTree], vectorize: bool
+def map_stacks(
+    stacks: Sequence[Stack], function: Callable[[Any], PyTree], vectorize: bool
 ) -> PyTree:
-    results = [group.map(function, vectorize) for group in groups]
+    results = [stack.map(function, vectorize) for stack in stacks]
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)
 
 
 def _is_shared(column: tuple[Any, ...]) -> bool:
     """Numbers are stacked even if equal, so that the program does not depend on their values."""
     first = column[0]
-    if len(column) == 1 or jnp.ndim(first) == 0:
+    if len(column) == 1 or (jnp.ndim(first) == 0 and not isinstance(first, np.ndarray)):
         return len(column) == 1
-    can_compare = all(isinstance(leaf, np.ndarray) for leaf in column)
+    can_compare = all(isinstance(leaf, np.ndarray) and leaf.ndim for leaf in column)
     return all(leaf is first or (can_compare and np.array_equal(leaf, first)) for leaf in column)
 
 

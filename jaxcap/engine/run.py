@@ -1,58 +1,88 @@
 """`run`: an experiment's trials, on every core and device, within the memory limit.
 
-A long run is cut into calls of about half a second, between which it shows progress and keeps its
-checkpoint. The calls are made from other threads, so that Ctrl-C never waits for one.
+A long run is cut into chunks, between which it shows progress and keeps its checkpoint. Chunks
+run on other threads, so that Ctrl-C never waits for one.
 """
 
 import concurrent.futures
 import contextlib
-import functools
-import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from jaxcap.compiling import memory
+from jaxcap.compiling.programs import inherited_settings
 from jaxcap.core.checks import is_traced, whole_number
 from jaxcap.core.precision import computing_in
 from jaxcap.core.random import released_streams
-from jaxcap.core.tracing import is_jit_disabled
+from jaxcap.core.target import on_one_device, target
 from jaxcap.core.types import PyTree
-from jaxcap.engine import hosts, memory, stages
+from jaxcap.engine import hosts
 from jaxcap.engine.checkpoint import Checkpoint
-from jaxcap.engine.compiling import inherited_settings
-from jaxcap.engine.devices import Layout, Runner
-from jaxcap.engine.experiment import Experiment
+from jaxcap.engine.pace import Pace
+from jaxcap.engine.program import Program
 from jaxcap.engine.progress import progress
-from jaxcap.files import PathLike
+from jaxcap.engine.runner import Runner
+from jaxcap.engine.threads import blas_threads, cores
+from jaxcap.results.files import PathLike
+from jaxcap.results.result import Result
 
-_CHUNK_SECONDS = 0.5
-_all_cores = threading.RLock()  # one run at a time, so that each restores the BLAS setting it found
-
-_Submit = Callable[..., concurrent.futures.Future[Any]]
+_Submit = Callable[..., Future[Any]]
 
 
-def run(experiment: Experiment, trials: int, checkpoint: PathLike | None = None) -> PyTree:
-    """The experiment's arrays for trials 0 to `trials` − 1, in NumPy, with the trial last."""
-    trials, programs = whole_number("trials", trials), experiment.programs
-    calls = [(program.parameters, program.seed) for program in programs]
-    refuse_traced(calls)
-    memory.check(experiment.least_bytes, "one trial needs", experiment.remedy)
-    identity = experiment.blank and experiment.blank._identity()
-    hosts.check_same((calls, trials, experiment.dtype.name, identity))
-    finished = Checkpoint(checkpoint, experiment.blank)
+R = TypeVar("R", bound=Result)
+
+
+def run(
+    empty: R,
+    programs: PyTree,
+    assemble: Callable[[PyTree], PyTree],
+    trials: int,
+    checkpoint: PathLike | None = None,
+    remedy: str = memory.SMALLER_TRIAL,
+) -> R:
+    """An experiment's result for trials 0 to `trials` − 1.
+
+    Args:
+        empty: the result before any trial. Its settings name the "dtype" to compute in.
+        programs: `Program`s in any nest of lists. Each is run on every trial.
+        assemble: from the same nest of their results to the result's arrays. The trial is the last
+            axis of all.
+        trials, checkpoint: the user's.
+        remedy: how to make a trial smaller.
+    """
+    trials, dtype = whole_number("trials", trials), np.dtype(empty.settings["dtype"])
+    calls = [(program.parameters, program.seed) for program in jax.tree.leaves(programs)]
+    if target().spans_hosts:
+        hosts.check_same((calls, trials, empty._identity()))
+    finished = Checkpoint(checkpoint, empty)
     if finished.trials < trials:
-        with _ending_in_order(checkpoint), finished.kept(), _threads(experiment.dtype) as submit:
-            compiling = [
-                submit(stages.runner, each, trials, experiment.remedy) for each in programs
-            ]
-            _run_chunks(experiment, [each.result() for each in compiling], submit, finished, trials)
-    return finished.arrays(trials)
+        with _ending_in_order(checkpoint), finished.kept():
+            _run_chunks(programs, assemble, finished, trials, dtype, empty._UNIT, remedy)
+    return empty._with_trials(finished.arrays(trials))
+
+
+def run_each(program: Program, count: int, dtype: np.dtype, unit: str, remedy: str) -> PyTree:
+    """The arrays of `count` separate jobs on this host, with the job as the last axis."""
+    finished = Checkpoint(None, None)
+    with on_one_device():
+        _run_chunks(program, lambda results: results, finished, count, dtype, unit, remedy)
+    return finished.arrays()
+
+
+@contextlib.contextmanager
+def compiling_meanwhile(program: Program, dtype: np.dtype) -> Iterator[None]:
+    """While the block works on the host, compile a program of this form. `run` will find it."""
+    with _threads(dtype) as submit:
+        if not target().spans_hosts:
+            submit(Runner, program, target(), 1, "")
+        yield
 
 
 def refuse_traced(*trees: PyTree) -> None:
@@ -63,85 +93,57 @@ def refuse_traced(*trees: PyTree) -> None:
 
 
 class _Chunk(NamedTuple):
+    arrays: PyTree
     size: int
-    began: float
-    results: concurrent.futures.Future[PyTree]
+    seconds: float
 
 
 def _run_chunks(
-    experiment: Experiment,
-    runners: list[Runner],
-    submit: _Submit,
+    programs: PyTree,
+    assemble: Callable[[PyTree], PyTree],
     finished: Checkpoint,
     trials: int,
+    dtype: np.dtype,
+    unit: str,
+    remedy: str,
 ) -> None:
-    """Keep every worker busy, with chunks sized by the pace of the last one to finish."""
-    layout = max((runner.layout for runner in runners), key=lambda layout: layout.width)
-    lanes, workers = len(layout.devices), _workers(layout, max(runner.size for runner in runners))
+    """Compile the programs side by side, and then keep every worker busy with chunks of trials."""
+    where, start = target(), finished.trials
+    distinct = {id(program): program for program in jax.tree.leaves(programs)}
 
-    def work(indices: np.ndarray) -> PyTree:
-        return experiment.assemble(*(runner(indices) for runner in runners))
+    def work(indices: np.ndarray) -> _Chunk:
+        for runner in runners.values():
+            runner.widen(len(indices))
+        began = time.perf_counter()
+        results = {name: runner(indices) for name, runner in runners.items()}
+        arrays = assemble(jax.tree.map(lambda program: results[id(program)], programs))
+        return _Chunk(arrays, len(indices), time.perf_counter() - began)
 
-    each = layout.width if layout.vectorize else 1  # trials per device in the next chunk
-    running: dict[Any, _Chunk] = {}
-    in_order: list[_Chunk] = []
-    start = finished.trials
-    with _blas_threads(layout, workers), progress(trials, experiment.unit, start) as bar:
-        while in_order or start < trials:
-            while len(running) < workers and start < trials:
-                indices = np.arange(start, min(start + each * lanes, trials))
-                chunk = _Chunk(len(indices), time.perf_counter(), submit(work, indices))
-                running[chunk.results] = chunk
-                in_order.append(chunk)
-                start += chunk.size
-            for future in concurrent.futures.wait(running, return_when="FIRST_COMPLETED").done:
-                future.result()  # raises now what went wrong
-                chunk = running.pop(future)
-                pace = hosts.longest(time.perf_counter() - chunk.began) * lanes / chunk.size
-                bar.update(chunk.size)
-            while in_order and in_order[0].results not in running:
-                finished.add(in_order.pop(0).results.result())
-            if not layout.vectorize:
-                # Less than a fair share of the rest, so that the workers finish together.
-                share = -((start - trials) // (lanes * (2 * workers - 1)))
-                each = max(1, min(int(_CHUNK_SECONDS / pace), share, layout.width))
-
-
-def _workers(layout: Layout, size: int) -> int:
-    """Several devices already work side by side; one CPU device needs a thread per core."""
-    if len(layout.devices) > 1 or layout.vectorize or is_jit_disabled():
-        return 1
-    return max(1, min(_cores(), int(memory.working_budget() // max(size, 1))))
-
-
-@contextlib.contextmanager
-def _blas_threads(layout: Layout, workers: int) -> Iterator[None]:
-    """BLAS threads on top of ours make small factorisations several times slower.
-
-    Their number can change the rounding, so it must not depend on how many trials there are.
-    """
-    if layout.vectorize:
-        yield
-        return
-    with _all_cores, _blas().limit(limits=max(1, _cores() // (workers * len(layout.devices)))):
-        yield
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  # JAX's LAPACK is SciPy's, and must be loaded to be found
-
-    return ThreadpoolController().select(user_api="blas")
+    with _threads(dtype) as submit:
+        compiling = {k: submit(Runner, each, where, trials, remedy) for k, each in distinct.items()}
+        runners: dict[int, Runner] = {name: future.result() for name, future in compiling.items()}
+        pace = Pace(where, list(runners.values()), trials - start, finished.has_file)
+        running: set[Future[_Chunk]] = set()
+        in_order: list[Future[_Chunk]] = []
+        with blas_threads(pace.blas_threads), progress(trials, unit, start) as bar:
+            while in_order or start < trials:
+                while len(running) < pace.workers and start < trials:
+                    indices = np.arange(start, min(start + pace.chunk, trials))
+                    in_order.append(submit(work, indices))
+                    running.add(in_order[-1])
+                    start += len(indices)
+                done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
+                for chunk in map(Future.result, done):
+                    bar.update(chunk.size)
+                    pace.adapt(chunk.size, hosts.longest(chunk.seconds), trials - start)
+                while in_order and in_order[0] not in running:
+                    finished.add(in_order.pop(0).result().arrays)
 
 
 @contextlib.contextmanager
 def _threads(dtype: np.dtype) -> Iterator[_Submit]:
     """A pool with the caller's JAX settings, which does not wait when the caller is interrupted."""
-    pool, inherit = concurrent.futures.ThreadPoolExecutor(_cores()), inherited_settings()
+    pool, inherit = concurrent.futures.ThreadPoolExecutor(cores()), inherited_settings()
 
     def in_scope(function: Callable[..., Any], *arguments: Any) -> Any:
         with inherit(), computing_in(dtype), released_streams():
@@ -169,7 +171,7 @@ def _ending_in_order(checkpoint: PathLike | None) -> Iterator[None]:
 
     is_ours = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL  # the user has set no handler
     is_main = threading.current_thread() is threading.main_thread()
-    if not (is_ours and is_main and (checkpoint is not None or hosts.is_spread())):
+    if not (is_ours and is_main and (checkpoint is not None or target().spans_hosts)):
         yield
         return
     signal.signal(signal.SIGTERM, leave)

@@ -15,7 +15,7 @@ from jaxcap.core.checks import MISSING, is_missing, keeping_masks, seed_key
 from jaxcap.core.fit import Fit
 from jaxcap.core.tables import as_categories
 from jaxcap.core.types import ArrayLike
-from jaxcap.rules._binding import RuleLike, with_options
+from jaxcap.rules._names import RuleLike, unwrapped
 
 RandomState = int | np.random.RandomState | None
 
@@ -51,7 +51,8 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, and a classifier needs two")
         key = seed_key(check_random_state(self.random_state).randint(2**31 - 1))
-        return x, indices, with_options(self.rule, **self.rule_options or {}), key
+        function, options = unwrapped(self.rule)
+        return x, indices, functools.partial(function, **options | (self.rule_options or {})), key
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)

@@ -11,7 +11,7 @@ from jaxcap.core.tables import first_equal_rows
 from jaxcap.core.types import ArrayLike
 from jaxcap.estimators._base import Classifier, RandomState
 from jaxcap.networks import grow
-from jaxcap.rules._binding import RuleLike
+from jaxcap.rules._names import RuleLike
 
 
 class ConstructiveClassifier(Classifier):

@@ -1,74 +1,57 @@
 """Fits at rounded shapes, so that folds and subsets of columns share compiled programs.
 
-Any rule ignores masked rows. Columns of zeros are added only for the rules below, whose answers
-they do not change once the options are adapted. The others, a user's too, keep their exact width.
+Any rule ignores masked rows. Columns of zeros are added only for the rules whose answers they
+do not change once the options are adapted. The others, a user's too, keep their exact width.
 """
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxcap import rules
-from jaxcap.capacity.coordinates import padded
 from jaxcap.core import random
 from jaxcap.core.checks import one_per_input
 from jaxcap.core.fit import Fit, Status
+from jaxcap.core.tables import padded
 from jaxcap.numerics.least_squares import noise_floor
-from jaxcap.rules._binding import bind, fit_once, with_options
+from jaxcap.rules._rule import Rule
 
 _LEAST_ROWS, _LEAST_COLUMNS = 64, 8
 
-_REPORT_RANK = (rules.pseudo_inverse, rules.feature_matrix)
-_START_AT_RANDOM = (rules.perceptron, rules.stabilize)
-_IGNORE_ZERO_COLUMNS = (
-    *_REPORT_RANK,
-    *_START_AT_RANDOM,
-    rules.hebb,
-    rules.max_stability,
-    rules.min_errors,
-    rules.minimize,
-    rules.minover,
-)
 
-
-def fit_padded(rule: functools.partial[Fit], x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
+def fit_padded(rule: Rule, x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
     """The rule's fit to `x` and the ±1 labels `y`, as NumPy arrays."""
     n = x.shape[1]
-    if rule.func not in _IGNORE_ZERO_COLUMNS:
+    if not rule.facts.ignores_zero_columns:
         return _fit(rule, x, y, key)
     wide = padded(x, 1, _LEAST_COLUMNS)[: len(x)]
-    fit = _fit(with_options(rule, **_adapted(rule, n, wide, key)), wide, y, key)
+    fit = _fit(rule.with_options(**_adapted(rule, n, wide, key)), wide, y, key)
     # Weights of length 1 can put length where no pattern feels it, and the data has no such place.
     if np.linalg.norm(fit.weights[n:]) > np.finfo(x.dtype).eps ** 0.5 * np.linalg.norm(fit.weights):
         return _fit(rule, x, y, key)
     status = fit.status
-    if status == Status.RANK_DEFICIENT and _has_full_rank(x, rule.keywords["fit_bias"]):
+    if status == Status.RANK_DEFICIENT and _has_full_rank(x, rule.fit_bias):
         status = Status.OK
     return dataclasses.replace(fit, weights=fit.weights[:n], status=status)
 
 
-def _fit(rule: functools.partial[Fit], x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
+def _fit(rule: Rule, x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
     y = padded(y, _LEAST_ROWS)
-    if (weights := rule.keywords.get("sample_weight")) is not None:
-        rule = with_options(rule, sample_weight=padded(np.asarray(weights, x.dtype), _LEAST_ROWS))
-    bound = bind(rule)
-    patterns = bound.patterns(np.pad(x, ((0, len(y) - len(x)), (0, 0))), y)
-    return jax.tree.map(np.asarray, fit_once(bound, patterns, key))
+    if (weights := rule.options.get("sample_weight")) is not None:
+        rule = rule.with_options(sample_weight=padded(np.asarray(weights, x.dtype), _LEAST_ROWS))
+    x = np.pad(x, ((0, len(y) - len(x)), (0, 0)))
+    return jax.tree.map(np.asarray, rule.fit_data(x, y, y != 0, key))
 
 
-def _adapted(rule: functools.partial[Fit], n: int, wide: np.ndarray, key: Array) -> dict[str, Any]:
+def _adapted(rule: Rule, n: int, wide: np.ndarray, key: Array) -> dict[str, Any]:
     """The options that depend on the number of inputs, for the columns of `wide`."""
-    bound, width = bind(rule), wide.shape[1]
-    assert bound.definition is not None
-    options, adapted = bound.definition.resolved(bound.options), dict[str, Any]()
+    options, adapted, width = rule.options, dict[str, Any](), wide.shape[1]
     for name in ("initial", "signs"):
         if np.ndim(options.get(name, 0)):
             adapted[name] = np.pad(one_per_input(name, options[name], n), (0, width - n))
-    if rule.func in _START_AT_RANDOM and options["initial"] is None:
+    if rule.facts.starts_at_random and options["initial"] is None:
         # A longer draw begins with the numbers of a shorter one.
         start = np.asarray(random.normal(key, (width,), wide.dtype))
         adapted["initial"] = start * (np.arange(width) < n)

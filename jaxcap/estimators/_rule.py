@@ -6,14 +6,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxcap import rules
 from jaxcap.core.fit import Status, activation
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.types import ArrayLike
 from jaxcap.estimators._base import Classifier, RandomState
 from jaxcap.estimators._padding import fit_padded
 from jaxcap.estimators._weights import ClassWeight, WeightsIfUsable, row_weights, takes_weights
-from jaxcap.rules._binding import RuleLike, rule_name, with_options
+from jaxcap.rules._names import RuleLike, bind
 
 _SOFT_MARGIN = 'rule="minimize" with a "penalty" in rule_options'
 
@@ -78,16 +77,16 @@ class RuleClassifier(Classifier):
     @WeightsIfUsable
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on the rows of `X` and their classes `y`, each counted `sample_weight` times."""
-        x, indices, rule, key = self._begin(X, y)
-        rule, dtype = with_options(rule, fit_bias=self.fit_intercept), float_dtype(None)
+        x, indices, given, key = self._begin(X, y)
+        rule, dtype = bind(given, fit_bias=self.fit_intercept), float_dtype(None)
         if sample_weight is None:
-            sample_weight = rule.keywords.get("sample_weight")
+            sample_weight = rule.options.get("sample_weight")
         if sample_weight is not None or self.class_weight is not None:
-            if not takes_weights(rule):
+            if "sample_weight" not in rule.option_names:
                 name = "class_weight" if sample_weight is None else "sample_weight"
-                raise ValueError(f"{rule_name(rule)} cannot use {name}; take {_SOFT_MARGIN}")
+                raise ValueError(f"{rule.name} cannot use {name}; take {_SOFT_MARGIN}")
             weights = row_weights(self.classes_, indices, sample_weight, self.class_weight)
-            rule = with_options(rule, sample_weight=weights)
+            rule = rule.with_options(sample_weight=weights)
 
         positives, x = range(len(self.classes_) == 2, len(self.classes_)), x.astype(dtype)
         labels = (np.where(indices == k, 1, -1).astype(dtype) for k in positives)
@@ -98,8 +97,7 @@ class RuleClassifier(Classifier):
         self.n_iter_ = np.stack([fit.steps for fit in fits])
         self.status_, self._unit = [Status(int(fit.status)) for fit in fits], fits[0].unit
         # A loss on the fields themselves gives the units of all the classes one scale.
-        is_penalised = rule.func is rules.minimize and rule.keywords.get("penalty") is not None
-        self._has_scale = is_penalised or rule.func is rules.pseudo_inverse
+        self._has_scale = rule.facts.has_scale(rule.options)
 
         for k, status in zip(positives, self.status_, strict=True):
             if status not in (Status.OK, Status.RANK_DEFICIENT):

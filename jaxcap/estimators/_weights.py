@@ -10,7 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from jaxcap.core.checks import one_per_row
 from jaxcap.core.types import ArrayLike
-from jaxcap.rules._binding import RuleLike, with_options
+from jaxcap.rules._names import RuleLike, unwrapped
 from jaxcap.rules.minimize import as_row_weights
 
 ClassWeight = Mapping[Any, float] | str | None
@@ -19,7 +19,7 @@ ClassWeight = Mapping[Any, float] | str | None
 def takes_weights(rule: RuleLike, if_not_a_rule: bool = True) -> bool:
     """Whether the rule has the option `sample_weight`."""
     try:
-        return "sample_weight" in inspect.signature(with_options(rule).func).parameters
+        return "sample_weight" in inspect.signature(unwrapped(rule)[0]).parameters
     except ValueError:  # which `fit` will report
         return if_not_a_rule
 

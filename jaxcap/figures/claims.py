@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap.sweeps.result import standard_error
+from jaxcap.results.estimates import standard_error
 
 SIGMAS = 3
 
@@ -16,6 +16,9 @@ class Claim:
     """A statement, read as "`quantity` lies from `low` to `high`", and what was measured.
 
     `error` is the standard error over whole trials, or 0 for an exact value.
+
+    >>> jaxcap.Claim("It is positive", "the mean", 0.3, 0.1, low=0).verdict
+    'holds'
     """
 
     statement: str

@@ -2,20 +2,19 @@
 
 import concurrent.futures
 import dataclasses
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from jaxcap import files
+from jaxcap.compiling.programs import inherited_settings
 from jaxcap.core.checks import as_seed, choice, whole_number
 from jaxcap.core.precision import float_dtype
-from jaxcap.engine import hosts
-from jaxcap.engine.compiling import inherited_settings
+from jaxcap.core.target import target
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.coombes import plots
 from jaxcap.figures.figure import Arrays, Settings
 from jaxcap.figures.flake import formulas, measured_plot
+from jaxcap.results import files
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -146,7 +145,7 @@ def reproduce_each(
             job(settings)
 
     def each() -> Iterator[Reproduction]:
-        is_alone = not hosts.is_spread()
+        is_alone = not target().spans_hosts
         # A compilation uses one core, so later figures compile while earlier ones are at work.
         with concurrent.futures.ThreadPoolExecutor(1) as compiler:
             jobs = dict.fromkeys(figure.compile_ahead for figure in chosen.values())
@@ -164,7 +163,7 @@ def reproduce_each(
 def writable_folder(folder: files.PathLike) -> Path:
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        files.check_writable(Path(folder) / "report.md")
     except OSError as error:
         raise type(error)(
             error.errno, f"cannot write to the folder {folder}: {error.strerror}"

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcap import files, plotting
-from jaxcap.manifolds.estimates import Estimate, with_error
+from jaxcap.results import plotting
+from jaxcap.results.estimates import Estimate, with_error
+from jaxcap.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,16 +17,13 @@ if TYPE_CHECKING:
 _BOUND_SHARE = 0.1
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ManifoldCapacity:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ManifoldCapacity(Result):
     """The capacity with all correlations, and the draws behind it.
 
     Attributes:
         groups: their names, in sorted order.
         n: the number of features.
-        dimensions: each draw's |v − t|². It is NaN where the projection failed its check, and
-            infinite where no weights reach the margin.
-        separable: whether each draw's projection also led to weights that separate its labelling.
         settings: the other arguments, with a fingerprint of the data.
 
     >>> rng = np.random.default_rng(0)
@@ -35,18 +33,32 @@ class ManifoldCapacity:
     (6, 0, False)
     """
 
-    _KIND: ClassVar[str] = "manifold_capacity"
-
     groups: np.ndarray
     n: int
-    dimensions: np.ndarray
-    separable: np.ndarray
-    settings: dict[str, Any]
+
+    _KIND = "manifold_capacity"
+    _MEASURE = "dimensions"
+    _TRIAL = _UNIT = "draw"
+
+    @property
+    def axes(self) -> dict[str, np.ndarray]:
+        """There are none: each measure has one value for each draw."""
+        return {}
+
+    @property
+    def dimensions(self) -> np.ndarray:
+        """Each draw's |v − t|²: NaN if it failed its check, and ∞ if no weights reach κ."""
+        return self["dimensions"]
+
+    @property
+    def separable(self) -> np.ndarray:
+        """Whether each draw's projection also led to weights that separate its labelling."""
+        return self["separable"]
 
     @property
     def critical_dimension(self) -> float:
         """N*: in about so many random projections, half of the labellings are separable."""
-        return float(Estimate.of(self.dimensions).mean)
+        return float(self.mean())
 
     @property
     def alpha_c(self) -> float:
@@ -91,25 +103,11 @@ class ManifoldCapacity:
         plotting.finish(ax, "dimensions needed, $|v - t|^2$", "draws")
         return ax
 
-    def save(self, path: files.PathLike) -> None:
-        """Write an `.npz` file that `jaxcap.load` opens."""
-        files.write(path, self._KIND, vars(self))
-
-    @classmethod
-    def _from_saved(cls, content: dict[str, Any]) -> Self:
-        return cls(**content)
-
-    def _identity(self) -> dict[str, Any]:
-        return self.settings
-
-    def _with_trials(self, arrays: dict[str, Any]) -> Self:
-        return dataclasses.replace(self, **arrays)
-
-    def _trial_arrays(self) -> dict[str, np.ndarray]:
-        return {"dimensions": self.dimensions, "separable": self.separable}
+    def _has_value(self, name: str) -> np.ndarray:
+        return ~np.isnan(self.dimensions)
 
     def _per_group(self) -> Estimate:
-        return Estimate.of(self.dimensions / len(self.groups))
+        return Estimate.of(self.dimensions / len(self.groups), 0, self._has_value("dimensions"))
 
     def _unseparated(self) -> float:
         checked = self.separable[~np.isnan(self.dimensions)]

@@ -6,7 +6,9 @@ These are small problems of changing shape, so they run in NumPy and SciPy.
 import itertools
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+import scipy
+
+from jaxcap.engine.threads import blas_threads
 
 # Starts for each number of directions. With few groups they are cheap, and end further apart.
 _STARTS, _STARTS_FOR_FEW, _FEW_GROUPS = 5, 15, 20
@@ -38,7 +40,7 @@ def shared_directions(centres: np.ndarray, seed: int) -> np.ndarray:
     centres, rng = centres @ axes.T, np.random.default_rng(seed)
     found, scores = [np.zeros((len(axes), 0))], [correlation(centres)]
     starts = _STARTS_FOR_FEW if len(centres) <= _FEW_GROUPS else _STARTS
-    with threadpool_limits(1, "blas"):  # threads only slow products this small
+    with blas_threads(1):  # threads only slow products this small
         while len(found) < len(axes) and not _keeps_rising(scores):
             mixes = rng.normal(size=(starts, len(centres))) @ centres
             tries = [_minimised(centres, np.column_stack([found[-1], mix])) for mix in mixes]
@@ -66,15 +68,13 @@ def cost_and_gradient(spanning: np.ndarray, centres: np.ndarray) -> tuple[float,
 
 
 def _minimised(centres: np.ndarray, start: np.ndarray) -> np.ndarray:
-    from scipy.optimize import minimize  # slow to import
-
     def flat_cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
         cost, gradient = cost_and_gradient(flat.reshape(start.shape), centres)
         return cost, gradient.ravel()
 
     options = {"maxiter": _MAX_STEPS, "ftol": 1e-7}
     first = np.linalg.qr(start)[0].ravel()
-    best = minimize(flat_cost, first, jac=True, method="L-BFGS-B", options=options).x
+    best = scipy.optimize.minimize(flat_cost, first, jac=True, method="L-BFGS-B", options=options).x
     return np.linalg.qr(best.reshape(start.shape))[0]
 
 

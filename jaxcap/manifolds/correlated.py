@@ -1,24 +1,29 @@
 """The capacity with all correlations, from projections of Gaussian vectors on a cone."""
 
+import dataclasses
 import warnings
-from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcap.compiling import memory
+from jaxcap.compiling.programs import call
 from jaxcap.core.checks import as_seed, flag, non_negative, whole_number
 from jaxcap.core.precision import computing_in, float_dtype
-from jaxcap.core.types import ArrayLike
-from jaxcap.engine import memory
-from jaxcap.engine.compiling import call
-from jaxcap.engine.experiment import Experiment, Program
+from jaxcap.core.types import ArrayLike, static
+from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
-from jaxcap.files import PathLike
 from jaxcap.manifolds.capacity_result import ManifoldCapacity
-from jaxcap.manifolds.draws import Labelling, Labels, about_mean, as_labelling
+from jaxcap.manifolds.draws import GroupLabels, Labelling, about_mean, as_labelling
 from jaxcap.manifolds.groups import Manifolds, as_groups
-from jaxcap.solvers.cone.projection import Points, gram_pays, prepare, project
+from jaxcap.results.files import PathLike
+from jaxcap.solvers.cone.projection import Points, gram_pays, ladder, prepare, project
+
+# About N* constraints are active in a draw, and the capacity is seldom below one over this.
+_ACTIVE_PER_GROUP = 6
+_BRIEF = 5e8  # up to this work, the ladder's lower rungs take longer to compile than they save
 
 
 def capacity(
@@ -28,7 +33,7 @@ def capacity(
     draws: int = 100,
     seed: int = 0,
     kappa: float = 0.0,
-    labels: Labels = "balanced",
+    labels: GroupLabels = "balanced",
     center: bool = True,
     checkpoint: PathLike | None = None,
 ) -> ManifoldCapacity:
@@ -72,35 +77,35 @@ def capacity(
         **{"data": data.fingerprint(), "seed": seed, "kappa": kappa, "center": center},
         **{"labels": labels if labelling.given is None else labelling.given, "dtype": dtype.name},
     }
-    blank = ManifoldCapacity(
-        data.names, data.rows.shape[1], np.zeros(0), np.zeros(0, bool), settings
-    )
+    empty = ManifoldCapacity(groups=data.names, n=data.rows.shape[1], arrays={}, settings=settings)
 
     rows = _in_own_span(data.rows)
     has_room = 8 * len(rows) ** 2 <= memory.working_budget()
     with_gram = gram_pays(*rows.shape) and dtype == np.float64 and has_room
     with computing_in(dtype):
-        points = call(_points, rows, center=center, with_gram=with_gram)
-    from_rows = Program(_one_draw, _Question(points._replace(gram=None), labelling, kappa), seed)
-    from_gram = Program(_one_draw, _Question(points, labelling, kappa), seed, retry=from_rows)
-    experiment = Experiment(
-        programs=[from_gram if with_gram else from_rows],
-        dtype=dtype,
-        assemble=lambda found: {name: found[name] for name in ("dimensions", "separable")},
-        blank=blank,
-        remedy="use fewer points",
-        unit="draw",
-    )
-    result = blank._with_trials(run(experiment, draws, checkpoint))
+        points = call(_points, rows, optimise=False, center=center, with_gram=with_gram)
+    # Each program is compiled only if some draw fails in the one before it.
+    program = None
+    for each in [points._replace(gram=None), points][: 1 + with_gram]:
+        program = Program(_one_draw, _Draws(each, labelling, kappa, ladder(each)), seed, program)
+    usual = ladder(points, most=_ACTIVE_PER_GROUP * len(data.names))
+    if draws * usual[-1] ** 3 <= _BRIEF:
+        usual = usual[-1:]
+    if usual != ladder(points):
+        program = Program(_one_draw, _Draws(points, labelling, kappa, usual), seed, program)
+    result = run(empty, program, dict, draws, checkpoint, "use fewer points")
     for doubt in result._doubts():
         warnings.warn(doubt, RuntimeWarning, stacklevel=2)
     return result
 
 
-class _Question(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Draws:
     points: Points
     labelling: Labelling
     kappa: float
+    slots: tuple[int, ...] = static()
 
 
 def _in_own_span(rows: np.ndarray) -> np.ndarray:
@@ -112,9 +117,9 @@ def _points(rows: Array, center: bool, with_gram: bool) -> Points:
     return prepare(about_mean(rows) if center else rows, with_gram)
 
 
-def _one_draw(question: _Question, key: Array, index: Array, vectorize: bool) -> dict[str, Array]:
-    signs, t = question.labelling.draw(key, index, question.points.directions)
-    found = project(question.points, signs, t, question.kappa)
+def _one_draw(draws: _Draws, key: Array, index: Array, vectorize: bool) -> dict[str, Array]:
+    signs, t = draws.labelling.draw(key, index, draws.points.directions)
+    found = project(draws.points, signs, t, draws.kappa, draws.slots)
     return {
         "dimensions": found.square,
         "separable": found.is_separable,

@@ -14,12 +14,11 @@ from jaxcap.core.norms import wide_norm
 from jaxcap.core.precision import epsilon
 from jaxcap.core.random import normal, signs
 from jaxcap.core.tables import as_two_classes
-from jaxcap.core.task import static
-from jaxcap.core.types import ArrayLike, Count
-from jaxcap.engine.experiment import trial_keys
+from jaxcap.core.types import ArrayLike, Count, static
+from jaxcap.engine.program import trial_keys
 from jaxcap.tasks.data import balanced_signs
 
-Labels: TypeAlias = str | ArrayLike | Mapping[Hashable, Hashable]
+GroupLabels: TypeAlias = str | ArrayLike | Mapping[Hashable, Hashable]
 
 _IS_BALANCED = {"balanced": True, "random": False}
 
@@ -47,7 +46,7 @@ class Labelling:
 
 
 def as_labelling(
-    labels: Labels, members: Array | np.ndarray, names: np.ndarray | None, draws: int
+    labels: GroupLabels, members: Array | np.ndarray, names: np.ndarray | None, draws: int
 ) -> Labelling:
     """`names` is None where the groups are traced."""
     if isinstance(labels, str):

@@ -1,32 +1,31 @@
 """The result of `manifolds.geometry`."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from jaxcap import files, plotting
-from jaxcap.manifolds.estimates import Estimate, with_error
+from jaxcap.results import plotting
+from jaxcap.results.estimates import Estimate, with_error
+from jaxcap.results.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SAMPLED = ("distance", "spread", "alignment")
 
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ManifoldGeometry:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ManifoldGeometry(Result):
     """Each group's mean-field capacity, radius and dimension.
 
-    Errors are standard errors over draws, for these very points and shared directions.
+    Errors are standard errors over draws, for these very points and shared directions. The
+    measures have shape (group, draw): "distance" is |v − t|², "spread" |s̃ − E s̃|², and "alignment"
+    √D cos(t′, s̃). They are NaN where a projection failed its check.
 
     Attributes:
         groups: their names in sorted order, which is that of `capacity`, `radius` and `dimension`.
         center_correlation: the mean |cos| between different centres, less their mean.
         residual_correlation: the same, once the shared directions are removed.
         shared_directions: how many were removed.
-        samples: arrays of shape (draws, groups): "distance" is |v − t|², "spread" |s̃ − E s̃|², and
-            "alignment" √D cos(t′, s̃). They are NaN where a projection failed its check.
         settings: the other arguments, with a fingerprint of the data.
 
     >>> rng = np.random.default_rng(0)
@@ -35,14 +34,24 @@ class ManifoldGeometry:
     ManifoldGeometry: alpha_c = 1.0... ± ..., radius 0.3... ± ..., dimension 2... ± ...; 6 groups...
     """
 
-    _KIND: ClassVar[str] = "manifold_geometry"
-
     groups: np.ndarray
     center_correlation: float
     residual_correlation: float
     shared_directions: int
-    samples: dict[str, np.ndarray]
-    settings: dict[str, Any]
+
+    _KIND = "manifold_geometry"
+    _MEASURE = "distance"
+    _TRIAL, _UNIT = "draw", "group"
+
+    @property
+    def axes(self) -> dict[str, np.ndarray]:
+        """The names along "group"."""
+        return {"group": self.groups}
+
+    @property
+    def samples(self) -> dict[str, np.ndarray]:
+        """The measures, with shape (draws, groups)."""
+        return {name: array.T for name, array in self.arrays.items()}
 
     @property
     def capacity(self) -> np.ndarray:
@@ -77,37 +86,37 @@ class ManifoldGeometry:
     @property
     def alpha_c(self) -> float:
         """The mean-field capacity of all the groups: the harmonic mean of `capacity`."""
-        return float(self._distance().over_groups().power(-1).mean)
+        return float(self._distance().pooled().power(-1).mean)
 
     @property
     def error(self) -> float:
         """The standard error of `alpha_c`."""
-        return float(self._distance().over_groups().power(-1).error)
+        return float(self._distance().pooled().power(-1).error)
 
     @property
     def alpha_c_interval(self) -> tuple[float, float]:
         """Its 95% interval."""
-        return self._distance().over_groups().inverse_interval()
+        return self._distance().pooled().inverse_interval()
 
     @property
     def mean_radius(self) -> float:
         """The mean of `radius` over the groups."""
-        return float(self._radius().over_groups().mean)
+        return float(self._radius().pooled().mean)
 
     @property
     def mean_radius_error(self) -> float:
         """Its standard error."""
-        return float(self._radius().over_groups().error)
+        return float(self._radius().pooled().error)
 
     @property
     def mean_dimension(self) -> float:
         """The mean of `dimension` over the groups."""
-        return float(self._dimension().over_groups().mean)
+        return float(self._dimension().pooled().mean)
 
     @property
     def mean_dimension_error(self) -> float:
         """Its standard error."""
-        return float(self._dimension().over_groups().error)
+        return float(self._dimension().pooled().error)
 
     @property
     def failed(self) -> int:
@@ -124,32 +133,21 @@ class ManifoldGeometry:
         plotting.finish(ax, "dimension", "radius")
         return ax
 
-    def save(self, path: files.PathLike) -> None:
-        """Write an `.npz` file that `jaxcap.load` opens."""
-        files.write(path, self._KIND, vars(self))
-
-    @classmethod
-    def _from_saved(cls, content: dict[str, Any]) -> Self:
-        return cls(**content)
-
-    def _identity(self) -> dict[str, Any]:
-        return self.settings
-
     def _with_trials(self, arrays: dict[str, np.ndarray]) -> Self:
-        finished = arrays["distance"].shape[-1]
-        return dataclasses.replace(self, groups=self.groups[:finished], samples=arrays)
+        finished = self.groups[: arrays["distance"].shape[-1]]
+        return dataclasses.replace(super()._with_trials(arrays), groups=finished)
 
-    def _trial_arrays(self) -> dict[str, np.ndarray]:
-        return self.samples
+    def _has_value(self, name: str) -> np.ndarray:
+        return ~np.isnan(self[name])
 
     def _distance(self) -> Estimate:
-        return Estimate.of(self.samples["distance"])
+        return self._estimate("distance")
 
     def _radius(self) -> Estimate:
-        return Estimate.of(self.samples["spread"]).power(0.5)
+        return self._estimate("spread").power(0.5)
 
     def _dimension(self) -> Estimate:
-        return Estimate.of(self.samples["alignment"]).power(2)
+        return self._estimate("alignment").power(2)
 
     def __repr__(self) -> str:
         return (

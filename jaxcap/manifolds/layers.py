@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcap import plotting
 from jaxcap.manifolds.capacity_result import ManifoldCapacity
 from jaxcap.manifolds.geometry_result import ManifoldGeometry
+from jaxcap.results import plotting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

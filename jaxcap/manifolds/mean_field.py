@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcap.compiling import memory
 from jaxcap.core.checks import as_seed, flag, non_negative, whole_number
 from jaxcap.core.norms import or_one, unit_length
-from jaxcap.core.precision import float_dtype, full_precision
+from jaxcap.core.precision import float_dtype
 from jaxcap.core.random import normal
-from jaxcap.core.task import static
-from jaxcap.core.types import ArrayLike, Count
-from jaxcap.engine.experiment import Experiment, Program, trial_keys
-from jaxcap.engine.run import run
-from jaxcap.files import PathLike
+from jaxcap.core.types import ArrayLike, Count, static
+from jaxcap.engine.program import Program, trial_keys
+from jaxcap.engine.run import compiling_meanwhile, run
 from jaxcap.manifolds import centres
-from jaxcap.manifolds.geometry_result import SAMPLED, ManifoldGeometry
+from jaxcap.manifolds.geometry_result import ManifoldGeometry
 from jaxcap.manifolds.groups import Groups, Manifolds, as_groups
+from jaxcap.results.files import PathLike
 from jaxcap.solvers.cone.projection import prepare, project_each
 
 # The most draws that are solved side by side. They all wait for the slowest.
@@ -27,6 +27,9 @@ LANES = 32
 _MOST_POINTS_FOR_GRAM = 2048
 # A centre this much shorter than the data's largest entry is taken to be at the origin.
 _NEGLIGIBLE = 1e-10
+# Up to so many draws × groups × points × axes, and axes, compiling takes longer than running.
+_BRIEF, _FEW_AXES = 1.5e7, 64
+_REMEDY = "use fewer draws or points"
 
 
 def geometry(
@@ -78,10 +81,16 @@ def geometry(
     middles, offsets = _centres_and_offsets(data)
     _check_off_origin(middles, data.names, "the mean of all points")
 
+    most = max(map(len, offsets))
+    blank = np.zeros((len(offsets), most, min(most, middles.shape[1])))
+    sizes = np.minimum([len(points) for points in offsets], middles.shape[1])
+    memory.check_trial(8.0 * draws * blank.shape[2], _REMEDY)
+
     among = middles - middles.mean(axis=0)
     correlation, shared = centres.correlation(among), np.zeros((among.shape[1], 0))
     if decorrelate:
-        shared = centres.shared_directions(among, seed)
+        with compiling_meanwhile(_program(blank, sizes, kappa, draws, seed, dtype), dtype):
+            shared = centres.shared_directions(among, seed)
         middles = centres.without(middles, shared)
         offsets = [centres.without(points, shared) for points in offsets]
         _check_off_origin(middles, data.names, "the origin, unless decorrelate=False")
@@ -90,33 +99,32 @@ def geometry(
         **{"data": data.fingerprint(), "draws": draws, "seed": seed, "kappa": kappa},
         **{"decorrelate": decorrelate, "dtype": dtype.name},
     }
-    blank = ManifoldGeometry(
+    empty = ManifoldGeometry(
         groups=data.names,
         center_correlation=correlation,
         residual_correlation=centres.correlation(centres.without(among, shared)),
         shared_directions=shared.shape[1],
-        samples={name: np.zeros((draws, 0)) for name in SAMPLED},
+        arrays={},
         settings=settings,
     )
-    shapes, sizes = _in_own_axes(middles, offsets)
-    question = _Question(shapes, sizes, kappa, draws, with_gram=False)
-    program = Program(_one_group, question, seed)
-    if shapes.shape[1] <= _MOST_POINTS_FOR_GRAM and dtype == np.float64:
-        program = Program(_one_group, dataclasses.replace(question, with_gram=True), seed, program)
-    experiment = Experiment(
-        programs=[program],
-        dtype=dtype,
-        assemble=lambda found: {name: found[name] for name in SAMPLED},
-        blank=blank,
-        least_bytes=8.0 * draws * shapes.shape[2],
-        remedy="use fewer draws or points",
-        unit="group",
-    )
-    result = blank._with_trials(run(experiment, len(data.names), checkpoint))
+    program = _program(_in_own_axes(middles, offsets, blank), sizes, kappa, draws, seed, dtype)
+    result = run(empty, program, dict, len(data.names), checkpoint, _REMEDY)
     if result.failed:
         message = f"{result.failed} projections failed their check and are left out"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return result
+
+
+def _program(
+    shapes: np.ndarray, sizes: np.ndarray, kappa: float, draws: int, seed: int, dtype: np.dtype
+) -> Program:
+    """A group that fails with its Gram matrix is tried again without."""
+    is_brief = draws * shapes.size <= _BRIEF and shapes.shape[2] <= _FEW_AXES
+    groups = _Shapes(shapes, sizes, kappa, draws, with_gram=False, is_brief=is_brief)
+    program = Program(_one_group, groups, seed)
+    if shapes.shape[1] > _MOST_POINTS_FOR_GRAM or dtype != np.float64:
+        return program
+    return Program(_one_group, dataclasses.replace(groups, with_gram=True), seed, retry=program)
 
 
 def _centres_and_offsets(data: Groups) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -142,13 +150,12 @@ def _check_off_origin(middles: np.ndarray, names: np.ndarray, place: str) -> Non
         )
 
 
-def _in_own_axes(middles: np.ndarray, offsets: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The points s of all groups at one shape, and each group's D.
+def _in_own_axes(middles: np.ndarray, offsets: list[np.ndarray], blank: np.ndarray) -> np.ndarray:
+    """The points s of all groups, at the shape of `blank`.
 
     A small group is filled up with its first point, and with axes in which it has no extent.
     """
-    most, features = max(map(len, offsets)), middles.shape[1]
-    shapes = np.zeros((len(offsets), most, min(most, features)))
+    shapes, features = blank.copy(), middles.shape[1]
     for shape, middle, points in zip(shapes, middles, offsets, strict=True):
         own = points
         if features > len(points):
@@ -156,17 +163,18 @@ def _in_own_axes(middles: np.ndarray, offsets: list[np.ndarray]) -> tuple[np.nda
             own *= np.where(own.diagonal() < 0, -1, 1)  # or rounding would choose each axis's sense
         shape[: len(own), : own.shape[1]] = own / np.linalg.norm(middle)
         shape[len(own) :] = shape[0]
-    return shapes, np.minimum([len(points) for points in offsets], features)
+    return shapes
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _Question:
+class _Shapes:
     shapes: np.ndarray  # (groups, points, axes)
     sizes: np.ndarray  # the number of axes that each group has
     kappa: float
     draws: int = static()
     with_gram: bool = static()
+    is_brief: bool = static()
 
 
 def gaussian_vectors(key: Array, group: Count, draws: int, axes: int) -> Array:
@@ -174,20 +182,21 @@ def gaussian_vectors(key: Array, group: Count, draws: int, axes: int) -> Array:
     return normal(trial_keys(key, group)[0], (draws, axes + 1), jnp.result_type(float))
 
 
-@full_precision
-def _one_group(question: _Question, key: Array, group: Array, vectorize: bool) -> dict[str, Array]:
-    shape, size = jnp.asarray(question.shapes)[group], jnp.asarray(question.sizes)[group]
-    ts = gaussian_vectors(key, group, question.draws, shape.shape[1])
+def _one_group(groups: _Shapes, key: Array, group: Array, vectorize: bool) -> dict[str, Array]:
+    shape, size = jnp.asarray(groups.shapes)[group], jnp.asarray(groups.sizes)[group]
+    ts = gaussian_vectors(key, group, groups.draws, shape.shape[1])
     within = jnp.where(jnp.arange(shape.shape[1]) < size, ts[:, :-1], 0)
     fields = within @ shape.T
-    points = prepare(jnp.column_stack([shape, jnp.ones(len(shape))]), question.with_gram)
+    points = prepare(jnp.column_stack([shape, jnp.ones(len(shape))]), groups.with_gram)
 
     # The worst violation foretells the number of pivots, so draws that are alike go together.
-    batches = -(-question.draws // LANES)
+    batches = -(-groups.draws // LANES)
     order = jnp.argsort(fields.max(axis=1) + ts[:, -1])
-    padded = jnp.pad(order, (-question.draws % batches, 0), "edge").reshape(batches, -1)
-    found = lax.map(lambda batch: project_each(points, batch, question.kappa), ts[padded])
-    places = padded.size - question.draws + jnp.argsort(order)
+    padded = jnp.pad(order, (-groups.draws % batches, 0), "edge").reshape(batches, -1)
+    found = lax.map(
+        lambda batch: project_each(points, batch, groups.kappa, groups.is_brief), ts[padded]
+    )
+    places = padded.size - groups.draws + jnp.argsort(order)
     squares = found.square.ravel()[places]
     multipliers = found.multipliers.reshape(padded.size, -1)[places]
 

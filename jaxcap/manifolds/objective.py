@@ -1,11 +1,12 @@
 """The critical dimension as a pure function, to train on."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcap.compiling.programs import call
 from jaxcap.core.checks import (
     as_inputs,
     as_key,
@@ -15,14 +16,14 @@ from jaxcap.core.checks import (
     one_per_row,
     whole_number,
 )
-from jaxcap.core.precision import full_precision
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar
-from jaxcap.engine.compiling import call
-from jaxcap.manifolds.draws import Labelling, Labels, about_mean, as_labelling
+from jaxcap.manifolds.draws import GroupLabels, Labelling, about_mean, as_labelling
 from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
 from jaxcap.solvers.cone.projection import Projection, prepare, project
 
 
+@standard_arithmetic
 def critical_dimension(
     x: Manifolds,
     groups: ArrayLike | None = None,
@@ -30,7 +31,7 @@ def critical_dimension(
     *,
     draws: int = 16,
     kappa: Scalar = 0.0,
-    labels: Labels = "balanced",
+    labels: GroupLabels = "balanced",
     center: bool = True,
 ) -> Array:
     """N*, the number of groups over their `capacity`, for `jit`, `vmap` and `grad`.
@@ -68,7 +69,7 @@ def critical_dimension(
     else:
         names, members = group_names(groups, len(rows))
     labelling = as_labelling(labels, members, names, draws)
-    options = {"draws": draws, "center": flag("center", center)}
+    options: Any = {"draws": draws, "center": flag("center", center)}
     return call(_mean_square, rows, labelling, as_key(key), kappa, **options)
 
 
@@ -86,7 +87,7 @@ def _squares(rows: Array, kappa: Array, signs: Array, ts: Array) -> Array:
 
 
 @_squares.defjvp
-@full_precision
+@standard_arithmetic
 def _squares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     (rows, _, signs, ts), (d_rows, d_kappa, _, _) = primals, tangents
     found = _projections(*primals)

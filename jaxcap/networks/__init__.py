@@ -3,13 +3,15 @@
 from jaxcap.networks.basins import Basins, basins
 from jaxcap.networks.constructive.grow import grow
 from jaxcap.networks.constructive.network import Network
-from jaxcap.networks.memory import stabilities, store
-from jaxcap.networks.recall import RecallStatus, recall
-from jaxcap.networks.sanger import sanger
+from jaxcap.networks.couplings import stabilities, store
+from jaxcap.networks.recall import Recall, RecallStatus, recall
+from jaxcap.networks.sanger import Features, sanger
 
 __all__ = [
     "Basins",
+    "Features",
     "Network",
+    "Recall",
     "RecallStatus",
     "basins",
     "grow",

@@ -1,6 +1,7 @@
 """Input checks for the states and couplings of a memory."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +16,7 @@ from jaxcap.core.checks import (
     is_traced,
     keeping_masks,
 )
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import ArrayLike
 
 _LONE_VALUES = {-1, 0, 1, 255}  # those that tell by themselves whether a node is on
@@ -52,10 +54,11 @@ def as_cues(value: ArrayLike, n: int) -> tuple[Array, tuple[int, ...], bool]:
     return _as_signs("cues", cues, is_known), shape, is_single
 
 
+@standard_arithmetic
 def _as_signs(name: str, states: Array, is_known: np.ndarray | np.bool_) -> Array:
     if is_traced(states):
         low, high = states.min(), states.max()
-        is_on = states > jnp.where(low < high, low, jnp.zeros_like(low))
+        is_on: Any = states > jnp.where(low < high, low, jnp.zeros_like(low))
     else:
         given = np.asarray(states)
         values = set(np.unique(given[np.broadcast_to(is_known, given.shape)]).tolist())
@@ -69,9 +72,11 @@ def _as_signs(name: str, states: Array, is_known: np.ndarray | np.bool_) -> Arra
             raise ValueError(
                 f"{name} holds only {min(values)}, which may be off or on; use booleans"
             )
-        is_on = jnp.asarray(given > (min(values) if len(values) == 2 else 0))
+        is_on = given > (min(values) if len(values) == 2 else 0)
     is_narrow = jnp.issubdtype(states.dtype, jnp.floating) and states.dtype.itemsize <= 4
-    return (jnp.where(is_on, 1, -1) * is_known).astype(np.float32 if is_narrow else float)
+    return ((2 * is_on.astype(np.int8) - 1) * is_known.astype(np.int8)).astype(
+        np.float32 if is_narrow else jnp.result_type(float)
+    )
 
 
 def as_couplings(value: ArrayLike) -> Array:

@@ -1,50 +1,49 @@
 """Basins of attraction: recall swept over the load and the cue's noise."""
 
 import dataclasses
-import functools
-from typing import TYPE_CHECKING, Any, ClassVar
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap import files, plotting
+from jaxcap.compiling import memory
+from jaxcap.compiling.snapshots import own_code_digest, tracing_once
 from jaxcap.core import random
-from jaxcap.core.checks import (
-    as_numbers,
-    as_seed,
-    choice,
-    step_count,
-    whole_number,
-)
-from jaxcap.core.precision import computing_in, float_dtype, full_precision
-from jaxcap.core.task import Task, check_draws, static
-from jaxcap.core.tracing import own_code_digest
-from jaxcap.core.types import ArrayLike, Count
-from jaxcap.engine.experiment import Experiment, Program, trial_keys
+from jaxcap.core.checks import as_numbers, as_seed, choice, step_count, whole_number
+from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.task import Task
+from jaxcap.core.types import ArrayLike, Count, static
 from jaxcap.engine.failures import has_failed, warn_of_failures
-from jaxcap.engine.mapping import Alike, grouped, map_groups, over
+from jaxcap.engine.mapping import over
+from jaxcap.engine.program import Program, trial_keys, trial_set
 from jaxcap.engine.run import refuse_traced, run
-from jaxcap.networks.memory import couple, memory_rule
+from jaxcap.experiments.arguments import as_task, input_count, pattern_counts
+from jaxcap.experiments.grid import Grid, Point
+from jaxcap.experiments.settings import rule_settings, task_settings
+from jaxcap.networks.couplings import couple, memory_rule
 from jaxcap.networks.recall import IS_SYNCHRONOUS, relax
-from jaxcap.rules._binding import Rules, TracedRule, labelled
-from jaxcap.rules._settings import rule_identity, rule_settings
-from jaxcap.sweeps.arguments import as_task, input_count, pattern_counts
+from jaxcap.results import curves, files, plotting
+from jaxcap.results.result import Result
+from jaxcap.rules._names import Rules, bind_all
+from jaxcap.rules._rule import Rule
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
+_NOISE = "share of the cue's bits flipped"
 _RECALLED = 0.9  # the overlap from which a pattern counts as recalled
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Basins:
-    """How well each rule's memory recalls. Both arrays have shape (rule, alpha, noise, trial).
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Basins(Result):
+    """How well each rule's memory recalls, with shape (rule, alpha, noise, trial).
 
-    Attributes:
-        overlap: between the final state and the cued pattern, averaged over the cues.
-        recalled: the share of the cues that end with an overlap of at least 0.9.
+    The axes of a grid come after the rule's. The measure "status" has no axis for the noise: it is
+    that of a failed node of the memory, if there is one.
 
     >>> jaxcap.networks.basins("hebb", n=50, alphas=[0.04], noise=[0, 0.1], trials=3).recalled.shape
     (1, 1, 2, 3)
@@ -54,63 +53,73 @@ class Basins:
     alphas: np.ndarray
     noise: np.ndarray
     n: int
-    overlap: np.ndarray
-    recalled: np.ndarray
-    settings: dict[str, Any]
-    _status: np.ndarray | None = None  # of each memory: that of a failed node, if there is one
 
-    _KIND: ClassVar[str] = "basins"
+    _KIND = "basins"
+    _MEASURE = "recalled"
+    _DECIDED_BY = ("n", "alphas", "noise", "rules")
 
-    def plot(self) -> "matplotlib.figure.Figure":
-        """One map per rule of the share recalled, in a new pyplot figure."""
+    @property
+    def axes(self) -> dict[str, np.ndarray]:
+        """The values along "rule", each axis of the grid, "alpha" and "noise"."""
+        return {
+            "rule": np.array(self.rules),
+            **self.grid,
+            "alpha": self.alphas,
+            "noise": self.noise,
+        }
+
+    @property
+    def overlap(self) -> np.ndarray:
+        """Between the final state and the cued pattern, averaged over the cues."""
+        return self["overlap"]
+
+    @property
+    def recalled(self) -> np.ndarray:
+        """The share of the cues that end with an overlap of at least 0.9."""
+        return self["recalled"]
+
+    def plot(self, *, at: Mapping[str, Any] | None = None) -> "matplotlib.figure.Figure":
+        """Draw the share recalled in a new pyplot figure, with a map for each rule and grid point.
+
+        With a single load or level of noise it draws curves instead. `at` gives one value for any
+        other axis, as in `{"rule": "hebb"}`.
+        """
         from matplotlib import pyplot
 
-        count = len(self.rules)
-        figure = pyplot.figure(figsize=(3.2 * count + 1.2, 3.4), layout="constrained")
-        axes = figure.subplots(1, count, sharey=True, squeeze=False)[0]
-        (alphas, columns), (noise, rows) = (
-            np.unique(a, return_index=True) for a in (self.alphas, self.noise)
-        )
-        for ax, label, shares in zip(axes, self.rules, self.recalled.mean(axis=-1), strict=True):
-            mesh = ax.pcolormesh(alphas, noise, shares[columns][:, rows].T, vmin=0, vmax=1)
-            ax.set(title=plotting.plain(label), xlabel=plotting.LOAD)
-        axes[0].set(ylabel="share of the cue's bits flipped")
-        figure.colorbar(mesh, ax=axes, label="share recalled")
+        if min(len(np.unique(self.alphas)), len(np.unique(self.noise))) == 1:
+            x = "alpha" if len(np.unique(self.noise)) == 1 else "noise"
+            ax = curves.draw(self, "recalled", False, None, x, None, at)
+            ax.set_xlabel(plotting.LOAD if x == "alpha" else _NOISE)
+            return pyplot.gcf()
+        panels, _ = curves.selections(self.axes, ["alpha", "noise"], at)
+        columns = len(panels) if len(panels) <= 4 else math.ceil(len(panels) ** 0.5)
+        rows = math.ceil(len(panels) / columns)
+        figure = pyplot.figure(figsize=(3.2 * columns + 1.2, 3.4 * rows), layout="constrained")
+        for place, panel in enumerate(panels):
+            ax = figure.add_subplot(rows, columns, place + 1)
+            mesh = curves.heat_map(self, "recalled", ax, "alpha", "noise", panel)
+            mesh.set_clim(0, 1)
+            ax.set_ylabel("" if place % columns else _NOISE)
+        figure.colorbar(mesh, ax=figure.axes, label=plotting.measure_label("recalled"))
         return figure
 
-    def save(self, path: files.PathLike) -> None:
-        """Write an `.npz` file that `jaxcap.load` opens."""
-        files.write(path, self._KIND, {name.lstrip("_"): v for name, v in vars(self).items()})
-
-    @classmethod
-    def _from_saved(cls, content: dict[str, Any]) -> "Basins":
-        rules, status = tuple(content.pop("rules")), content.pop("status", None)
-        return cls(rules=rules, _status=status, **content)
-
-    def _identity(self) -> dict[str, Any]:
-        if self._status is None:
-            raise ValueError("it is of format 1, which kept too little to resume from")
-        axes = {"n": self.n, "alphas": self.alphas, "noise": self.noise, "labels": self.rules}
-        return axes | self.settings | {"rules": list(map(rule_identity, self.settings["rules"]))}
-
-    def _trial_arrays(self) -> dict[str, Any]:
-        return {"overlap": self.overlap, "recalled": self.recalled, "_status": self._status}
-
-    def _with_trials(self, arrays: dict[str, Any]) -> "Basins":
-        return dataclasses.replace(self, **arrays)
+    def _axes_of(self, name: str) -> list[str]:
+        return [axis for axis in self.axes if (name, axis) != ("status", "noise")]
 
     def __repr__(self) -> str:
-        _, loads, levels, trials = self.overlap.shape
+        grid = "".join(f"{len(values)} values of {name}, " for name, values in self.grid.items())
         return (
-            f"Basins of {', '.join(self.rules)}: n = {self.n}, {loads} loads, "
-            f"{levels} levels of noise, {trials} trials"
+            f"Basins of {', '.join(self.rules)}: n = {self.n}, {grid}{len(self.alphas)} loads, "
+            f"{len(self.noise)} levels of noise, {self.trials} trials"
         )
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class _Plan:
-    rules: tuple[Alike, ...]
+class _Memories:
+    """One rule's memories on one task, at every load and level of noise."""
+
+    rule: Rule
     task: Task
     loads: np.ndarray
     noise: np.ndarray
@@ -134,8 +143,9 @@ def basins(
     dynamics: str = "asynchronous",
     max_steps: int = 100,
     checkpoint: files.PathLike | None = None,
+    grid: Mapping[str, ArrayLike] | None = None,
 ) -> Basins:
-    """Store, cue and recall at every load and level of noise, in one compiled program.
+    """Store, cue and recall at every load and level of noise.
 
     Args:
         rules, n, alphas, trials, seed, checkpoint: as in `sweep`.
@@ -143,6 +153,7 @@ def basins(
         cues: how many stored patterns each memory is cued with, at each level.
         task: as in `sweep`. The patterns are its inputs, +1 where positive.
         dynamics, max_steps: as in `recall`.
+        grid: `{option: values}` for numeric options of the rules or the task, as in `sweep`.
 
     Returns:
         A `Basins`, with the `overlap` reached and the share `recalled`.
@@ -151,7 +162,7 @@ def basins(
     >>> float(result.overlap.mean())
     1.0
     """
-    by_label, task, dtype = labelled(rules), as_task(task), float_dtype(None)
+    by_label, task, dtype = bind_all(rules), as_task(task), float_dtype(None)
     n = input_count(n, task)
     loads = np.array(pattern_counts(alphas, n))
     task._check_size(n, p := int(loads.max()))
@@ -160,55 +171,72 @@ def basins(
         raise ValueError(f"noise must hold probabilities, from 0 to 1, not {noise!r}")
     cues, max_steps = whole_number("cues", cues), step_count("max_steps", max_steps)
     is_synchronous = choice("dynamics", dynamics, IS_SYNCHRONOUS)
-    seed = as_seed(seed)
+    seed, axes = as_seed(seed), Grid.checked(grid, by_label.values(), task, taken=["noise"])
+    memory.check_trial(4.0 * n * (n + p + cues * len(levels)))
 
-    with computing_in(dtype), random.released_streams():
-        traced = [memory_rule(rule, p, n, dtype) for rule in by_label.values()]
-        traced_task = task._traced(n, p, dtype)
-        groups, places = grouped(traced)
-    refuse_traced(traced, traced_task)
+    def program(rule: Rule, point: Point) -> Program:
+        traced = (
+            memory_rule(axes.rule_at(rule, point), p, n, dtype),
+            axes.task_at(task, point)._traced(n, p, dtype),
+        )
+        memories = _Memories(*traced, loads, levels, max_steps, n, p, cues, is_synchronous)
+        return Program(_run_trial, memories, seed)
+
+    programs = []
+    with computing_in(dtype), random.released_streams(), tracing_once():
+        for rule in by_label.values():
+            points, places = axes.distinct(rule, task)
+            distinct = [program(rule, point) for point in points]
+            programs.append([distinct[place] for place in places.flat])
+    traced = [
+        [each.parameters.rule for row in programs for each in row],
+        [each.parameters.task for each in programs[0]],
+    ]
+    refuse_traced(traced)
+
+    first = (0,) * len(axes.shape)
     settings = {
-        **{"rules": list(map(rule_settings, by_label.values())), "task": task._settings()},
-        **{"seed": seed, "cues": cues, "dynamics": dynamics, "max_steps": max_steps},
-        **{"dtype": dtype.name, "program": own_code_digest((traced, traced_task))},
+        "rules": [rule_settings(axes.rule_at(rule, first)) for rule in by_label.values()],
+        **{"task": task_settings(task), "seed": seed, "cues": cues, "dynamics": dynamics},
+        **{"max_steps": max_steps, "dtype": dtype.name},
+        **{"grid": axes.meanings, "program": own_code_digest(traced)},
     }
+    empty = Basins(
+        rules=tuple(by_label),
+        alphas=loads / n,
+        noise=levels,
+        n=n,
+        arrays={},
+        settings=settings,
+        grid=axes.values,
+    )
 
-    def assemble(results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        check_draws(results.pop("is_valid"))
-        return {name: values[places] for name, values in results.items()}
+    def assemble(results: list[Any]) -> dict[str, np.ndarray]:
+        return jax.tree.map(lambda *by_rule: np.stack(by_rule), *map(axes.stack, results))
 
-    none = np.empty(0)
-    blank = Basins(tuple(by_label), loads / n, levels, n, none, none, settings, none)
-    plan = _Plan(groups, traced_task, loads, levels, max_steps, n, p, cues, is_synchronous)
-    least_bytes = 4.0 * n * (n + p + cues * len(levels))
-    experiment = Experiment([Program(_run_trial, plan, seed)], dtype, assemble, blank, least_bytes)
-    arrays = run(experiment, trials, checkpoint)
-    warn_of_failures(dict(zip(by_label, arrays["_status"], strict=True)), "means include them")
-    return blank._with_trials(arrays)
+    result = run(empty, programs, assemble, trials, checkpoint)
+    warn_of_failures(dict(zip(by_label, result["status"], strict=True)), "means include them")
+    return result
 
 
-@full_precision
-def _run_trial(plan: _Plan, key: Array, trial: Array, vectorize: bool) -> dict[str, Array]:
-    (pattern_key, own_key), dtype = trial_keys(key, trial), jnp.result_type(float)
-    rule_key, noise_key, order_key = jax.random.split(own_key, 3)
-    drawn = plan.task._draw(pattern_key, plan.n, plan.p, dtype)
-    states = jnp.where(drawn.sample.x > 0, 1, -1).astype(dtype)
+def _run_trial(plan: _Memories, key: Array, trial: Array, vectorize: bool) -> dict[str, Array]:
+    sample, is_valid = trial_set(plan.task, key, trial, plan.n, plan.p)
+    rule_key, noise_key, order_key = jax.random.split(trial_keys(key, trial)[1], 3)
+    states = jnp.where(sample.x > 0, 1, -1).astype(sample.x.dtype)
     is_flipped = random.coin(noise_key, (plan.cues, plan.n), plan.noise[:, None, None])
 
-    def one_memory(rule: TracedRule, rows: Array) -> dict[str, Array]:
-        mask = jnp.arange(plan.p) < rows
-        couplings, statuses = couple(rule, states, mask, rule_key, vectorize=vectorize)
+    def one_memory(rows: Array) -> dict[str, Array]:
+        couplings, statuses = couple(
+            plan.rule, states, jnp.arange(plan.p) < rows, rule_key, vectorize
+        )
         cued = states[jnp.arange(plan.cues) % rows]
         cues = jnp.where(is_flipped, -cued, cued).reshape(-1, plan.n)
         ends = relax(couplings, cues, order_key, plan.max_steps, is_synchronous=plan.is_synchronous)
         overlaps = jnp.mean(ends.states.reshape(is_flipped.shape) * cued, axis=-1)
         return {
             "overlap": overlaps.mean(axis=-1),
-            "recalled": jnp.mean(overlaps >= _RECALLED, axis=-1, dtype=dtype),
-            "_status": statuses[jnp.argmax(has_failed(statuses))],
+            "recalled": jnp.mean(overlaps >= _RECALLED, axis=-1, dtype=states.dtype),
+            "status": statuses[jnp.argmax(has_failed(statuses))],
         }
 
-    def all_loads(rule: TracedRule) -> dict[str, Array]:
-        return over(vectorize, functools.partial(one_memory, rule), plan.loads)
-
-    return map_groups(plan.rules, all_loads, vectorize) | {"is_valid": jnp.asarray(drawn.is_valid)}
+    return over(vectorize, one_memory, plan.loads) | {"is_valid": is_valid}

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcap.compiling.programs import call, is_small
 from jaxcap.core.checks import as_key, choice, step_count
 from jaxcap.core.fit import StatusCode
-from jaxcap.core.precision import epsilon, full_precision
+from jaxcap.core.precision import epsilon
 from jaxcap.core.types import ArrayLike, Count
-from jaxcap.engine.compiling import call
 from jaxcap.networks._states import as_couplings, as_cues
 from jaxcap.numerics.iterate import iterate
 
@@ -30,6 +30,12 @@ class RecallStatus(StatusCode):
 
 
 class Recall(NamedTuple):
+    """What `recall` returns: the final states, and each cue's steps and `RecallStatus`.
+
+    >>> int(jaxcap.networks.recall([[0, 1], [1, 0]], [1, 1]).steps)
+    0
+    """
+
     states: Array
     steps: Array
     status: Array
@@ -79,13 +85,22 @@ def recall(
     states, shape, is_single = as_cues(cues, len(couplings))
     is_synchronous = choice("dynamics", dynamics, IS_SYNCHRONOUS)
     max_steps = step_count("max_steps", max_steps)
-    result = call(relax, couplings, states, as_key(key), max_steps, is_synchronous=is_synchronous)
+    arguments = couplings, states, as_key(key), max_steps
+    form = {"is_synchronous": is_synchronous, "shape": shape, "is_single": is_single}
+    return call(
+        _recall, *arguments, optimise=not is_small(couplings.size * len(states) // 8), **form
+    )
+
+
+def _recall(
+    *arguments: Any, is_synchronous: bool, shape: tuple[int, ...], is_single: bool
+) -> Recall:
+    result = relax(*arguments, is_synchronous=is_synchronous)
     if is_single:
         result = jax.tree.map(lambda array: array[0], result)
     return result._replace(states=result.states.reshape(shape))
 
 
-@full_precision
 def relax(
     couplings: Array, cues: Array, key: Array, max_steps: Count, *, is_synchronous: bool
 ) -> Recall:

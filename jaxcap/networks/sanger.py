@@ -5,18 +5,24 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcap.compiling.programs import call
 from jaxcap.core import random
 from jaxcap.core.checks import as_inputs, as_key, positive, step_count, whole_number
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.norms import norm, or_one, unit_length
-from jaxcap.core.precision import full_precision, tolerance
+from jaxcap.core.precision import tolerance
 from jaxcap.core.types import ArrayLike, Count, Scalar
-from jaxcap.engine.compiling import call
 from jaxcap.networks._states import flattened, without_diagonal
 from jaxcap.numerics.iterate import iterate
 
 
 class Features(NamedTuple):
+    """What `sanger` returns.
+
+    >>> jaxcap.networks.sanger([[2, 2], [1, -1]], n_features=1).features.shape
+    (1, 2)
+    """
+
     features: Array
     couplings: Array
     status: Array
@@ -69,7 +75,6 @@ def sanger(
     return call(_learn, x, as_key(key), rate, max_steps, count=count)
 
 
-@full_precision
 def _learn(x: Array, key: Array, rate: Scalar, max_steps: Count, *, count: int) -> Features:
     correlations = x.T @ x
     correlations /= or_one(norm(correlations.ravel()))

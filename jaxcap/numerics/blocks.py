@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import platform
+from jaxcap.core.target import target
 
 Carry = TypeVar("Carry")
 Note = TypeVar("Note")
@@ -22,7 +22,7 @@ _MOST_OVERLAPS = 2048  # patterns; the overlaps of this many take 32 MB
 
 def block_size() -> int:
     """An accelerator pays for each kernel that it launches, and a CPU for each product."""
-    return _CPU_BLOCK if platform() == "cpu" else _ACCELERATOR_BLOCK
+    return _CPU_BLOCK if target().is_cpu else _ACCELERATOR_BLOCK
 
 
 def in_blocks(rows: Array) -> Array:
@@ -45,7 +45,7 @@ def in_turn(fields: Array, overlaps: Array, update: Callable[[Array, int | slice
         overlaps: from `later_overlaps`.
         update: `update(field, row)` is that multiple. It is elementwise, and `row` may be a slice.
     """
-    if platform() == "cpu":
+    if target().is_cpu:
         spread = overlaps.reshape(*overlaps.shape, *[1] * (fields.ndim - 1))
         for row in range(len(fields) - 1):
             fields += update(fields[row], row) * spread[row]
@@ -70,7 +70,7 @@ def all_overlaps(patterns: Patterns) -> Array | None:
 
 def repeat(update: Callable[[Carry], tuple[Carry, Note]], start: Carry, times: int) -> Note:
     """What each of so many updates notes. An accelerator is spared the launches of counting."""
-    unroll = 1 if platform() == "cpu" else True
+    unroll = 1 if target().is_cpu else True
     return lax.scan(lambda carry, _: update(carry), start, length=times, unroll=unroll)[1]
 
 

@@ -10,22 +10,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcap.core.precision import full_precision
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.numerics.least_squares import pseudo_invert
 
 T = TypeVar("T")
 
 
-def at_root(residual: Callable[[Array], Array], root: Array) -> Array:
-    """`root`, moving with whatever `residual` closes over so that `residual(root)` stays 0."""
+def at_root(residual: Callable[..., Array], root: Array, *args: Any) -> Array:
+    """`root`, moving with `args` so that `residual(root, *args)` stays 0.
 
-    @full_precision
+    Nothing is traced unless a derivative is taken.
+    """
+
+    @standard_arithmetic
     def solve_linear(linear: Callable[[Array], Array], target: Array) -> Array:
         return pseudo_invert(jax.jacfwd(linear)(jnp.zeros_like(root)))[0] @ target
 
-    return lax.custom_root(
-        full_precision(residual), lax.stop_gradient(root), lambda _, found: found, solve_linear
-    )
+    def moving(root: Array, args: Any) -> Array:
+        closed = standard_arithmetic(lambda point: residual(point, *args))
+        return lax.custom_root(closed, root, lambda _, found: found, solve_linear)
+
+    return differentiated_as(moving, root, lax.stop_gradient(root), args)
 
 
 def differentiated_as(twin: Callable[..., T], value: T, *args: Any) -> T:
@@ -36,7 +41,7 @@ def differentiated_as(twin: Callable[..., T], value: T, *args: Any) -> T:
         return value
 
     @attach.defjvp
-    @full_precision
+    @standard_arithmetic
     def attach_jvp(primals: Any, tangents: Any) -> tuple[T, T]:
         return attach(*primals), jax.jvp(lambda args: twin(*args), primals[1:], tangents[1:])[1]
 

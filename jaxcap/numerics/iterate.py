@@ -1,14 +1,15 @@
-"""The iteration drivers: for one problem, and for many that run side by side."""
+"""The one loop driver, `iterate`, and the ways to use it: recording, mapping, and in lanes."""
 
+import functools
 import itertools
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcap.core.types import Count
+from jaxcap.core.types import Count, PyTree
 
 
 class _CanEnd(Protocol):
@@ -19,22 +20,33 @@ class _CanEnd(Protocol):
 State = TypeVar("State")
 Lanes = TypeVar("Lanes", bound=_CanEnd)
 
-# Each further stage compiles the loop again, which pays only when there are many lanes.
+_NO_CAP = 2**31 - 1
+# Each narrowing compiles the loop again, which pays only when there are many lanes.
 _MANY_LANES = 16
-_STAGES = (1.0, 0.6, 0.2)  # the share of the lanes that each one has room for
+_WIDTHS = (1.0, 0.6, 0.2)  # as fractions of all the lanes
 
 
 def iterate(
     step: Callable[[State], State],
     state: State,
     done: Callable[[State], Array | bool],
-    max_steps: Count,
-) -> tuple[State, Array]:
-    """Apply `step` until `done`, at most `max_steps` times. Returns the state and the count."""
+    max_steps: Count = _NO_CAP,
+    on_host: bool = False,
+) -> tuple[State, Any]:
+    """Apply `step` until `done`, at most `max_steps` times. Returns the state and the count.
+
+    Only a state that has a cap of its own may leave `max_steps` out. `on_host` loops in Python.
+    """
+    if on_host:
+        steps = 0
+        while steps < max_steps and not done(state):
+            state, steps = step(state), steps + 1
+        return state, steps
 
     def goes_on(counted: tuple[State, Array]) -> Array:
         state, steps = counted
-        return jnp.logical_not(done(state)) & (steps < max_steps)
+        is_within_cap = True if max_steps is _NO_CAP else steps < max_steps
+        return jnp.logical_not(done(state)) & is_within_cap
 
     def counted_step(counted: tuple[State, Array]) -> tuple[State, Array]:
         state, steps = counted
@@ -43,7 +55,53 @@ def iterate(
     return lax.while_loop(goes_on, counted_step, (state, jnp.int32(0)))
 
 
-def in_stages(run: Callable[[Array, Lanes, int], Lanes], labels: Array, state: Lanes) -> Lanes:
+def iterate_recording(
+    step: Callable[[State], State],
+    state: State,
+    done: Callable[[State], Array | bool],
+    max_steps: Count,
+    times: Array,
+    record: Callable[[State], PyTree],
+) -> tuple[State, Array, PyTree]:
+    """`iterate` up to the last of the rising `times`, with `record(state)` after so many steps.
+
+    Once the loop has ended, the later records repeat its last state.
+    """
+
+    def until(counted: tuple[State, Array], time: Array) -> tuple[tuple[State, Array], PyTree]:
+        state, steps = counted
+        state, more = iterate(step, state, done, jnp.minimum(time, max_steps) - steps)
+        return (state, steps + more), record(state)
+
+    (state, steps), records = lax.scan(until, (state, jnp.int32(0)), times)
+    return state, steps, records
+
+
+def scan_first(
+    step: Callable[[State, Array], tuple[State, PyTree]],
+    state: State,
+    items: Array,
+    count: Array,
+    room: Callable[[PyTree], int] | None = None,
+) -> PyTree:
+    """The results of `lax.scan` over the first `count` items, and zeros for the others.
+
+    `count` may be traced. Given the shapes of one result, `room` may limit how many are kept.
+    """
+    once = jax.jit(step)  # so that its shapes and the loop share one trace
+
+    def add(place: Array, so_far: tuple[State, PyTree]) -> tuple[State, PyTree]:
+        state, result = once(so_far[0], jnp.asarray(items)[place])
+        put = functools.partial(lax.dynamic_update_index_in_dim, index=place, axis=0)
+        return state, jax.tree.map(put, so_far[1], result)
+
+    _, shapes = once.eval_shape(state, items[0])
+    size = len(items) if room is None else min(len(items), room(shapes))
+    empty = jax.tree.map(lambda a: jnp.zeros((size, *a.shape), a.dtype), shapes)
+    return lax.fori_loop(jnp.int32(0), count, add, (state, empty))[1]
+
+
+def in_lanes(run: Callable[[Array, Lanes, int], Lanes], labels: Array, state: Lanes) -> Lanes:
     """Run many problems, or lanes, side by side, and drop those that have ended along the way.
 
     Args:
@@ -53,7 +111,7 @@ def in_stages(run: Callable[[Array, Lanes, int], Lanes], labels: Array, state: L
         state: every leaf has the lanes on its first axis. A lane must end by a cap of its own.
     """
     count = len(labels)
-    widths = [round(share * count) for share in _STAGES] if count >= _MANY_LANES else [count]
+    widths = [round(share * count) for share in _WIDTHS] if count >= _MANY_LANES else [count]
     for width, room in itertools.pairwise([*widths, 0]):
         state = (
             run(labels, state, room) if width == count else _some(run, labels, state, width, room)
@@ -72,7 +130,7 @@ def _some(
 def overflows(running: Array, room: int) -> Array:
     """Whether more than `room` lanes are running, here or in any other trial of a `vmap`.
 
-    Trials that change stage together take no more steps than the slowest of them alone.
+    Trials that narrow together take no more steps than the slowest of them alone.
     """
     return _largest_in_batch(running) > room
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.norms import norm, or_one, wide_norm
 from jaxcap.core.patterns import MOST_ERROR
-from jaxcap.core.precision import epsilon, full_precision
+from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.numerics.linalg import shortest_solver, svd
 
 
@@ -105,8 +105,19 @@ def pseudo_invert(x: Array) -> tuple[Array, Array]:
     return _invert(x)[:2]
 
 
+def null_projector(z: Array) -> tuple[Array, Array, Array]:
+    """1 − z⁺z with its rounding removed, then z⁺ and the rank.
+
+    A node that no null vector involves must get a field of exactly zero, not of ±1e-16.
+    """
+    inverse, rank = pseudo_invert(z)
+    null = jnp.eye(z.shape[1], dtype=z.dtype) - inverse @ z
+    is_involved = (jnp.sum(null**2, axis=1) > epsilon(z)) & (rank < z.shape[1])
+    return null * is_involved[:, None] * is_involved, inverse, rank
+
+
 @jax.custom_jvp
-@full_precision
+@standard_arithmetic
 def _invert(x: Array) -> tuple[Array, Array, Array]:
     """`pseudo_invert`, and 1.0 if the rank is clear or else 0.0."""
     x = lax.stop_gradient(x)
@@ -125,7 +136,7 @@ def _invert(x: Array) -> tuple[Array, Array, Array]:
 
 
 @_invert.defjvp
-@full_precision
+@standard_arithmetic
 def _invert_jvp(
     primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[tuple[Array, Array, Array], tuple[Array, Array, Array]]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcap.core.precision import full_precision
+from jaxcap.core.precision import standard_arithmetic
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ def one_at_a_time_on_cpu(function: Callable[..., T]) -> Callable[..., T]:
 
     The result has no reverse-mode derivative: callers differentiate an optimality condition.
     """
-    single = jax.custom_batching.custom_vmap(full_precision(function))
+    single = jax.custom_batching.custom_vmap(standard_arithmetic(function))
 
     @single.def_vmap
     def batched(size: int, is_batched: list[bool], *args: Array) -> tuple[T, Any]:
@@ -28,7 +28,7 @@ def one_at_a_time_on_cpu(function: Callable[..., T]) -> Callable[..., T]:
         result = lax.platform_dependent(
             *stacks,
             cpu=lambda *stacks: lax.map(lambda one: single(*one), stacks),
-            default=jax.vmap(full_precision(function)),
+            default=jax.vmap(standard_arithmetic(function)),
         )
         return result, jax.tree.map(lambda _: True, result)
 

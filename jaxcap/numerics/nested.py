@@ -1,7 +1,6 @@
 """Linear algebra shared by all the loads of a nested set.
 
-The set at load P is the first P rows. `loads` is a rising NumPy array of such row counts, and
-results have one leading entry per load.
+The set at load P is the first P rows. Results have one leading entry per load.
 """
 
 from collections.abc import Callable
@@ -9,12 +8,12 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.patterns import Centred, Patterns
 from jaxcap.core.precision import epsilon, tolerance
 from jaxcap.numerics.linalg import cholesky_whiten, inverse_cholesky, inverse_r
+from jaxcap.numerics.loads import Blocks, Loads
 
 T = TypeVar("T")
 
@@ -24,7 +23,7 @@ def prefixes(loads: Any, rows: int) -> Array:
     return jnp.arange(rows) < loads[..., None]
 
 
-def centred_prefixes(patterns: Patterns, loads: np.ndarray) -> Centred:
+def centred_prefixes(patterns: Patterns, loads: Array) -> Centred:
     """`Patterns.centred` for every load at once; `size` gives the rows that each one takes.
 
     Helmert's contrasts keep the sets nested: the first P − 1 of them are a rotation of the first
@@ -43,17 +42,13 @@ def centred_prefixes(patterns: Patterns, loads: np.ndarray) -> Centred:
 
 
 def across_saturation(
-    data: Centred, below: Callable[[np.ndarray], T], beyond: Callable[[np.ndarray], T]
+    loads: Loads, below: Callable[[Loads], T], beyond: Callable[[Blocks], T]
 ) -> T:
     """Join the results of one method for P ≤ N and another for P > N."""
-    sizes = np.asarray(data.size)
-    saturated = sizes > data.x.shape[1]
-    parts = [
-        method(loads)
-        for method, loads in ((below, sizes[~saturated]), (beyond, sizes[saturated]))
-        if len(loads)
-    ]
-    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *parts)
+    assert loads.split is not None
+    low, high, order = loads.split
+    parts = [*([] if low is None else [below(low)]), *([] if high is None else [beyond(high)])]
+    return jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[order], *parts)
 
 
 def well_conditioned(condition: Array) -> Array:
@@ -61,18 +56,18 @@ def well_conditioned(condition: Array) -> Array:
     return condition < epsilon(condition) ** -0.6
 
 
-def interpolate(x: Array, y: Array, loads: np.ndarray, ridge: Any = None) -> tuple[Array, Array]:
+def interpolate(x: Array, y: Array, loads: Loads, ridge: Any = None) -> tuple[Array, Array]:
     """The shortest w with x w = y (or its ridge version) at each P ≤ N, and which to trust.
 
     The R of one QR factorisation of xᵀ holds that of every prefix as its leading block.
     """
-    rows = max(loads[-1], 1)
+    rows = loads.most_rows
     x, y = x[:rows], y[:rows]
     tall = x.T
     if ridge is not None:
         tall = jnp.vstack([tall, jnp.sqrt(ridge) * jnp.eye(rows, dtype=x.dtype)])
     inverse = inverse_r(tall)
-    within = prefixes(loads, rows)
+    within = prefixes(loads.rows, rows)
     strengths = jnp.where(within, y @ inverse, 0) @ inverse.T
     weights = strengths @ x
     residuals = y - weights @ x.T - (0 if ridge is None else ridge * strengths)
@@ -82,7 +77,7 @@ def interpolate(x: Array, y: Array, loads: np.ndarray, ridge: Any = None) -> tup
 
 
 def inverse_grams(
-    z: Array, loads: np.ndarray, ridge: Any = 0.0
+    z: Array, loads: Blocks, ridge: Any = 0.0
 ) -> tuple[Callable[[Array], Array], Array]:
     """The map from one vector per load to (zᵀz + ridge)⁻¹ times it, and its condition numbers.
 
@@ -91,55 +86,56 @@ def inverse_grams(
     triangular, taking off only k rows keeps the first k rows of V. Going down rather than up puts
     the ill-conditioned loads, those near P = N, last.
     """
-    n = z.shape[1]
-    bottom, top = int(loads[0]), int(loads[-1])
-    blocks = max(1, -((bottom - top) // n))
-    depth = max(1, -((bottom - top) // blocks))
+    n, blocks, block, seat, table = (
+        z.shape[1],
+        len(loads.table),
+        loads.block,
+        loads.seat,
+        loads.table,
+    )
+    bottom, top, depth = loads.bottom, loads.top, loads.depth
     upper = jnp.pad(z[bottom:top][::-1], ((0, blocks * depth - (top - bottom)), (0, 0)))
+    # Taking off rows that every load has could leave too few.
+    is_optional = jnp.arange(blocks * depth).reshape(blocks, depth, 1) < top - loads.rows[0]
 
-    def factorise(gram: Array, rows: Array) -> tuple[Array, Any]:
+    def factorise(gram: Array, block: tuple[Array, Array]) -> tuple[Array, Any]:
+        rows, is_optional = block
         gram += rows.T @ rows
         root = inverse_cholesky(gram)
-        inverse = root.T @ root
+        inverse, rows = root.T @ root, jnp.where(is_optional, rows, 0)
         solved = rows @ inverse
         correction = cholesky_whiten(jnp.eye(depth, dtype=z.dtype) - solved @ rows.T, solved)
         return gram, (inverse, correction, jnp.diagonal(gram))
 
     lowest = z[:bottom].T @ z[:bottom] + ridge * jnp.eye(n, dtype=z.dtype)
     _, (inverses, corrections, scales) = lax.scan(
-        factorise, lowest, upper.reshape(blocks, depth, n), reverse=True
+        factorise, lowest, (upper.reshape(blocks, depth, n), is_optional), reverse=True
     )
-
-    # Seat the loads in a (block, slot) table, so that each product serves a whole block.
-    block = np.minimum((top - loads) // depth, blocks - 1)
-    slot = np.arange(len(loads)) - np.searchsorted(-block, -block)
-    table = np.zeros((blocks, slot.max() + 1), int)
-    table[block, slot] = np.arange(len(loads))
-    removed = prefixes((top - loads - block * depth)[table], depth)
+    removed = prefixes((top - loads.rows - block * depth)[table], depth)
 
     def apply(vectors: Array) -> Array:
         seated = vectors[table]
         overlaps = jnp.where(removed, seated @ corrections.mT, 0)
-        return (seated @ inverses + overlaps @ corrections)[block, slot]
+        return (seated @ inverses + overlaps @ corrections)[block, seat]
 
     # The trace of the inverse, after scaling the Gram matrix to a unit diagonal.
     at_top = jnp.sum(jnp.diagonal(inverses, axis1=1, axis2=2) * scales, axis=1, keepdims=True)
     per_row = jnp.sum(corrections**2 * scales[:, None], axis=2)
     condition = at_top + jnp.where(removed, per_row[:, None], 0).sum(axis=2)
-    return apply, condition[block, slot]
+    return apply, condition[block, seat]
 
 
-def regress(x: Array, y: Array, loads: np.ndarray, ridge: Any = 0.0) -> tuple[Array, Array, Array]:
+def regress(x: Array, y: Array, loads: Blocks, ridge: Any = 0.0) -> tuple[Array, Array, Array]:
     """Least squares at each P > N: the weights, the residuals, and which to trust."""
     solve, condition = inverse_grams(x, loads, ridge)
-    within = prefixes(loads, len(x))
+    within = prefixes(loads.rows, len(x))
 
     def refine(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         weights, residuals = state
         weights += solve(residuals @ x - ridge * weights)
         return weights, jnp.where(within, y - weights @ x.T, 0)
 
-    start = jnp.zeros((len(loads), x.shape[1]), x.dtype), jnp.where(within, y, 0)
+    start = jnp.zeros((len(loads.rows), x.shape[1]), x.dtype), jnp.where(within, y, 0)
     passes = jnp.where(condition.max() * epsilon(x) < tolerance(x), 1, 2)
     weights, residuals = lax.fori_loop(0, passes, refine, start)
     return weights, residuals, well_conditioned(condition)

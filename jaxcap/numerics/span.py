@@ -11,7 +11,7 @@ import jax
 from jax import Array, lax
 
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import full_precision
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.numerics.least_squares import pseudo_invert
 from jaxcap.numerics.linalg import orthonormal_basis
 
@@ -56,7 +56,7 @@ def _row_basis(x: Array) -> Array:
 
 
 @_row_basis.defjvp
-@full_precision
+@standard_arithmetic
 def _row_basis_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """The basis tilts to follow the rows, and does not turn within their span."""
     (x,), (dx,) = primals, tangents

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import MOST_ERROR
-from jaxcap.core.precision import epsilon, full_precision
+from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.numerics.least_squares import noise_floor
 from jaxcap.numerics.linalg import svd
 
@@ -31,7 +31,7 @@ def weakest_projector(z: Array, rank: Array) -> Array:
 
 
 @jax.custom_jvp
-@full_precision
+@standard_arithmetic
 def weakest_feature(inverse: Array, rank: Array, error: Array) -> tuple[Array, Array]:
     """Row 0 of the projector on the weakest eigenspace of zᵀz that involves column 0.
 
@@ -75,7 +75,7 @@ def _spectrum(inverse: Array, rank: Array, error: Array) -> _Spectrum:
 
 
 @weakest_feature.defjvp
-@full_precision
+@standard_arithmetic
 def _weakest_feature_jvp(
     primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:

@@ -16,8 +16,10 @@ from jaxcap.core.types import Count, Scalar
 from jaxcap.numerics import blocks
 from jaxcap.rules import _embedding
 from jaxcap.rules._all_loads import Iteration
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
 from jaxcap.rules._embedding import Goal, State
+from jaxcap.rules._theory import Theory, optimal_curve
 
 _PASSES_PER_CHECK = 4
 
@@ -133,4 +135,4 @@ def _one_pass_in_blocks(problem: _Problem, weights: Array, strengths: Array) -> 
 
 _ADATRON = Iteration(_prepare, _init, functools.partial(_step, _one_pass), _finish)
 _IN_BLOCKS = _ADATRON._replace(step=functools.partial(_step, _one_pass_in_blocks))
-fast_path(adatron)(_IN_BLOCKS.fit_all_loads)
+declare(adatron, Facts(all_loads=_IN_BLOCKS.fit_all_loads, theory=Theory(optimal_curve)))

@@ -3,13 +3,17 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcap import theory
 from jaxcap.core.checks import choice, number_that, positive, step_count
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Count, Scalar
-from jaxcap.rules._all_loads import vmap_over_loads
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._all_loads import side_by_side
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._theory import Setting, Theory
 from jaxcap.solvers.message_passing import messages, posterior
+from jaxcap.theory._tools import Floats
 
 _PRIORS = {"gaussian": messages.gaussian_beliefs, "binary": messages.binary_beliefs}
 
@@ -20,6 +24,7 @@ def _known_prior(name: str, value: str) -> str:
 
 
 @rule(
+    ("prior",),
     prior=_known_prior,
     noise=number_that(lambda noise: 0 <= noise < 0.5, "at least 0 and below 1/2"),
     tolerance=positive,
@@ -74,4 +79,13 @@ def bayes(
     return Fit(*constant.split(jnp.where(is_finite, mean, 0)), status, state.steps)
 
 
-fast_path(bayes)(vmap_over_loads(bayes))
+def _curve(setting: Setting) -> Floats | None:
+    """It is that of a student who assumes the teacher's own prior and noise."""
+    options, data = setting.options, setting.data
+    is_matched = (options["prior"], options["noise"]) == (data.weights, data.noise)
+    if not is_matched or setting.measure != "generalization_error":
+        return None
+    return theory.generalization_error("bayes", setting.alphas, task=data)
+
+
+declare(bayes, Facts(all_loads=side_by_side(bayes), theory=Theory(_curve, ("prior", "noise"))))

@@ -6,8 +6,11 @@ from jax import Array
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
-from jaxcap.rules._all_loads import vmap_over_loads
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._all_loads import side_by_side
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._theory import Theory, errors_from
+from jaxcap.theory.learning import clipped_hebb_errors
 
 
 @rule()
@@ -50,4 +53,11 @@ def _signs(sums: Array) -> Array:
     return jnp.where(sums == 0, 1, jnp.sign(sums))
 
 
-fast_path(clipped_hebb)(vmap_over_loads(clipped_hebb))
+declare(
+    clipped_hebb,
+    Facts(
+        all_loads=side_by_side(clipped_hebb),
+        is_quick=True,
+        theory=Theory(errors_from(clipped_hebb_errors)),
+    ),
+)

@@ -1,7 +1,6 @@
 """The Feature Matrix: Coombes and Campbell, eqs. 4 and 7."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxcap.core.fit import Fit
@@ -15,10 +14,14 @@ from jaxcap.numerics.least_squares import (
     closed_form_status,
     is_precise,
     least_squares,
+    null_projector,
     sensitivities,
 )
-from jaxcap.numerics.spectrum import weakest_feature
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.numerics.loads import Blocks, Loads
+from jaxcap.numerics.spectrum import weakest_feature, weakest_projector
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._theory import Theory, least_squares_curve
 
 
 @rule()
@@ -80,25 +83,45 @@ def _null_feature(solution: Array) -> Array:
     return vector / jnp.sum(vector**2, axis=-1, keepdims=True)
 
 
-@fast_path(feature_matrix)
-def _all_loads(patterns: Patterns, key: Array, loads: np.ndarray) -> tuple[Fit, Array]:
-    data = nested.centred_prefixes(patterns, loads)
+def _all_loads(patterns: Patterns, key: Array, loads: Loads) -> tuple[Fit, Array]:
+    data = nested.centred_prefixes(patterns, loads.rows)
 
-    def below(rows: np.ndarray) -> tuple[Array, Array]:
-        solutions, trusted = nested.interpolate(data.x, data.y, rows)
+    def below(loads: Loads) -> tuple[Array, Array]:
+        solutions, trusted = nested.interpolate(data.x, data.y, loads)
         return _null_feature(solutions), trusted
 
-    def beyond(rows: np.ndarray) -> tuple[Array, Array]:
+    def beyond(loads: Blocks) -> tuple[Array, Array]:
         z = jnp.column_stack([data.y, data.x])
-        inverse, condition = nested.inverse_grams(z, rows)
+        inverse, condition = nested.inverse_grams(z, loads)
         trusted = nested.well_conditioned(condition)
-        label = jnp.zeros((len(rows), z.shape[1]), z.dtype).at[:, 0].set(1)
+        label = jnp.zeros((len(loads.rows), z.shape[1]), z.dtype).at[:, 0].set(1)
         features, converged = dominant_eigenvectors(inverse, label, trusted)
         # The label's entry sets only the sign and the length of w, so it may be small.
         involves_label = nested.well_conditioned(1 / jnp.abs(features[:, 0]))
         return features * features[:, :1], trusted & converged & involves_label
 
-    dropped, trusted = nested.across_saturation(data, below, beyond)
+    dropped, trusted = nested.across_saturation(loads, below, beyond)
     weights = -dropped[:, 1:]
     bias = data.bias(weights, dropped[:, 0])
     return Fit(weights, bias), trusted & patterns.resolves(weights, bias)
+
+
+def _couplings(states: Array, count: Array, key: Array) -> Array:
+    """The projector on the patterns. Once that is the identity, the weakest feature is dropped."""
+    null, _, rank = null_projector(states)
+    if len(states) < states.shape[1]:
+        return -null
+    return -jnp.where(rank == states.shape[1], weakest_projector(states, rank), null)
+
+
+declare(
+    feature_matrix,
+    Facts(
+        all_loads=_all_loads,
+        splits_at_saturation=True,
+        is_quick=True,
+        theory=Theory(least_squares_curve, loads=(0, 1)),
+        couplings=_couplings,
+        ignores_zero_columns=True,
+    ),
+)

@@ -6,8 +6,11 @@ from jax import Array
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
-from jaxcap.rules._all_loads import vmap_over_loads
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._all_loads import side_by_side
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._theory import Theory, errors_from
+from jaxcap.theory.learning import hebb_errors
 
 
 @rule()
@@ -43,4 +46,17 @@ def hebb(patterns: Patterns, key: Array) -> Fit:
     return Fit(weights, bias, first_status((~patterns.resolves(weights, bias), Status.IMPRECISE)))
 
 
-fast_path(hebb)(vmap_over_loads(hebb))
+def _couplings(states: Array, count: Array, key: Array) -> Array:
+    return states.T @ states
+
+
+declare(
+    hebb,
+    Facts(
+        all_loads=side_by_side(hebb),
+        is_quick=True,
+        theory=Theory(errors_from(hebb_errors)),
+        couplings=_couplings,
+        ignores_zero_columns=True,
+    ),
+)

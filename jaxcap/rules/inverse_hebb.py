@@ -2,15 +2,24 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxcap.core import random
 from jaxcap.core.fit import Fit
+from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
 from jaxcap.numerics import nested
-from jaxcap.numerics.least_squares import closed_form_status, is_precise, least_squares
+from jaxcap.numerics.least_squares import (
+    closed_form_status,
+    is_precise,
+    least_squares,
+    null_projector,
+)
 from jaxcap.numerics.linalg import solve_normal
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.numerics.loads import Blocks, Loads
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._theory import Theory, least_squares_curve
 
 
 @rule()
@@ -43,7 +52,7 @@ def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
         Coombes and Campbell (1996), eqs. 4 and 5.
     """
     data = patterns.centred()
-    z, m = padded(jnp.column_stack([data.y, data.x]), jnp.asarray(data.size), key)
+    z, m = _padded(jnp.column_stack([data.y, data.x]), jnp.asarray(data.size), key)
     label, inputs = z[:, 0], z[:, 1:]
 
     regression = least_squares(inputs, label)
@@ -57,7 +66,7 @@ def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
     return Fit(weights, bias, closed_form_status(precise, is_singular, regression))
 
 
-def padded(z: Array, count: Array, key: Array) -> tuple[Array, Array]:
+def _padded(z: Array, count: Array, key: Array) -> tuple[Array, Array]:
     """`count` patterns, followed by enough random ones to have one per node; and their total."""
     nodes = z.shape[1]
     is_needed = jnp.arange(nodes) >= count
@@ -68,27 +77,48 @@ def _padding(z: Array, key: Array) -> Array:
     return random.signs(key, (z.shape[1], z.shape[1]), z.dtype)
 
 
-@fast_path(inverse_hebb)
-def all_loads(patterns: Patterns, key: Array, loads: np.ndarray) -> tuple[Fit, Array]:
+def all_loads(patterns: Patterns, key: Array, loads: Loads) -> tuple[Fit, Array]:
     """Below saturation z is square, and is factorised for each load. Beyond it loads share work."""
-    data, nodes = nested.centred_prefixes(patterns, loads), patterns.n + 1
+    data, nodes = nested.centred_prefixes(patterns, loads.rows), patterns.n + 1
 
-    def below(rows: np.ndarray) -> tuple[Array, Array, Array]:
+    def below(loads: Loads) -> tuple[Array, Array, Array]:
         z = jnp.column_stack([data.y, data.x])[:nodes]
         z, padding = jnp.pad(z, ((0, nodes - len(z)), (0, 0))), _padding(z, key)
         label = jnp.zeros_like(z[0]).at[0].set(nodes)
-        c_inverse_0, pivot_ratio = lax.map(
-            lambda own: solve_normal(jnp.where(own[:, None], z, padding), label),
-            nested.prefixes(rows, nodes),
+        c_inverse_0, pivot_ratio = loads.map(
+            lambda rows: solve_normal(
+                jnp.where(nested.prefixes(rows, nodes)[:, None], z, padding), label
+            )
         )
         return -c_inverse_0[:, 1:], c_inverse_0[:, 0], nested.well_conditioned(pivot_ratio)
 
-    def beyond(rows: np.ndarray) -> tuple[Array, Array, Array]:
-        regression, residuals, trusted = nested.regress(data.x, data.y, rows)
-        c_inverse_00 = rows.astype(residuals.dtype) / jnp.sum(residuals**2, axis=1)
+    def beyond(loads: Blocks) -> tuple[Array, Array, Array]:
+        regression, residuals, trusted = nested.regress(data.x, data.y, loads)
+        c_inverse_00 = loads.rows.astype(residuals.dtype) / jnp.sum(residuals**2, axis=1)
         trusted &= nested.well_conditioned(c_inverse_00)
         return c_inverse_00[:, None] * regression, c_inverse_00, trusted
 
-    weights, c_inverse_00, trusted = nested.across_saturation(data, below, beyond)
+    weights, c_inverse_00, trusted = nested.across_saturation(loads, below, beyond)
     bias = data.bias(weights, c_inverse_00)
     return Fit(weights, bias), trusted & patterns.resolves(weights, bias)
+
+
+def _couplings(states: Array, count: Array, key: Array) -> Array:
+    """−C⁻¹. Where C is singular each node takes its regression, as a single unit does."""
+    z, m = _padded(states, count, key)
+    null, inverse, rank = null_projector(z)
+    c_inverse = m * inverse @ inverse.T
+    rows = jnp.where(jnp.diagonal(null)[:, None] > 0, null, c_inverse)
+    return -jnp.where(rank == z.shape[1], c_inverse, rows / or_one(jnp.diagonal(rows))[:, None])
+
+
+declare(
+    inverse_hebb,
+    Facts(
+        all_loads=all_loads,
+        splits_at_saturation=True,
+        is_quick=True,
+        theory=Theory(least_squares_curve, loads=(1, np.inf)),
+        couplings=_couplings,
+    ),
+)

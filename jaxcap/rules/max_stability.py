@@ -1,22 +1,26 @@
 """The perceptron of optimal stability: the exact hard margin."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import optional, step_count, weight_signs
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import epsilon, platform
+from jaxcap.core.precision import epsilon
+from jaxcap.core.target import target
 from jaxcap.core.types import ArrayLike, Count
 from jaxcap.numerics.implicit import differentiated_as
 from jaxcap.numerics.least_squares import least_squares
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.numerics.loads import Loads
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import LEFT_OUT, Facts, declare
+from jaxcap.rules._theory import Theory, optimal_curve
 from jaxcap.solvers import margin
 from jaxcap.solvers.margin.ascent import least_negative
 from jaxcap.solvers.margin.bounds import Gap
@@ -59,10 +63,20 @@ def max_stability(
         Goldfarb and Idnani, Math. Program. 27, 1 (1983).
         Mehrotra, SIAM J. Optim. 2, 575 (1992).
     """
+    return _fit(patterns, key, signs=signs, max_steps=max_steps)
+
+
+def _fit(
+    patterns: Patterns,
+    key: Array,
+    *,
+    signs: ArrayLike | None,
+    max_steps: Count | None,
+    is_first_attempt: bool = False,
+) -> Fit:
     frame = margin.Frame.around(lax.stop_gradient(patterns), may_rotate=signs is None)
-    fit, tight, _ = _optimum(
-        frame, frame.patterns, lax.stop_gradient(patterns.signs(signs)), max_steps
-    )
+    constraints = lax.stop_gradient(patterns.signs(signs))
+    fit, tight, _ = _optimum(frame, frame.patterns, constraints, max_steps, None, is_first_attempt)
     side = jnp.where(fit.status == Status.NOT_SEPARABLE, -1, 1)
     rows = len(patterns.y)
     is_held = False if signs is None else tight[rows:]
@@ -77,10 +91,16 @@ def _optimum(
     patterns: Patterns,
     signs: Array | None,
     max_steps: Count | None,
-    start: margin.Start | None = None,
+    start: margin.Start | None,
+    is_first_attempt: bool = False,
 ) -> _Optimum:
-    """For some of the frame's patterns, as a fit to the raw ones."""
-    solution = margin.solve(patterns, signs, max_steps=max_steps, start=start)
+    """For some of the frame's patterns, as a fit to the raw ones.
+
+    A first attempt is for sets that can be stored, and that the solver's first method settles.
+    """
+    solution = margin.solve(
+        patterns, signs, max_steps=max_steps, start=start, one_method=is_first_attempt
+    )
     gap = frame.checked(patterns, solution.gap)
     is_impossible = gap.is_impossible & ~gap.is_stored
 
@@ -92,8 +112,12 @@ def _optimum(
     def within_capacity() -> tuple[Array, ...]:
         return gap.weights, gap.bias, solution.tight, solution.steps
 
-    weights, bias, tight, steps = lax.cond(is_impossible, beyond_capacity, within_capacity)
+    if is_first_attempt:
+        weights, bias, tight, steps = within_capacity()
+    else:
+        weights, bias, tight, steps = lax.cond(is_impossible, beyond_capacity, within_capacity)
     status = first_status(
+        (is_first_attempt & ~solution.gap.is_optimal, LEFT_OUT),
         (is_impossible, Status.NOT_SEPARABLE),
         (gap.is_optimal & _survives_the_shift(frame, gap), Status.OK),
         (solution.is_capped, Status.MAX_STEPS),
@@ -114,30 +138,40 @@ def _on_support(
     patterns: Patterns, is_support: Array, is_held: Array, side: Array
 ) -> tuple[Array, Array]:
     """The optimum is the pseudo-inverse of its support patterns, and moves as that does."""
-    data = Patterns(patterns.x * ~is_held, patterns.y * is_support, patterns.fit_bias).centred()
+    data = dataclasses.replace(patterns, x=patterns.x * ~is_held).only(is_support).centred()
     weights = least_squares(data.x, data.y).weights
     scale = side / or_one(norm(weights))
     return scale * weights, scale * data.bias(weights)
 
 
-@fast_path(max_stability)
 def _all_loads(
     patterns: Patterns,
     key: Array,
-    loads: np.ndarray,
+    loads: Loads,
     *,
     signs: ArrayLike | None,
     max_steps: Count | None,
 ) -> tuple[Fit, Array | None]:
     """On a CPU each load pivots on from the one before. An accelerator solves all side by side."""
-    frame = margin.Frame.around(patterns, may_rotate=signs is None)
+    frame = margin.Frame.around(patterns.first(loads.rows[-1]), may_rotate=signs is None)
 
     def extend(start: margin.Start | None, rows: Array) -> tuple[margin.Start | None, Fit]:
         best = _optimum(frame, frame.patterns.first(rows), patterns.signs(signs), max_steps, start)
         return best.start, best.fit
 
-    if platform() != "cpu":
-        return jax.vmap(lambda rows: extend(None, rows)[1])(loads), None
-    cold: margin.Start | None = margin.cold_start(frame.patterns)
-    _, fits = lax.scan(extend, cold, jnp.asarray(loads))
+    if not target().is_cpu:
+        return jax.vmap(lambda rows: extend(None, rows)[1])(loads.rows), None
+    fits = loads.scan(extend, margin.cold_start(frame.patterns))
     return fits, jnp.logical_or(fits.status == Status.OK, fits.status == Status.NOT_SEPARABLE)
+
+
+declare(
+    max_stability,
+    Facts(
+        all_loads=_all_loads,
+        is_quick=True,
+        first_attempt=functools.partial(_fit, is_first_attempt=True),
+        theory=Theory(optimal_curve),
+        ignores_zero_columns=True,
+    ),
+)

@@ -1,5 +1,6 @@
 """Our best effort at the fewest errors beyond capacity."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from jaxcap.core.types import Count
 from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.least_squares import whitening_factors
 from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
 from jaxcap.solvers import margin
 
 _WIDEST, _NARROWEST = 1.0, 0.02
@@ -61,7 +63,7 @@ def min_errors(patterns: Patterns, key: Array, *, steps: Count = 500) -> Fit:
     data = patterns.centred()
     # Onto the principal axes, of which there are no more than rows.
     to_white = whitening_factors(data.x, jnp.asarray(data.size)).left
-    white = Patterns(data.x @ to_white, patterns.y, patterns.fit_bias)
+    white = dataclasses.replace(patterns, x=data.x @ to_white)
     end = _complete(white, _anneal(white, steps))
     weights = to_white @ end.weights
     length = or_one(norm(weights))
@@ -101,7 +103,7 @@ def _complete(patterns: Patterns, gamma: Array) -> _Completion:
         waiting = state.is_waiting
         nearest = jnp.arange(len(gamma)) == jnp.where(waiting, gamma, -jnp.inf).argmax()
         trying = jnp.where(jnp.any(waiting & (gamma > 0)), gamma > 0, nearest) & waiting
-        chosen = Patterns(patterns.x, patterns.y * (state.is_kept | trying), patterns.fit_bias)
+        chosen = patterns.only(state.is_kept | trying)
         gap, _, pivots, _, start = margin.solve(chosen, start=state.start)
         assert start is not None
         wider = state._replace(start=start, weights=gap.weights, bias=gap.bias, is_kept=chosen.mask)
@@ -118,3 +120,6 @@ def _is_impossible(patterns: Patterns) -> Array:
     """Whitening rounds, so the proof that some error must remain is made without it."""
     frame = margin.Frame.around(patterns, may_rotate=True, by_column=True)
     return frame.checked(frame.patterns, margin.solve(frame.patterns, kappa=0.0).gap).is_impossible
+
+
+declare(min_errors, Facts(ignores_zero_columns=True))

@@ -1,11 +1,12 @@
 """The rule that any potential defines."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxcap import objectives
 from jaxcap.core.checks import (
@@ -18,11 +19,14 @@ from jaxcap.core.checks import (
     optional,
     whole_number,
 )
-from jaxcap.core.fit import Fit
+from jaxcap.core.fit import Fit, first_status
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.potential import as_potential
 from jaxcap.core.types import ArrayLike, Scalar
-from jaxcap.rules._contract import DEFINITIONS, fast_path, rule
+from jaxcap.numerics.loads import Loads
+from jaxcap.objectives.potential import as_potential
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT, Facts, declare
+from jaxcap.rules._theory import Theory, potential_curve
 from jaxcap.solvers import smooth
 
 _EXPONENTIAL = objectives.exponential()
@@ -48,7 +52,7 @@ def as_row_weights(name: str, value: ArrayLike) -> np.ndarray | Array:
 
 
 @rule(
-    ("max_steps",),
+    ("max_steps", "optimizer", "record"),
     potential=as_potential,
     optimizer=optional(_as_optimizer),
     initial=optional(finite_vector),
@@ -103,15 +107,33 @@ def minimize(
         Bouten, Schietse and Van den Broeck, Phys. Rev. E 52, 1958 (1995); Cortes and Vapnik,
         Mach. Learn. 20, 273 (1995).
     """
-    return smooth.solve(
+    return _fit(
         patterns,
-        as_potential("potential", potential),
-        penalty=None if penalty is None else jnp.asarray(penalty, patterns.x.dtype),
-        sample_weight=_per_row(patterns, sample_weight),
+        key,
+        potential=potential,
         optimizer=optimizer,
-        initial=None if initial is None else patterns.per_input("initial", initial),
+        initial=initial,
         max_steps=max_steps,
         record=record,
+        penalty=penalty,
+        sample_weight=sample_weight,
+    )
+
+
+def _fit(
+    patterns: Patterns, key: Array, *, initial: Any, sample_weight: Any, **options: Any
+) -> Fit:
+    start = None if initial is None else patterns.per_input("initial", initial)
+    counts = _per_row(patterns, sample_weight)
+    return smooth.solve(patterns, initial=start, sample_weight=counts, **options)
+
+
+def _first_attempt(patterns: Patterns, key: Array, **options: Any) -> Fit:
+    """Most of the code under a penalty is for a penalty of zero."""
+    fit = _fit(patterns, key, **options, has_decay=True)
+    is_left_out = options["penalty"] is not None and options["penalty"] == 0
+    return dataclasses.replace(
+        fit, status=first_status((is_left_out, LEFT_OUT), (True, fit.status))
     )
 
 
@@ -122,15 +144,14 @@ def _per_row(patterns: Patterns, sample_weight: ArrayLike | None) -> Array | Non
     return jnp.asarray(weights, patterns.x.dtype)
 
 
-@fast_path(minimize)
 def _all_loads(
-    patterns: Patterns, key: Array, loads: np.ndarray, **options: Any
+    patterns: Patterns, key: Array, loads: Loads, **options: Any
 ) -> tuple[Fit, Array | None]:
     # These options are about the way to the minimum, so they need the plain rule's way.
     is_steered = any(options[name] is not None for name in ("optimizer", "initial", "max_steps"))
     if is_steered or options["record"]:
         learn = DEFINITIONS[minimize].learn
-        return lax.map(lambda rows: learn(patterns.first(rows), key, **options), loads), None
+        return loads.map(lambda rows: learn(patterns.first(rows), key, **options)), None
     return smooth.solve_nested(
         patterns,
         options["potential"],
@@ -138,3 +159,19 @@ def _all_loads(
         penalty=options["penalty"],
         sample_weight=_per_row(patterns, options["sample_weight"]),
     )
+
+
+declare(
+    minimize,
+    Facts(
+        all_loads=_all_loads,
+        is_quick=True,
+        first_attempt=_first_attempt,
+        theory=Theory(
+            lambda setting: potential_curve(setting.options["potential"], setting),
+            ("potential", "penalty", "optimizer", "initial", "record"),
+        ),
+        ignores_zero_columns=True,
+        has_scale=lambda options: options["penalty"] is not None,
+    ),
+)

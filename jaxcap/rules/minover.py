@@ -12,8 +12,10 @@ from jaxcap.core.types import Count, Scalar
 from jaxcap.numerics import blocks
 from jaxcap.rules import _embedding
 from jaxcap.rules._all_loads import Iteration
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
 from jaxcap.rules._embedding import Goal, State
+from jaxcap.rules._theory import Theory, optimal_curve
 from jaxcap.solvers.margin.bounds import weakest_pair
 
 _STEPS_PER_CHECK = 50
@@ -103,4 +105,11 @@ def _step_by_overlaps(problem: _Problem, state: State) -> State:
 
 
 _MINOVER = Iteration(_prepare, _init, _step, _finish)
-fast_path(minover)(_MINOVER._replace(step=_step_by_overlaps).fit_all_loads)
+declare(
+    minover,
+    Facts(
+        all_loads=_MINOVER._replace(step=_step_by_overlaps).fit_all_loads,
+        theory=Theory(optimal_curve),
+        ignores_zero_columns=True,
+    ),
+)

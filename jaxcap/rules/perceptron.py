@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxcap.core import random
@@ -14,10 +13,12 @@ from jaxcap.core.norms import norm
 from jaxcap.core.patterns import ConstantInput, Patterns
 from jaxcap.core.types import ArrayLike, Count, Scalar
 from jaxcap.numerics import blocks
-from jaxcap.numerics.iterate import in_stages, overflows
+from jaxcap.numerics.iterate import in_lanes, iterate, overflows
+from jaxcap.numerics.loads import Loads
 from jaxcap.numerics.nested import prefixes
 from jaxcap.rules._all_loads import Iteration
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
 
 
 @rule(initial=optional(finite_vector), kappa=optional(non_negative), max_passes=step_count)
@@ -122,11 +123,10 @@ def start_weights(like: Array, key: Array, initial: ArrayLike | None) -> Array:
     return jnp.asarray(one_per_input("initial", initial, len(like)), like.dtype)
 
 
-@fast_path(perceptron)
 def _all_loads(
     patterns: Patterns,
     key: Array,
-    loads: np.ndarray,
+    loads: Loads,
     *,
     initial: ArrayLike | None,
     kappa: Scalar | None,
@@ -156,11 +156,14 @@ def _all_loads(
             after = _after_pass(problem, state, units.T, was_wrong.sum((0, 1), jnp.int32))
             return after._replace(passes=state.passes + state.is_running)
 
-        return lax.while_loop(lambda now: overflows(now.is_running.sum(), room), one_pass, state)
+        return iterate(one_pass, state, lambda now: ~overflows(now.is_running.sum(), room))[0]
 
     def finish(rows: Array, state: _State) -> Fit:
         return _finish(problem._replace(patterns=problem.patterns.first(rows)), state)
 
-    sizes = jnp.asarray(loads)
+    sizes = jnp.asarray(loads.rows)
     start = jax.vmap(lambda _: _init(problem, key))(sizes)
-    return jax.vmap(finish)(sizes, in_stages(run, sizes, start)), None
+    return jax.vmap(finish)(sizes, in_lanes(run, sizes, start)), None
+
+
+declare(perceptron, Facts(all_loads=_all_loads, ignores_zero_columns=True, starts_at_random=True))

@@ -14,7 +14,8 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Count
 from jaxcap.numerics import blocks
 from jaxcap.rules._all_loads import Iteration
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
 
 _GOLDEN_STEP = 0x9E3779B9  # multiples of it, modulo 2³², spread evenly and never repeat
 _BLOCK = 25
@@ -149,4 +150,4 @@ def _step_by_overlaps(problem: _Problem, state: _State) -> _State:
 
 
 _POCKET = Iteration(_prepare, _init, _step, _finish)
-fast_path(pocket)(_POCKET._replace(step=_step_by_overlaps).fit_all_loads)
+declare(pocket, Facts(all_loads=_POCKET._replace(step=_step_by_overlaps).fit_all_loads))

@@ -1,7 +1,6 @@
 """The pseudo-inverse rule: least squares, with an optional ridge."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import non_negative, optional
@@ -10,8 +9,11 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Scalar
 from jaxcap.numerics import nested
 from jaxcap.numerics.least_squares import closed_form_status, is_precise, least_squares
+from jaxcap.numerics.loads import Blocks, Loads
 from jaxcap.numerics.span import is_wide
-from jaxcap.rules._contract import fast_path, rule
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._theory import Theory, least_squares_curve
 
 
 @rule(ridge=optional(non_negative))
@@ -61,18 +63,30 @@ def _with_ridge(x: Array, y: Array, ridge: Scalar) -> tuple[Array, Array]:
     return jnp.vstack([x, root * jnp.eye(n, dtype=x.dtype)]), jnp.pad(y, (0, n))
 
 
-@fast_path(pseudo_inverse)
 def _all_loads(
-    patterns: Patterns, key: Array, loads: np.ndarray, *, ridge: Scalar | None
+    patterns: Patterns, key: Array, loads: Loads, *, ridge: Scalar | None
 ) -> tuple[Fit, Array]:
-    data = nested.centred_prefixes(patterns, loads)
+    data = nested.centred_prefixes(patterns, loads.rows)
 
-    def beyond(rows: np.ndarray) -> tuple[Array, Array]:
-        weights, _, trusted = nested.regress(data.x, data.y, rows, 0.0 if ridge is None else ridge)
+    def beyond(loads: Blocks) -> tuple[Array, Array]:
+        weights, _, trusted = nested.regress(data.x, data.y, loads, 0.0 if ridge is None else ridge)
         return weights, trusted
 
     weights, trusted = nested.across_saturation(
-        data, lambda rows: nested.interpolate(data.x, data.y, rows, ridge), beyond
+        loads, lambda below: nested.interpolate(data.x, data.y, below, ridge), beyond
     )
     bias = data.bias(weights)
     return Fit(weights, bias), trusted & patterns.resolves(weights, bias)
+
+
+declare(
+    pseudo_inverse,
+    Facts(
+        all_loads=_all_loads,
+        splits_at_saturation=True,
+        is_quick=True,
+        theory=Theory(least_squares_curve, ("ridge",)),
+        ignores_zero_columns=True,
+        has_scale=lambda options: True,
+    ),
+)

@@ -4,20 +4,24 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
+from jaxcap import objectives
 from jaxcap.core.checks import finite_vector, optional, positive, step_count
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import or_one, wide_norm
 from jaxcap.core.patterns import ConstantInput, Patterns
 from jaxcap.core.types import ArrayLike, Count, Scalar
 from jaxcap.numerics.implicit import at_root, differentiated_as
+from jaxcap.numerics.loads import Loads
 from jaxcap.numerics.span import in_span, is_wide
 from jaxcap.rules import _eq_6
-from jaxcap.rules._contract import DEFINITIONS, fast_path, rule
+from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import DEFINITIONS, Facts, declare
+from jaxcap.rules._theory import Setting, Theory, potential_curve
 from jaxcap.rules.inverse_hebb import all_loads, inverse_hebb
 from jaxcap.rules.perceptron import start_weights
+from jaxcap.theory._tools import Floats
 
 _DEFAULT_CAP = 1_000_000  # the step shrinks as exp(−λκ), so α = 0.05 needs about half of this
 _CHECKS = {"rate": positive, "sharpness": positive, "max_steps": optional(step_count)}
@@ -113,7 +117,11 @@ def _stabilize(
 
 def _fixed_point(patterns: Patterns, sharpness: Scalar, unit: Array) -> Array:
     """`unit`, with the derivative that a fixed point of eq. 6 has."""
-    return at_root(lambda unit: _eq_6.drift(patterns, sharpness, unit).direction, unit)
+    return at_root(_direction, unit, patterns, sharpness)
+
+
+def _direction(unit: Array, patterns: Patterns, sharpness: Scalar) -> Array:
+    return _eq_6.drift(patterns, sharpness, unit).direction
 
 
 def _fixed_point_in_span(patterns: Patterns, sharpness: Scalar, unit: Array) -> Array:
@@ -134,11 +142,10 @@ def _as_fit(patterns: Patterns, constant: ConstantInput, end: _eq_6.End) -> Fit:
     return Fit(weights, bias, status, end.steps)
 
 
-@fast_path(stabilized_inverse_hebb)
 def _all_loads(
     patterns: Patterns,
     key: Array,
-    loads: np.ndarray,
+    loads: Loads,
     *,
     rate: Scalar,
     sharpness: Scalar,
@@ -154,6 +161,29 @@ def _all_loads(
         return _as_fit(prefix, constant, end), is_reached
 
     primed, trusted = all_loads(patterns, key, loads)
-    fits, is_reached = jax.vmap(one_load)(jnp.asarray(loads), primed.weights, primed.bias)
+    fits, is_reached = jax.vmap(one_load)(loads.rows, primed.weights, primed.bias)
     assert trusted is not None
     return fits, trusted & is_reached
+
+
+def _curve(setting: Setting) -> Floats | None:
+    return potential_curve(objectives.exponential(setting.options["sharpness"]), setting)
+
+
+declare(
+    stabilized_inverse_hebb,
+    Facts(
+        all_loads=_all_loads,
+        splits_at_saturation=True,
+        is_quick=True,
+        theory=Theory(_curve, ("sharpness",)),
+    ),
+)
+declare(
+    stabilize,
+    Facts(
+        theory=Theory(_curve, ("sharpness", "initial")),
+        ignores_zero_columns=True,
+        starts_at_random=True,
+    ),
+)

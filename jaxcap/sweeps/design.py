@@ -1,55 +1,58 @@
-"""A sweep's arguments, checked, and the plan that the compiled program takes."""
+"""A sweep's arguments, checked, and the plans that its trials follow."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcap.compiling import memory
+from jaxcap.compiling.snapshots import own_code_digest
 from jaxcap.core.checks import flag, seed_key
 from jaxcap.core.fit import Fit
-from jaxcap.core.precision import full_precision
+from jaxcap.core.patterns import Patterns
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.task import Sample, Task
-from jaxcap.core.tracing import Traces, tracing_once
 from jaxcap.core.types import ArrayLike
-from jaxcap.engine import memory
-from jaxcap.engine.experiment import Experiment
-from jaxcap.engine.mapping import grouped
-from jaxcap.rules._binding import RuleLike, Rules, TracedRule, bind, labelled
-from jaxcap.sweeps.arguments import as_task, input_count, pattern_counts
-from jaxcap.sweeps.grid import Axis, make_axes, rule_at, task_at
+from jaxcap.engine.mapping import stacked
+from jaxcap.experiments.arguments import as_loads, as_task, input_count, pattern_counts
+from jaxcap.experiments.grid import Grid
+from jaxcap.numerics.loads import Loads, round_up
+from jaxcap.rules._all_loads import loads_for
+from jaxcap.rules._names import Rules, bind_all
+from jaxcap.rules._rule import Rule
 from jaxcap.sweeps.measures import OwnMeasures, checked_measures, traced_measure
-from jaxcap.sweeps.program import Learner, Plan
+from jaxcap.sweeps.trial import Learner, Plan
+
+# Up to so much work in one trial, and in all, a sweep compiles for about as long as it runs.
+_SHORT_TRIAL, _SHORT_SWEEP = 2.5e6, 2.5e9
 
 
-class Prepared(NamedTuple):
-    """A design with the user's code traced.
-
-    Attributes:
-        plan: what `run_trial` takes.
-        places: for each rule, point of the grid and load, where its results lie in `run_trial`'s.
-        traced: the tasks and learners, before they were grouped.
-    """
+class Layout(NamedTuple):
+    """A design at one `n`, with the user's code traced."""
 
     plan: Plan
-    places: tuple[np.ndarray, ...]
-    traced: list[Any]
+    places: tuple[np.ndarray, ...]  # of each rule, grid point and load in `run_trial`'s results
+    tasks: list[Task]  # before they were stacked
+    learners: dict[str, list[Learner]]  # likewise, by the rule's label
+
+    def placed(self, results: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: values[self.places] for name, values in results.items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class Design:
-    rules: dict[str, RuleLike]
+    rules: dict[str, Rule]
     task: Task
-    n: int
-    loads: tuple[int, ...]  # pattern counts, in the user's order
+    alphas: np.ndarray  # as realised, unless the grid holds n
+    sizes: dict[int, tuple[int, ...]]  # for each n, the pattern counts in the user's order
     nested: bool
     measures: dict[str, Callable[..., Any]]
-    axes: tuple[Axis, ...]
-    traces: Traces | None = None  # shared with other designs; only for code that cannot change
+    grid: Grid
 
     @classmethod
     def checked(
@@ -62,63 +65,111 @@ class Design:
         measures: OwnMeasures | None = None,
         grid: Mapping[str, ArrayLike] | None = None,
     ) -> "Design":
-        by_label, task, own = labelled(rules), as_task(task), checked_measures(measures)
-        n = input_count(n, task)
-        loads = pattern_counts(alphas, n)
-        task._check_size(n, max(loads))
-        memory.check(4.0 * n * max(loads), "one trial needs", Experiment.remedy)
-        axes = make_axes(grid, list(by_label.values()), task)
-        if clashes := set(own) & {axis.name for axis in axes}:
+        by_label, task, own = bind_all(rules), as_task(task), checked_measures(measures)
+        axes = Grid.checked(grid, by_label.values(), task, own=["n"])
+        if clashes := own.keys() & axes.values.keys():
             raise ValueError(f"{min(clashes)!r} names both a measure and an axis of the grid")
-        design = cls(by_label, task, n, loads, flag("nested", nested), own, axes)
-        for place in range(len(by_label)):
-            bind(design.rule_at(place, [0] * len(axes)))
-        return design
+        if n is not None and "n" in axes.values:
+            raise ValueError("give n either by itself or in the grid, not both")
+        ns = [input_count(each, task) for each in axes.values.get("n", np.array([n])).tolist()]
+        sizes = {each: pattern_counts(alphas, each) for each in ns}
+        for each, counts in sizes.items():
+            task._check_size(each, max(counts))
+            memory.check_trial(4.0 * each * max(counts))
+        loads = as_loads(alphas) if "n" in axes.values else np.array(sizes[ns[0]]) / ns[0]
+        return cls(by_label, task, loads, sizes, flag("nested", nested), own, axes)
 
-    def rule_at(self, place: int, point: Sequence[int]) -> RuleLike:
-        """One rule at a point of the grid, which is an index along each axis."""
-        own = [k for k, axis in enumerate(self.axes) if place in axis.rules]
-        rule = list(self.rules.values())[place]
-        return rule_at(rule, [self.axes[k] for k in own], [point[k] for k in own])
+    def by_kind_of_rule(self) -> list["Design"]:
+        """One design for each built-in rule with all its variants, and for each of the user's."""
+        kinds: dict[Any, dict[str, Rule]] = {}
+        for label, rule in self.rules.items():
+            kinds.setdefault(rule.definition or id(rule.own.func), {})[label] = rule
+        return [dataclasses.replace(self, rules=rules) for rules in kinds.values()]
 
-    def prepared(self, dtype: np.dtype, key: Array | None = None) -> Prepared:
-        """Trace the user's code as it is now. Call it where the default float suits `dtype`."""
-        n, p = self.n, max(self.loads)
-        rules: list[TracedRule] = []
-        rule_places = []
-        with tracing_once(self.traces):
-            points, task_places = self._points(lambda axis: axis.owner == "task")
-            tasks = [task_at(self.task, self.axes, point)._traced(n, p, dtype) for point in points]
-            for place in range(len(self.rules)):
-                points, places = self._points(lambda axis, place=place: place in axis.rules)
-                rule_places.append(len(rules) + places)
-                rules += [bind(self.rule_at(place, at)).traced(p, n, dtype, key) for at in points]
-            learners = [Learner(rule, self._measures_for(rule, tasks[0], dtype)) for rule in rules]
+    def own_code(self, layouts: list[list[Layout]]) -> str | None:
+        """The digest of the user's functions, from the layouts of designs that share out the rules."""
+        traced: list[Any] = []
+        for same_n in zip(*layouts, strict=True):
+            learners = {label: each for at in same_n for label, each in at.learners.items()}
+            traced += [same_n[0].tasks, [learners[label] for label in self.rules]]
+        return own_code_digest(traced)
 
-        task_groups, task_order = grouped(tasks)
-        learner_groups, learner_order = grouped(learners)
-        loads, load_places = np.unique(self.loads, return_inverse=True)
-        plan = Plan(task_groups, learner_groups, n, tuple(loads.tolist()), self.nested, dtype)
+    def layouts(
+        self, dtype: np.dtype, trials: int | None = None, key: Array | None = None
+    ) -> list[Layout]:
+        """One for each `n` of the grid. Call it where the default float suits `dtype`.
+
+        Given the number of `trials`, a short sweep has its shapes rounded up, so that other loads
+        mostly compile to the same program.
+        """
+        ns = self.grid.values["n"].tolist() if "n" in self.grid.values else list(self.sizes)
+        return [self._layout(int(n), dtype, self._is_short(int(n), trials), key) for n in ns]
+
+    def joined(self, results: list[dict[str, Any]]) -> dict[str, Any]:
+        """The measures of all the `layouts`, each already taken at its places."""
+        if "n" not in self.grid.values:
+            return results[0]
+        axis = 1 + list(self.grid.values).index("n")
+        whole = {}
+        for name in results[0]:
+            parts = [each[name].take(k, axis) for k, each in enumerate(results)]
+            if len({part.shape for part in parts}) > 1:
+                raise ValueError(
+                    f"the measure {name!r} has another shape at each n; reduce it to a number, or "
+                    "run one sweep for each n"
+                )
+            whole[name] = parts[0].__array_namespace__().stack(parts, axis=axis)
+        return whole
+
+    def _is_short(self, n: int, trials: int | None) -> bool:
+        if trials is None or not all(rule.facts.is_quick for rule in self.rules.values()):
+            return False
+        work = max(len(self.alphas), 16) * n * max(self.sizes[n]) * max(1, n / 100)
+        return work <= _SHORT_TRIAL and work * trials * math.prod(self.grid.shape) <= _SHORT_SWEEP
+
+    def _rows_to_draw(self, n: int, is_rounded: bool) -> int:
+        """A whole load, unless something of the user's has one entry for each row."""
+        p = max(self.sizes[n])
+        weights = (rule.options.get("sample_weight") for rule in self.rules.values())
+        if not is_rounded or self.measures or any(each is not None for each in weights):
+            return p
+        return self.task._rows_near(p, round_up(p, n))
+
+    def _layout(self, n: int, dtype: np.dtype, is_rounded: bool, key: Array | None) -> Layout:
+        counts, load_places = np.unique(self.sizes[n], return_inverse=True)
+        p = self._rows_to_draw(n, is_rounded)
+        loads = Loads.of(counts, p, is_rounded)
+        points, task_places = self.grid.distinct(self.task)
+        tasks = [self.grid.task_at(self.task, point)._traced(n, p, dtype) for point in points]
+        learners: list[Learner] = []
+        rule_places, by_label = [], {}
+        for label, given in self.rules.items():
+            points, places = self.grid.distinct(given)
+            rule_places.append(len(learners) + places)
+            own_loads = loads_for(given, loads, n) if self.nested else loads
+            for point in points:
+                rule = self.grid.rule_at(given, point).traced(p, n, dtype, key)
+                learners.append(
+                    Learner(rule, own_loads, self._measures(rule, tasks[0], n, p, dtype))
+                )
+            by_label[label] = learners[-len(points) :]
+
+        task_stacks, task_order = stacked(tasks)
+        learner_stacks, learner_order = stacked(learners)
+        plan = Plan(task_stacks, learner_stacks, n, p, self.nested, dtype)
         orders = task_order[task_places], learner_order[np.array(rule_places)]
-        return Prepared(plan, (*(a[..., None] for a in orders), load_places), [*tasks, *learners])
+        return Layout(plan, (*(a[..., None] for a in orders), load_places), tasks, by_label)
 
-    def _points(self, applies: Callable[..., bool]) -> tuple[list[tuple[int, ...]], np.ndarray]:
-        """The points that differ along the axes that apply, and which of them serves each point."""
-        shape = [len(axis.values) if applies(axis) else 1 for axis in self.axes]
-        points = list(np.ndindex(*shape))
-        whole = [len(axis.values) for axis in self.axes]
-        return points, np.broadcast_to(np.arange(len(points)).reshape(shape), whole)
-
-    def _measures_for(self, rule: TracedRule, task: Task, dtype: np.dtype) -> dict[str, Any]:
+    def _measures(self, rule: Rule, task: Task, n: int, p: int, dtype: np.dtype) -> dict[str, Any]:
         if not self.measures:
             return {}
-        fit, sample = _example.eval_shape(rule, task, self.n, max(self.loads), dtype)
+        fit, sample = _example.eval_shape(rule, task, n, p, dtype)
         return {name: traced_measure(name, f, fit, sample) for name, f in self.measures.items()}
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
-@full_precision
-def _example(rule: TracedRule, task: Task, n: int, p: int, dtype: Any) -> tuple[Fit, Sample]:
+@standard_arithmetic
+def _example(rule: Rule, task: Task, n: int, p: int, dtype: Any) -> tuple[Fit, Sample]:
     """Never run: its shapes are those that a measure is given."""
     sample = task._draw(seed_key(0), n, p, dtype).sample
-    return rule.fit(rule.patterns(sample.x, jnp.asarray(sample.y)), seed_key(0)), sample
+    return rule.fit(Patterns.of(sample.x, sample.y), seed_key(0)), sample

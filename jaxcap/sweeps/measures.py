@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
 from jaxcap.core.fit import Fit
 from jaxcap.core.measures import error_share, pattern_stabilities
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.task import Draw, Sample
-from jaxcap.core.tracing import Snapshot, shapes_of, snapshot
 
 MEASURES = ("training_error", "stored", "min_stability", "status", "steps", "generalization_error")
-_RESERVED = (*MEASURES, "is_unsure", "is_valid")
+_RESERVED = (*MEASURES, "is_unsure", "is_valid", "rule", "alpha", "trial")
 
 # By name, functions of (fit, x, y, mask) that may also ask for `teacher`.
 OwnMeasures: TypeAlias = Mapping[str, Callable[..., Any]]
@@ -41,11 +41,10 @@ def traced_measure(name: str, measure: Callable[..., Any], fit: Fit, sample: Sam
     return snapshot(measure, fit, x, y, mask, **({"teacher": teacher} if is_asked else {}))
 
 
-def measure(
-    own: Mapping[str, Snapshot], drawn: Draw, patterns: Patterns, fit: Fit, rows: Array
-) -> dict[str, Array]:
+def measure(own: Mapping[str, Snapshot], drawn: Draw, fit: Fit, rows: Array) -> dict[str, Array]:
     """Every measure of a fit to the first `rows` patterns."""
-    patterns = patterns.first(rows)
+    x, y, teacher = drawn.sample
+    patterns = Patterns.of(x, y).first(rows)
     gamma = pattern_stabilities(fit, patterns)
     error = error_share(gamma, patterns)
     results = {
@@ -59,7 +58,6 @@ def measure(
         results["generalization_error"] = drawn.test(fit, rows)
     if drawn.is_valid is not True:
         results["is_valid"] = jnp.asarray(drawn.is_valid)
-    x, y, teacher = drawn.sample
     for name, function in own.items():
         value = function(fit, x, y, patterns.mask, teacher=teacher)
         if isinstance(value, Mapping) or value is None:

@@ -2,40 +2,45 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcap import files
-from jaxcap.core.checks import choice, whole_number
+from jaxcap.compiling.snapshots import tracing_once
+from jaxcap.core.checks import whole_number
 from jaxcap.core.fit import Status
+from jaxcap.core.precision import computing_in
+from jaxcap.core.random import released_streams
+from jaxcap.core.target import on_one_device
+from jaxcap.core.task import Task
 from jaxcap.engine.failures import count_failures
-from jaxcap.rules._settings import rule_identity
-from jaxcap.sweeps.axes import places
+from jaxcap.experiments.arguments import pattern_counts
+from jaxcap.experiments.grid import Grid
+from jaxcap.experiments.settings import rule_from_settings, task_from_settings
+from jaxcap.results import curves
+from jaxcap.results.result import Result
+from jaxcap.rules._rule import Rule
+from jaxcap.rules._theory import Setting
 from jaxcap.sweeps.design import Design
-from jaxcap.sweeps.plot import draw
-from jaxcap.sweeps.replay import Replay, design_from_settings, replay
+from jaxcap.sweeps.replay import Replay, replay
 
 if TYPE_CHECKING:
-    import xarray
     from matplotlib.axes import Axes
 
 NOTED = (Status.RANK_DEFICIENT,)  # no failure, but it tells that the sets are degenerate
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Sweep:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sweep(Result):
     """The measures of every fit. `result[name]` is a NumPy array of shape (rule, alpha, trial).
 
     The axes of a grid come after the rule's, and those of an array measure after the trial's.
 
     Attributes:
         rules: the rules' labels.
-        alphas: the realised loads, round(α n) / n.
-        n: the number of inputs.
-        arrays: every measure, by name.
+        alphas: the realised loads, round(α n) / n. If the grid holds `n`, they are those asked for.
+        n: the number of inputs, or the grid's array of them.
         settings: the rules' options, the task, the seed, the nesting and the dtype.
-        grid: the values along each axis of the grid, by name.
 
     >>> result = jaxcap.sweep("pseudo_inverse", n=40, alphas=[0.5, 3], trials=20)
     >>> result
@@ -45,32 +50,17 @@ class Sweep:
 
     rules: tuple[str, ...]
     alphas: np.ndarray
-    n: int
-    arrays: dict[str, np.ndarray]
-    settings: dict[str, Any]
-    grid: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    _design: Design | None = None  # with the user's functions, which no file or pickle keeps
+    n: Any
+    _design: Design | None = None
 
-    _KIND: ClassVar[str] = "sweep"
+    _KIND = "sweep"
+    _MEASURE = "training_error"
+    _DECIDED_BY = ("n", "alphas", "rules")
 
     @property
-    def trials(self) -> int:
-        """The number of pattern sets."""
-        return self["status"].shape[-1]
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return choice("measure", name, self.arrays)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.arrays
-
-    def mean(self, name: str) -> np.ndarray:
-        """A measure's mean over all trials, failed fits included."""
-        return self._trials_last(name).mean(axis=-1, dtype=float)
-
-    def sem(self, name: str) -> np.ndarray:
-        """The standard error of `mean`; NaN for a single trial."""
-        return standard_error(self._trials_last(name))
+    def axes(self) -> dict[str, np.ndarray]:
+        """The values along "rule", each axis of the grid, and "alpha"."""
+        return {"rule": np.array(self.rules), **self.grid, "alpha": self.alphas}
 
     def plot(
         self,
@@ -97,7 +87,7 @@ class Sweep:
         """
         if isinstance(theory, str):
             raise ValueError("theory is True or False; plot any other curve from jaxcap.theory")
-        return draw(self, name, theory, ax, x, y, at or {})
+        return curves.draw(self, name, theory, ax, x, y, at)
 
     def replay(self, trial: int, **at: Any) -> Replay:
         """Draw one trial's patterns again, and fit them as the sweep did.
@@ -110,73 +100,66 @@ class Sweep:
         Returns:
             The patterns `x`, the labels `y`, the task's `teacher`, the rule's `key` and the `fit`.
         """
-        trial, axes = whole_number("trial", trial, least=0, most=self.trials - 1), self._axes()
-        found = {name: 0 for name, values in axes.items() if len(values) == 1} | places(axes, at)
+        trial, axes = whole_number("trial", trial, least=0, most=self.trials - 1), self.axes
+        found = {name: 0 for name, values in axes.items() if len(values) == 1}
+        found |= curves.places(axes, at)
         if missing := [name for name in axes if name not in found]:
             raise ValueError(f"this sweep has several values of {missing[0]}; say which to replay")
-        design = self._design or design_from_settings(
-            self.rules, self.n, self.alphas, self.grid, self.settings
+        rule, task, n = self._case(found)
+        if rule is None or task is None:
+            raise ValueError(
+                "a file does not keep your own functions; repeat the call to sweep with this file "
+                "as its checkpoint, which computes nothing, and replay from that result"
+            )
+        sizes, dtype = {n: pattern_counts(self.alphas, n)}, np.dtype(self.settings["dtype"])
+        design = Design({"": rule}, task, self.alphas, sizes, self.settings["nested"], {}, Grid(()))
+        with on_one_device(), computing_in(dtype), released_streams(), tracing_once():
+            whole = self._design
+            if whole and whole.own_code([whole.layouts(dtype)]) != self.settings["program"]:
+                raise ValueError(
+                    "your functions have changed since this sweep, so it cannot be replayed"
+                )
+            return replay(design, found["alpha"], self.settings["seed"], trial, dtype)
+
+    def _case(self, at: Mapping[str, Any]) -> tuple[Rule | None, Task | None, int]:
+        """The rule, the task and `n` at these indices. What needs lost code is None."""
+        grid, point = Grid.of(self), tuple(at[name] for name in self.grid)
+        rule: Rule | None
+        task: Task | None
+        if self._design:
+            rule, task = self._design.rules[self.rules[at["rule"]]], self._design.task
+        else:
+            rule = rule_from_settings(self.settings["rules"][at["rule"]])
+            task = task_from_settings(self.settings["task"])
+        return (
+            rule and grid.rule_at(rule, point),
+            task and grid.task_at(task, point),
+            self._n_at(at),
         )
-        point = [found[name] for name in self.grid]
-        return replay(design, self.settings, found["rule"], point, found["alpha"], trial)
 
-    def to_xarray(self) -> "xarray.Dataset":
-        """All measures, with named dimensions. It needs the `xarray` extra.
+    def _n_at(self, at: Mapping[str, Any]) -> int:
+        return int(self.n[at["n"]] if "n" in self.grid else self.n)
 
-        They are rule, the grid's names, alpha and trial, and then NAME_0, … for an array measure.
-        """
-        import xarray
+    def _positions(self, axis: str, at: Mapping[str, Any]) -> np.ndarray:
+        if axis != "alpha":
+            return self.axes[axis]
+        return np.round(self.alphas * self._n_at(at)) / self._n_at(at)
 
-        shared = [*self._axes(), "trial"]
-        return xarray.Dataset(
-            {
-                name: ([*shared, *(f"{name}_{k}" for k in range(array.ndim - len(shared)))], array)
-                for name, array in self.arrays.items()
-            },
-            coords=self._axes() | {"trial": np.arange(self.trials)},
-            attrs={"n": self.n, "seed": self.settings["seed"], "task": self._task},
-        )
+    def _theory(self, name: str, at: Mapping[str, int], alphas: np.ndarray) -> np.ndarray | None:
+        rule, task, n = self._case(at)
+        if rule is None or rule.facts.theory is None or not (data := task and task._model()):
+            return None
+        return rule.facts.theory(Setting(rule.options, data, name, alphas, n))
 
-    def save(self, path: files.PathLike) -> None:
-        """Write an `.npz` file, to exactly this path, that `jaxcap.load` opens."""
-        files.write(path, self._KIND, self.__getstate__())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_design"}
-
-    @classmethod
-    def _from_saved(cls, content: dict[str, Any]) -> "Sweep":
-        return cls(rules=tuple(content.pop("rules")), **content)
-
-    def _identity(self) -> dict[str, Any]:
-        own = sorted(set(self.arrays) - {"generalization_error"})  # the task decides that one
-        axes = {"n": self.n, "alphas": self.alphas, "labels": self.rules, "measures": own}
-        rules = list(map(rule_identity, self.settings["rules"]))
-        grid = [*self.grid.items(), self.settings.get("grid")]
-        return axes | self.settings | {"rules": rules, "grid": grid}
-
-    def _with_trials(self, arrays: dict[str, np.ndarray]) -> "Sweep":
-        place = len(self._axes())
-        moved = {
-            name: np.moveaxis(arrays[name], -1, place) for name in self.arrays if name in arrays
-        }
-        return dataclasses.replace(self, arrays=moved)
-
-    def _trial_arrays(self) -> dict[str, np.ndarray]:
-        return {name: self._trials_last(name) for name in self.arrays}
-
-    def _trials_last(self, name: str) -> np.ndarray:
-        return np.moveaxis(self[name], len(self._axes()), -1)
-
-    def _axes(self) -> dict[str, np.ndarray]:
-        return {"rule": np.array(self.rules), **self.grid, "alpha": self.alphas}
+    def _attributes(self) -> dict[str, Any]:
+        return {"n": self.n, "seed": self.settings["seed"], "task": self._task}
 
     def _statuses(self) -> dict[str, np.ndarray]:
         return dict(zip(self.rules, self["status"], strict=True))
 
     @property
     def _task(self) -> str:
-        return self.settings["task"].get("draw", self.settings["task"]["name"])
+        return str(self.settings["task"].get("draw", self.settings["task"]["name"]))
 
     def __repr__(self) -> str:
         grid = ", ".join(f"{len(values)} values of {name}" for name, values in self.grid.items())
@@ -190,11 +173,3 @@ class Sweep:
             failures and f"some fits did not end OK, and means include them. {failures}",
         ]
         return "\n  ".join(filter(None, lines))
-
-
-def standard_error(samples: np.ndarray) -> np.ndarray:
-    """Of the mean over the last axis."""
-    count = samples.shape[-1]
-    if count < 2:
-        return np.full(samples.shape[:-1], np.nan)
-    return samples.std(axis=-1, ddof=1, dtype=float) / np.sqrt(count)

@@ -8,23 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.core.checks import as_key, whole_number
+from jaxcap.compiling import memory
+from jaxcap.compiling.programs import call
+from jaxcap.compiling.snapshots import tracing_once
+from jaxcap.core.checks import as_key, as_seed, whole_number
 from jaxcap.core.fit import Status
-from jaxcap.core.precision import float_dtype
+from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.random import released_streams
+from jaxcap.core.target import target
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike
-from jaxcap.engine import memory
-from jaxcap.engine.compiling import call
 from jaxcap.engine.failures import warn_of_failures
 from jaxcap.engine.mapping import over
-from jaxcap.files import PathLike
-from jaxcap.rules._binding import Rules
-from jaxcap.sweeps.design import Design
-from jaxcap.sweeps.experiment import run_sweep
-from jaxcap.sweeps.measures import OwnMeasures
-from jaxcap.sweeps.program import Measures, Plan, run_trial
+from jaxcap.engine.run import refuse_traced, run
+from jaxcap.experiments.retrying import with_retry
+from jaxcap.experiments.settings import rule_settings, task_settings
+from jaxcap.results.files import PathLike
+from jaxcap.rules._names import Rules
+from jaxcap.sweeps.design import Design, Layout
+from jaxcap.sweeps.measures import MEASURES, OwnMeasures
 from jaxcap.sweeps.result import NOTED, Sweep
+from jaxcap.sweeps.trial import Plan, run_trial
 
 
 def sweep(
@@ -62,8 +66,8 @@ def sweep(
             with `where=mask`. A function with a parameter `teacher` is given the task's teacher.
         checkpoint: a file that keeps the finished trials. The same call resumes from it, and one
             with more trials extends it. A file from other settings is refused.
-        grid: `{option: values}` for numeric options of the rules, their potentials or the task.
-            Each adds an axis after the rule's. Where a name is ambiguous, put "rule.",
+        grid: `{option: values}` for `n`, and for numeric options of the rules, their potentials
+            or the task. Each adds an axis after the rule's. Where a name is ambiguous, put "rule.",
             "potential." or "task." before it.
 
     Returns:
@@ -77,6 +81,61 @@ def sweep(
     result = run_sweep(design, trials, seed, dtype, checkpoint)
     warn_of_failures(result._statuses(), "means include them", also=NOTED)
     return result
+
+
+def run_sweep(
+    design: Design,
+    trials: int,
+    seed: int,
+    dtype: Any = None,
+    checkpoint: PathLike | None = None,
+    one_program: bool = False,
+) -> Sweep:
+    """`sweep`, without its warning.
+
+    On CPU each kind of rule is a program of its own, unless `one_program` is set. They then compile side
+    by side, and serve again in any other list of rules.
+    """
+    trials, seed, dtype = whole_number("trials", trials), as_seed(seed), float_dtype(dtype)
+    parts = design.by_kind_of_rule() if target().is_cpu and not one_program else [design]
+    with computing_in(dtype), released_streams(), tracing_once():
+        layouts = [part.layouts(dtype, trials) for part in parts]
+    refuse_traced([layout.plan for each in layouts for layout in each])
+    programs = [
+        [with_retry(run_trial, at.plan, seed, at.plan.n, dtype) for at in each] for each in layouts
+    ]
+    labels = [label for part in parts for label in part.rules]
+    order = [labels.index(label) for label in design.rules]
+
+    def assemble(results: list[list[dict[str, np.ndarray]]]) -> dict[str, np.ndarray]:
+        placed = (list(map(Layout.placed, *pair)) for pair in zip(layouts, results, strict=True))
+        return jax.tree.map(lambda *each: np.concatenate(each)[order], *map(design.joined, placed))
+
+    empty = _empty_result(design, seed, dtype, design.own_code(layouts))
+    return run(empty, programs, assemble, trials, checkpoint)
+
+
+def _empty_result(design: Design, seed: int, dtype: np.dtype, own_code: str | None) -> Sweep:
+    grid, first = design.grid, (0,) * len(design.grid.axes)
+    settings = {
+        "rules": [rule_settings(grid.rule_at(rule, first)) for rule in design.rules.values()],
+        "task": task_settings(design.task),
+        "seed": seed,
+        "nested": design.nested,
+        "dtype": dtype.name,
+        "measures": sorted(design.measures),
+        "grid": grid.meanings,
+        "program": own_code,
+    }
+    return Sweep(
+        rules=tuple(design.rules),
+        alphas=design.alphas,
+        n=grid.values.get("n", next(iter(design.sizes))),
+        arrays=dict.fromkeys([*MEASURES, *design.measures], np.empty(0)),
+        settings=settings,
+        grid=grid.values,
+        _design=design,
+    )
 
 
 def make_sweep(
@@ -108,24 +167,29 @@ def make_sweep(
     width = None if dtype is None else float_dtype(dtype)
     design = Design.checked(rules, n, alphas, task, nested, measures, grid)
     trials = whole_number("trials", trials)
-    fits = len(design.rules) * len(design.loads) * trials
+    fits = len(design.rules) * len(design.alphas) * trials
     memory.check(16.0 * fits, "the results need", "use fewer trials or loads")
 
-    def run(key: Array) -> Measures:
+    def swept(key: Array) -> dict[str, Array]:
         default, key = jnp.result_type(float), as_key(key)
         if width is not None and width.itemsize > default.itemsize:
             raise ValueError("dtype float64 needs jax.config.update('jax_enable_x64', True)")
-        with released_streams():
-            plan, places, _ = design.prepared(default if width is None else width, key)
-            return call(_all_trials, plan, places, key, trials=trials)
+        with released_streams(), tracing_once():
+            layouts = design.layouts(default if width is None else width, key=key)
+            return design.joined(
+                [call(_all_trials, each.plan, each.places, key, trials=trials) for each in layouts]
+            )
 
-    return run
+    return swept
 
 
-def _all_trials(plan: Plan, places: tuple[np.ndarray, ...], key: Array, *, trials: int) -> Measures:
-    def route(vectorize: bool) -> Measures:
-        def one(trial: Array) -> Measures:
-            return {k: v[places] for k, v in run_trial(plan, key, trial, vectorize).items()}
+def _all_trials(
+    plan: Plan, places: tuple[np.ndarray, ...], key: Array, *, trials: int
+) -> dict[str, Array]:
+    def route(vectorize: bool) -> dict[str, Array]:
+        def one(trial: Array) -> dict[str, Array]:
+            results = run_trial(plan, key, trial, vectorize)
+            return {name: each[places] for name, each in results.items() if name != "is_unsure"}
 
         # A gradient redoes each trial, so that it never holds the factorisations of them all.
         results = over(vectorize, jax.checkpoint(one), jnp.arange(trials, dtype=jnp.int32))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from jaxcap.core.checks import non_negative
 from jaxcap.core.fit import ON_INTERVALS, Fit
 from jaxcap.core.norms import norm, unit_length
 from jaxcap.core.random import normal, signs
-from jaxcap.core.task import Draw, Sample, Task
+from jaxcap.core.task import DataModel, Draw, Sample, Task
 from jaxcap.core.types import Scalar
 from jaxcap.tasks.gaussian_fields import chance_above
 
@@ -55,8 +56,14 @@ class Mixture(Task):
         x = y.astype(dtype)[:, None] * centre + normal(input_key, (p, n), dtype)
         return Draw(Sample(x, y.astype(dtype), centre), lambda fit, _: _error(fit, centre))
 
-    def _settings(self) -> dict[str, Any]:
-        return {"name": "mixture", "separation": self.separation}
+    def _options(self) -> dict[str, Any]:
+        return {"separation": self.separation}
+
+    def _maker(self) -> Callable[..., Task]:
+        return mixture
+
+    def _model(self) -> DataModel:
+        return DataModel("mixture", **self._options())
 
 
 def _error(fit: Fit, centre: Array) -> Array:

@@ -1,6 +1,7 @@
 """A task made from the user's own patterns."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,8 +14,8 @@ from jaxcap.core.checks import choice, flag
 from jaxcap.core.fit import Fit
 from jaxcap.core.random import normal, signs
 from jaxcap.core.tables import as_categories, as_table, as_two_classes
-from jaxcap.core.task import Draw, Sample, Task, static
-from jaxcap.core.types import ArrayLike, Count
+from jaxcap.core.task import Draw, Sample, Task
+from jaxcap.core.types import ArrayLike, Count, static
 
 _NEEDS_Y = {"true": True, "shuffled": True, "random": False, "balanced": False}
 
@@ -81,6 +82,12 @@ def balanced_signs(key: Array, size: int, count: Count, dtype: DTypeLike) -> Arr
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Data(Task):
+    """A task of fixed rows `x`, with their ±1 labels `y` if it has any.
+
+    >>> jaxcap.tasks.xor().x.shape
+    (4, 2)
+    """
+
     x: np.ndarray
     y: np.ndarray | None
     groups: np.ndarray | None
@@ -133,8 +140,11 @@ class Data(Task):
         if p > rows:
             raise ValueError(f"the largest load needs {p} rows, but the data has only {rows}")
 
-    def _settings(self) -> dict[str, Any]:
-        settings = {"name": "from_data", **vars(self)}
-        if not self.project:  # so that older checkpoints still match
-            del settings["project"]
-        return settings
+    def _rows_near(self, needed: int, wanted: int) -> int:
+        return min(wanted, len(self.x))
+
+    def _options(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def _maker(self) -> Callable[..., Task]:
+        return from_data

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxcap.compiling.snapshots import Snapshot, snapshot
 from jaxcap.core.checks import is_traced, positive
 from jaxcap.core.fit import Fit
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.random import normal
-from jaxcap.core.task import Draw, Sample, Task, static
-from jaxcap.core.tracing import Snapshot, snapshot
-from jaxcap.core.types import Scalar
-from jaxcap.tasks.labels import Labels
+from jaxcap.core.task import DataModel, Draw, Sample, Task
+from jaxcap.core.types import Scalar, static
+from jaxcap.tasks.labels import LabelNoise
 
 _TEST_ROWS = 2000
 _BLOCK = 32  # latent inputs are drawn this many at a time
@@ -52,9 +53,12 @@ def random_features(
         Gerace, Loureiro, Krzakala, Mézard and Zdeborová, ICML (2020).
     """
     _check_activation(activation)
-    return RandomFeatures(positive("ratio", ratio), Labels.checked(noise, sharpness), activation)
+    return RandomFeatures(
+        positive("ratio", ratio), LabelNoise.checked(noise, sharpness), activation
+    )
 
 
+@standard_arithmetic
 def _check_activation(activation: Callable[[Array], Array]) -> None:
     if not callable(activation):
         raise ValueError(f"activation must be a function, such as jnp.tanh, not {activation!r}")
@@ -74,7 +78,7 @@ def _check_activation(activation: Callable[[Array], Array]) -> None:
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class RandomFeatures(Task):
     ratio: Scalar
-    labels: Labels
+    labels: LabelNoise
     activation: Callable[[Array], Array] = static()
     traced: Snapshot | None = None  # takes the activation's place inside `jit`
 
@@ -106,14 +110,15 @@ class RandomFeatures(Task):
                 f"ratio × n gives {self.ratio * n:,.0f} latent inputs; the most is {_MOST_LATENT:,}"
             )
 
-    def _settings(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         activation = {} if self.activation is jnp.sign else {"activation": self.activation}
-        return {
-            "name": "random_features",
-            "ratio": self.ratio,
-            **activation,
-            **self.labels.settings(),
-        }
+        return {"ratio": self.ratio, **activation, **self.labels.options()}
+
+    def _maker(self) -> Callable[..., Task]:
+        return random_features
+
+    def _model(self) -> DataModel:
+        return DataModel("random_features", **self._options())
 
 
 def _fields(layer_key: Array, input_key: Array, rows: int, units: int, latent: Array) -> Array:

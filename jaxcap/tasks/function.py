@@ -9,12 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import seed_key, whole_number
+from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
+from jaxcap.core.checks import function_name, keywords_of, seed_key, whole_number
 from jaxcap.core.fit import Fit
-from jaxcap.core.options import function_name
-from jaxcap.core.task import Draw, Sample, Task, static
-from jaxcap.core.tracing import Snapshot, shapes_of, snapshot
-from jaxcap.core.types import Count
+from jaxcap.core.task import Draw, Sample, Task
+from jaxcap.core.types import Count, OwnCode, static
 
 _SHUFFLE_STREAM = 2**31 - 1  # far from the keys that the user's function splits off
 
@@ -67,13 +66,22 @@ class Function(Task):
     def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
         return self._traced(n, p, dtype)._draw(key, n, p, dtype)
 
-    def _settings(self) -> dict[str, Any]:
-        return {
-            "name": "from_function",
-            "draw": function_name(getattr(self.draw, "func", self.draw)),
-            "options": self.draw.keywords if isinstance(self.draw, functools.partial) else {},
-            "test_size": self.test_size,
-        }
+    def _options(self) -> dict[str, Any]:
+        options = self.draw.keywords if isinstance(self.draw, functools.partial) else {}
+        name = OwnCode(function_name(getattr(self.draw, "func", self.draw)))
+        return {"draw": name, "options": options, "test_size": self.test_size}
+
+    def _maker(self) -> Callable[..., Task]:
+        return from_function
+
+    def _option_names(self) -> list[str]:
+        return keywords_of(self.draw, after=3)
+
+    def _with(self, **options: Any) -> Task:
+        return Function(functools.partial(self.draw, **options), self.test_size)
+
+    def _rows_near(self, needed: int, wanted: int) -> int:
+        return needed
 
 
 @jax.tree_util.register_dataclass
@@ -103,9 +111,6 @@ class _Traced(Task):
 
         test = held_out_error if self.test_size else None
         return Draw(Sample(x[:p], y[:p], teacher), test, is_valid)
-
-    def _settings(self) -> dict[str, Any]:
-        return {"name": "from_function", "test_size": self.test_size}
 
 
 def _sample(draw: Snapshot, key: Array, n: int, p: int, dtype: Any) -> Sample:

@@ -10,8 +10,7 @@ from jax import Array, lax
 
 from jaxcap.core import random
 from jaxcap.core.checks import as_matrix, check_finite, choice, number_that, real
-from jaxcap.core.task import static
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.types import ArrayLike, Scalar, static
 
 signed_mean = number_that(lambda mean: -1 < mean < 1, "between −1 and 1")
 _MEAN_CHECKS = {
@@ -46,7 +45,7 @@ class Inputs:
         matrix = np.array(as_matrix("covariance", covariance), float)
         return cls(kind, mean, matrix, _square_root(matrix))
 
-    def settings(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         correlated = {} if self.covariance is None else {"covariance": self.covariance}
         return {"inputs": self.kind, "input_mean": self.mean, **correlated}
 

@@ -16,14 +16,14 @@ _chance = number_that(lambda value: 0 <= value <= 1, "a probability, from 0 to 1
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
-class Labels:
+class LabelNoise:
     """The sign of the field, flipped at a fixed rate or more often near the boundary."""
 
     noise: Scalar
     sharpness: Scalar | None
 
     @classmethod
-    def checked(cls, noise: Scalar, sharpness: Scalar | None) -> "Labels":
+    def checked(cls, noise: Scalar, sharpness: Scalar | None) -> "LabelNoise":
         noise = _chance("noise", noise)
         if sharpness is None:
             return cls(noise, None)
@@ -34,7 +34,7 @@ class Labels:
             )
         return cls(noise, positive("sharpness", sharpness))
 
-    def settings(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         logistic = {} if self.sharpness is None else {"sharpness": self.sharpness}
         return {"noise": self.noise, **logistic}
 

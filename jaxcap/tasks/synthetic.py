@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -14,11 +15,11 @@ from jaxcap.core.checks import choice
 from jaxcap.core.fit import ON_INTERVALS, Fit
 from jaxcap.core.norms import norm, unit_length
 from jaxcap.core.random import normal, signs
-from jaxcap.core.task import Draw, Sample, Task, static
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.task import DataModel, Draw, Sample, Task
+from jaxcap.core.types import ArrayLike, Scalar, static
 from jaxcap.tasks.gaussian_fields import both_above, standardised
 from jaxcap.tasks.inputs import Inputs, biased_signs, signed_mean
-from jaxcap.tasks.labels import Labels
+from jaxcap.tasks.labels import LabelNoise
 
 _TEACHER_WEIGHTS = {"gaussian": normal, "binary": signs}
 
@@ -89,7 +90,7 @@ def teacher(
         Gardner and Derrida, J. Phys. A 22, 1983 (1989).
     """
     choice("kind of weights", weights, _TEACHER_WEIGHTS)
-    labels = Labels.checked(noise, sharpness)
+    labels = LabelNoise.checked(noise, sharpness)
     return Teacher(Inputs.checked(inputs, input_mean, covariance), labels, weights)
 
 
@@ -115,14 +116,20 @@ class RandomLabels(_Synthetic):
         x, y = self.inputs.draw(input_key, n, p), biased_signs(label_key, (p,), self.label_mean)
         return Draw(Sample(x.astype(dtype), y.astype(dtype)))
 
-    def _settings(self) -> dict[str, Any]:
-        return {"name": "random", **self.inputs.settings(), "label_mean": self.label_mean}
+    def _options(self) -> dict[str, Any]:
+        return {**self.inputs.options(), "label_mean": self.label_mean}
+
+    def _maker(self) -> Callable[..., Task]:
+        return random
+
+    def _model(self) -> DataModel:
+        return DataModel("random", **self._options())
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Teacher(_Synthetic):
-    labels: Labels
+    labels: LabelNoise
     weights: str = static()
 
     def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
@@ -155,6 +162,12 @@ class Teacher(_Synthetic):
         low, high = ON_INTERVALS[fit.unit]
         return teacher_on + excess_above(low) - (0 if high == math.inf else excess_above(high))
 
-    def _settings(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         weights = {} if self.weights == "gaussian" else {"weights": self.weights}
-        return {"name": "teacher", **self.inputs.settings(), **self.labels.settings(), **weights}
+        return {**self.inputs.options(), **self.labels.options(), **weights}
+
+    def _maker(self) -> Callable[..., Task]:
+        return teacher
+
+    def _model(self) -> DataModel:
+        return DataModel("teacher", **self._options())

@@ -4,7 +4,7 @@ Each docstring says whether its result is exact, asymptotic (exact as N → ∞)
 """
 
 from jaxcap.theory.balls import ball_capacity
-from jaxcap.theory.bayes import binary_teacher_thresholds
+from jaxcap.theory.bayes import Thresholds, binary_teacher_thresholds
 from jaxcap.theory.counting import (
     cover_count,
     cover_fraction,
@@ -13,13 +13,21 @@ from jaxcap.theory.counting import (
     hyper_ridge_bound,
     three_class_count,
 )
-from jaxcap.theory.gardner import gardner_capacity, gardner_stability, optimal_stabilities
+from jaxcap.theory.gardner import (
+    OptimalStabilities,
+    gardner_capacity,
+    gardner_stability,
+    optimal_stabilities,
+)
 from jaxcap.theory.learning import feature_matrix_stability, generalization_error, training_error
-from jaxcap.theory.potentials import predict
+from jaxcap.theory.potentials import Prediction, predict
 from jaxcap.theory.saturation import gardner_min_error
 from jaxcap.theory.volumes import entropy
 
 __all__ = [
+    "OptimalStabilities",
+    "Prediction",
+    "Thresholds",
     "ball_capacity",
     "binary_teacher_thresholds",
     "cover_count",

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import erfcx, ndtr
 
 from jaxcap.core.checks import as_numbers
 from jaxcap.core.types import ArrayLike
@@ -24,17 +24,17 @@ def density(t: Floats) -> Floats:
 
 def hazard(u: Floats) -> Floats:
     """φ(u)/Φ(u), also where both underflow."""
-    return np.sqrt(2 / np.pi) / erfcx(-u / np.sqrt(2))
+    return np.sqrt(2 / np.pi) / scipy.special.erfcx(-u / np.sqrt(2))
 
 
 def shortfall(k: Floats) -> Floats:
     """E (k − t)₊ for a standard normal t."""
-    return k * ndtr(k) + density(k)
+    return k * scipy.special.ndtr(k) + density(k)
 
 
 def square_shortfall(k: Floats) -> Floats:
     """E (k − t)₊² for a standard normal t."""
-    return (1 + k * k) * ndtr(k) + k * density(k)
+    return (1 + k * k) * scipy.special.ndtr(k) + k * density(k)
 
 
 def integrate(

@@ -1,7 +1,7 @@
 """The capacity of a perceptron for balls in place of points."""
 
 import numpy as np
-from scipy.special import gammainccinv, ndtr
+import scipy
 
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import (
@@ -47,7 +47,11 @@ def ball_capacity(radius: ArrayLike, dimension: ArrayLike, kappa: ArrayLike = 0.
 
     def cost(z: Floats) -> Floats:
         # r is the quantile that matches a standard normal z, which is smooth at any dimension.
-        r = np.where(dimension > 0, np.sqrt(2 * gammainccinv(dimension / 2, ndtr(-z))), 0)
+        r = np.where(
+            dimension > 0,
+            np.sqrt(2 * scipy.special.gammainccinv(dimension / 2, scipy.special.ndtr(-z))),
+            0,
+        )
         near = square_shortfall(kappa + radius * r) / (1 + radius**2)
         far = square_shortfall(kappa - r / np.maximum(radius, 1e-20)) * np.sin(tilt) ** 2
         return density(z) * (near + far)

@@ -7,7 +7,7 @@ without a search. For a ±1 teacher it has a peak, beyond which only q = 1 is le
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr, expit, ndtr
+import scipy
 
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import (
@@ -25,7 +25,11 @@ _AROUND_PEAK = (-3.0, 3.0)  # ln q̂ at a ±1 teacher's peak lies between these,
 
 
 class Thresholds(NamedTuple):
-    """The loads from which a ±1 teacher is known exactly."""
+    """The loads from which a ±1 teacher is known exactly.
+
+    >>> round(jaxcap.theory.binary_teacher_thresholds().identifiable_from, 3)
+    1.245
+    """
 
     identifiable_from: Values
     found_by_message_passing_from: Values
@@ -77,13 +81,13 @@ def _overlap(conjugate: Floats, binary: bool) -> tuple[Floats, Floats]:
     spread = np.sqrt(conjugate)
     return (
         gaussian_mean(lambda h: np.tanh(h) ** 2, spread, conjugate),
-        gaussian_mean(lambda h: 2 * expit(-2 * h), spread, conjugate),
+        gaussian_mean(lambda h: 2 * scipy.special.expit(-2 * h), spread, conjugate),
     )
 
 
 def _likelihood(u: Floats, noise: Floats) -> Floats:
     """Z(u): the chance of a label, given the posterior's standardised field u on its side."""
-    return np.maximum(noise + (1 - 2 * noise) * ndtr(u), np.finfo(float).tiny)
+    return np.maximum(noise + (1 - 2 * noise) * scipy.special.ndtr(u), np.finfo(float).tiny)
 
 
 def _load(log_conjugate: Floats, noise: Floats, binary: bool) -> Floats:
@@ -108,6 +112,8 @@ def _lead_over_teacher(log_conjugate: Floats, noise: Floats) -> Floats:
     conjugate = np.exp(log_conjugate)
     q, gap = _overlap(conjugate, binary=True)
     prior = gaussian_mean(lambda h: np.logaddexp(h, -h), np.sqrt(conjugate), conjugate)
-    surprise = 2 * gaussian_mean(lambda u: entr(_likelihood(u, noise)), np.sqrt(q / gap))
-    extra_surprise = surprise - entr(noise) - entr(1 - noise)
+    surprise = 2 * gaussian_mean(
+        lambda u: scipy.special.entr(_likelihood(u, noise)), np.sqrt(q / gap)
+    )
+    extra_surprise = surprise - scipy.special.entr(noise) - scipy.special.entr(1 - noise)
     return prior - conjugate * (1 + q) / 2 - _load(log_conjugate, noise, True) * extra_surprise

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import Values, checked, result
@@ -165,6 +165,11 @@ def _log_binomial_tail(n: np.ndarray, last: np.ndarray) -> np.ndarray:
     while np.any(term > 1e-17):
         term = term * (edge - step).clip(0) / (n - edge + step + 1)
         total, step = total + term, step + 1
-    log_edge = gammaln(n + 1) - gammaln(edge + 1) - gammaln(n - edge + 1) - n * np.log(2)
+    log_edge = (
+        scipy.special.gammaln(n + 1)
+        - scipy.special.gammaln(edge + 1)
+        - scipy.special.gammaln(n - edge + 1)
+        - n * np.log(2)
+    )
     tail = np.where(last >= n, -np.inf, log_edge + np.log(total))
     return np.where(is_upper, np.log1p(-np.exp(tail)), tail)

@@ -5,7 +5,7 @@ acts as a plain teacher at a wider angle θ, for which t has the density 2 φ(t)
 """
 
 import numpy as np
-from scipy.special import ndtr, owens_t
+import scipy
 
 from jaxcap.theory._tools import (
     GAUSSIAN_REACH,
@@ -36,14 +36,18 @@ def is_noiseless(labels: Labels) -> bool:
 
 def fresh_error(labels: Labels, angle: Floats) -> Floats:
     """The disagreement with the noiseless teacher, or the error on a mixture."""
-    return ndtr(-labels.separation * np.cos(angle)) if labels.separation else angle / np.pi
+    return (
+        scipy.special.ndtr(-labels.separation * np.cos(angle))
+        if labels.separation
+        else angle / np.pi
+    )
 
 
 def share_below(labels: Labels, angle: Floats, level: Floats) -> Floats:
     """P(t ≤ level), through Owen's T."""
     cosines, sines = _terms(labels, angle)
-    skew = 2 * owens_t(level[..., None], cosines / sines) @ labels.shares
-    centred = ndtr(level - labels.separation * np.cos(angle))
+    skew = 2 * scipy.special.owens_t(level[..., None], cosines / sines) @ labels.shares
+    centred = scipy.special.ndtr(level - labels.separation * np.cos(angle))
     return np.maximum(centred - (1 - 2 * labels.noise) * skew, 0)
 
 
@@ -54,7 +58,9 @@ def margin_cost(labels: Labels, angle: Floats, kappa: Floats) -> Floats:
     ends = (-GAUSSIAN_REACH, 0, GAUSSIAN_REACH, GAUSSIAN_REACH / sines)
     edges = np.stack([np.minimum(top, end) for end in ends])
     pieces = integrate(
-        lambda u: 2 * (top - u) ** 2 * density(sines * u) * ndtr(cosines * u), edges[:-1], edges[1:]
+        lambda u: 2 * (top - u) ** 2 * density(sines * u) * scipy.special.ndtr(cosines * u),
+        edges[:-1],
+        edges[1:],
     )
     taught = (sines**3 * pieces.sum(axis=0)) @ labels.shares
     random = square_shortfall(kappa - labels.separation * np.cos(angle))

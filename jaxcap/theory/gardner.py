@@ -1,12 +1,12 @@
 """The optimal perceptron at large N: its capacity, its stability and its overlap with a teacher."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from jaxcap.core.checks import weight_signs
+from jaxcap.core.task import DataModel
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory import fields
 from jaxcap.theory._tools import (
@@ -26,9 +26,9 @@ from jaxcap.theory.model import (
     Labels,
     NotCoveredError,
     TaskLike,
+    data_model,
     model_of,
     refuse,
-    settings_of,
     white_model,
 )
 from jaxcap.theory.volumes import binary_capacity, is_binary
@@ -79,23 +79,23 @@ def gardner_capacity(
         Amit, Campbell and Wong, J. Phys. A 22, 4687 (1989). Krauth and Mézard, J. Physique 50,
         3057 (1989).
     """
-    kappa, settings = checked("kappa", kappa), _with_means(task, input_mean, label_mean)
+    kappa, data = checked("kappa", kappa), _with_means(task, input_mean, label_mean)
     fixed = _share_of_fixed_signs(signs)
     if is_binary(weights):
         formula = "the capacity of ±1 weights"
-        refuse(settings, formula, "teacher", "mixture", "random_features")
-        refuse(settings, formula, "covariance", "input_mean", "label_mean")
+        refuse(data, formula, "teacher", "mixture", "random_features")
+        refuse(data, formula, "covariance", "input_mean", "label_mean")
         if fixed:
             raise NotCoveredError(f"{formula} does not cover signs")
         return result(binary_capacity(kappa))
     if fixed:
         formula = "the capacity with signs"
-        refuse(settings, formula, "teacher", "mixture", "random_features", "covariance")
+        refuse(data, formula, "teacher", "mixture", "random_features", "covariance")
         if not fit_bias:
-            refuse(settings, f"{formula} and without fit_bias", "input_mean")
-    if settings["name"] == "random" and "covariance" not in settings:
-        return result((1 - fixed / 2) * _storage_capacity(kappa, settings, fit_bias))
-    return result(_separable_load(kappa, settings))
+            refuse(data, f"{formula} and without fit_bias", "input_mean")
+    if data.name == "random" and data.covariance is None:
+        return result((1 - fixed / 2) * _storage_capacity(kappa, data, fit_bias))
+    return result(_separable_load(kappa, data))
 
 
 def _share_of_fixed_signs(signs: ArrayLike | None) -> float:
@@ -105,24 +105,24 @@ def _share_of_fixed_signs(signs: ArrayLike | None) -> float:
     return float(is_fixed.mean())
 
 
-def _with_means(task: TaskLike, input_mean: ArrayLike, label_mean: ArrayLike) -> dict[str, Any]:
-    settings = settings_of(task)
-    means = {
+def _with_means(task: TaskLike, input_mean: ArrayLike, label_mean: ArrayLike) -> DataModel:
+    data = data_model(task)
+    means: Any = {
         name: checked(name, mean, lambda mean: abs(mean) < 1, "between −1 and 1")
         for name, mean in (("input_mean", input_mean), ("label_mean", label_mean))
     }
     if isinstance(task, str) and task == "random":
-        return settings | means
+        return data._replace(**means)
     if any(mean.any() for mean in means.values()):
         raise ValueError("with a task, give input_mean and label_mean to the task itself")
-    return settings
+    return data
 
 
-def _storage_capacity(kappa: Floats, settings: Mapping[str, Any], fit_bias: bool) -> Floats:
+def _storage_capacity(kappa: Floats, data: DataModel, fit_bias: bool) -> Floats:
     """For random labels, at the best shift of the field."""
-    mean, label_mean = settings["input_mean"], settings["label_mean"]
+    mean, label_mean = data.input_mean, data.label_mean
     variance = {"binary": 1 - mean**2, "gaussian": 1, "sparse": mean * (1 - mean)}
-    k = kappa / np.sqrt(variance[settings["inputs"]])
+    k = kappa / np.sqrt(variance[data.inputs])
     on, off = (1 + label_mean) / 2, (1 - label_mean) / 2
     reach = (abs(k) + GAUSSIAN_REACH) * (bool(fit_bias) | (mean != 0))
     shift = bisect(lambda v: off * shortfall(k + v) - on * shortfall(k - v), -reach, reach)
@@ -130,13 +130,13 @@ def _storage_capacity(kappa: Floats, settings: Mapping[str, Any], fit_bias: bool
         return 1 / (on * square_shortfall(k - shift) + off * square_shortfall(k + shift))
 
 
-def _separable_load(kappa: Floats, settings: Mapping[str, Any]) -> Floats:
+def _separable_load(kappa: Floats, data: DataModel) -> Floats:
     """The largest sin²θ / E (κ − t)₊² over the angle θ to the teacher."""
     if np.any(kappa < 0):
         raise NotCoveredError("the capacity for a negative kappa covers only plain random labels")
     if np.any(kappa > 0):
-        refuse(settings, "the capacity for a positive kappa", "covariance", "random_features")
-    labels, (shares, variances, signals) = model_of(settings)
+        refuse(data, "the capacity for a positive kappa", "covariance", "random_features")
+    labels, (shares, variances, signals) = model_of(data)
     # Whitening keeps a set separable. What the inputs miss of the teacher's field blurs the labels.
     spans = variances > 0
     missed = max(1 - shares[spans] @ (signals[spans] / variances[spans]), 0)
@@ -183,7 +183,11 @@ def gardner_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> Values:
 
 
 class OptimalStabilities(NamedTuple):
-    """The distribution of max(t, κ): a mass at κ, and the normal density above it."""
+    """The distribution of max(t, κ): a mass at κ, and the normal density above it.
+
+    >>> round(jaxcap.theory.optimal_stabilities(2.0).support_fraction, 3)
+    0.5
+    """
 
     kappa: Values
     support_fraction: Values
@@ -192,7 +196,7 @@ class OptimalStabilities(NamedTuple):
     def cdf(self, gamma: ArrayLike) -> Values:
         """The share of the stabilities that are at most `gamma`."""
         at = stability_levels(gamma)
-        return result(np.where(at < self.kappa, 0, ndtr(at)))
+        return result(np.where(at < self.kappa, 0, scipy.special.ndtr(at)))
 
     def density(self, gamma: ArrayLike) -> Values:
         """The density of the stabilities above κ."""
@@ -217,7 +221,7 @@ def optimal_stabilities(alpha: ArrayLike) -> OptimalStabilities:
         Kepler and Abbott, J. Physique 49, 1657 (1988).
     """
     kappa = gardner_stability(checked("alpha", alpha, lambda alpha: alpha <= 2, "at most 2"))
-    return OptimalStabilities(kappa, result(ndtr(kappa)), result(shortfall(kappa)))
+    return OptimalStabilities(kappa, result(scipy.special.ndtr(kappa)), result(shortfall(kappa)))
 
 
 class OptimalStudent(NamedTuple):

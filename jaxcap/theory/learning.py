@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import erf
+import scipy
 
 from jaxcap.core.checks import choice
 from jaxcap.core.types import ArrayLike
@@ -11,7 +11,7 @@ from jaxcap.theory import fields
 from jaxcap.theory._tools import Floats, Values, bisect, density, loads, result
 from jaxcap.theory.bayes import posterior_overlap
 from jaxcap.theory.gardner import optimal_student
-from jaxcap.theory.model import Model, TaskLike, model_of, refuse, settings_of, white_model
+from jaxcap.theory.model import Model, TaskLike, data_model, model_of, refuse, white_model
 
 
 class Errors(NamedTuple):
@@ -148,7 +148,7 @@ def _pseudo_inverse(task: TaskLike, alpha: Floats) -> Errors:
     return Errors(fit.training_error, fit.generalization_error)
 
 
-def _hebb(task: TaskLike, alpha: Floats) -> Errors:
+def hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
     labels, (shares, variances, signals) = model_of(task)
     drive, reach = alpha * fields.signal(labels), shares @ signals
     bias = drive**2 * max(shares @ (signals * variances) - reach**2, 0)
@@ -158,12 +158,12 @@ def _hebb(task: TaskLike, alpha: Floats) -> Errors:
     return Errors(fields.share_below(labels, angle, level), fields.fresh_error(labels, angle))
 
 
-def _clipped_hebb(task: TaskLike, alpha: Floats) -> Errors:
+def clipped_hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
     """Before clipping, a weight is `drive` times the teacher's plus a standard normal."""
     labels = white_model(task, "the theory of clipped_hebb").labels
     drive = np.sqrt(alpha) * fields.signal(labels)
-    if settings_of(task).get("weights") == "binary":
-        overlap, density_at_zero = erf(drive / np.sqrt(2)), density(drive)
+    if data_model(task).weights == "binary":
+        overlap, density_at_zero = scipy.special.erf(drive / np.sqrt(2)), density(drive)
     else:
         overlap = fields.MEAN_SIZE * drive / np.hypot(1, drive)
         density_at_zero = fields.MEAN_SIZE / 2 / np.hypot(1, drive)
@@ -172,7 +172,7 @@ def _clipped_hebb(task: TaskLike, alpha: Floats) -> Errors:
     return Errors(fields.share_below(labels, angle, level), fields.fresh_error(labels, angle))
 
 
-def _max_stability(task: TaskLike, alpha: Floats) -> Errors:
+def max_stability_errors(task: TaskLike, alpha: Floats) -> Errors:
     labels = white_model(task, "the theory of max_stability").labels
     angle, kappa = optimal_student(labels, alpha)
     where_stored = np.where(kappa > -1e-14, 0, np.nan)  # κ is 0 at the capacity, but for rounding
@@ -180,15 +180,15 @@ def _max_stability(task: TaskLike, alpha: Floats) -> Errors:
 
 
 def _posterior(rule: str, task: TaskLike, alpha: Floats) -> tuple[Floats, Floats]:
-    settings, formula = settings_of(task), f"the theory of {rule}"
-    refuse(settings, formula, "random", "mixture", "sharpness")
+    data, formula = data_model(task), f"the theory of {rule}"
+    refuse(data, formula, "random", "mixture", "sharpness")
     noise = white_model(task, formula).labels.noise
-    return posterior_overlap(alpha, noise, settings.get("weights") == "binary")
+    return posterior_overlap(alpha, noise, data.weights == "binary")
 
 
 def _gibbs(task: TaskLike, alpha: Floats) -> Errors:
     """The overlap with the teacher is q."""
-    refuse(settings_of(task), "the theory of gibbs", "weights")
+    refuse(data_model(task), "the theory of gibbs", "weights")
     q, gap = _posterior("gibbs", task, alpha)
     return Errors(np.full_like(q, np.nan), np.arctan2(np.sqrt(gap * (1 + q)), q) / np.pi)
 
@@ -200,8 +200,8 @@ def _bayes(task: TaskLike, alpha: Floats) -> Errors:
 
 
 _RULES = {
-    "hebb": _hebb,
+    "hebb": hebb_errors,
     "pseudo_inverse": _pseudo_inverse,
-    "max_stability": _max_stability,
-    "clipped_hebb": _clipped_hebb,
+    "max_stability": max_stability_errors,
+    "clipped_hebb": clipped_hebb_errors,
 }

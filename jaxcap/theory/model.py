@@ -1,12 +1,11 @@
 """A task as the theory sees it: how the labels depend on one direction, and the inputs' spectrum.
 
-Every option of a task is either understood here or refused by name, so that a new option cannot
-inherit a curve that was derived without it. The numbers may be traced.
+The numbers may be traced.
 """
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,21 +15,18 @@ from jax import Array
 
 from jaxcap import tasks
 from jaxcap.core.checks import choice, is_traced
-from jaxcap.core.precision import epsilon, exactly
-from jaxcap.core.task import Task
+from jaxcap.core.precision import epsilon, exactly, standard_arithmetic
+from jaxcap.core.task import DataModel, Task
 from jaxcap.theory._tools import GAUSSIAN_REACH, Floats, density
 
-# A task, the name of one with its default options, or a result's record of one.
-TaskLike: TypeAlias = Task | str | Mapping[str, Any]
+# A task, the name of one with its default options, or what the theory knows of one.
+TaskLike: TypeAlias = Task | str | DataModel
 # NumPy arrays or numbers for the formulas, and JAX arrays inside `predict`.
 Numbers: TypeAlias = Any
 
-_INPUT_OPTIONS = {"inputs", "input_mean", "covariance"}
-_KNOWN_OPTIONS = {
-    "random": {*_INPUT_OPTIONS, "label_mean"},
-    "teacher": {*_INPUT_OPTIONS, "noise", "sharpness", "weights"},
-    "mixture": {"separation"},
-    "random_features": {"ratio", "activation", "noise", "sharpness"},
+_COVERED = {
+    make.__name__: make
+    for make in (tasks.random, tasks.teacher, tasks.mixture, tasks.random_features)
 }
 _LOGISTIC_TERMS = 12  # their mixture is within 1e-9 of the logistic function
 
@@ -71,46 +67,43 @@ class Model(NamedTuple):
     spectrum: Spectrum
 
 
-def settings_of(task: TaskLike) -> dict[str, Any]:
-    """The task's name and options, all of which the theory knows."""
+def data_model(task: TaskLike) -> DataModel:
+    if isinstance(task, DataModel):
+        return task
     if isinstance(task, str):
-        choice("task", task, _KNOWN_OPTIONS)
-        task = getattr(tasks, task)()
-    if not isinstance(task, Task | Mapping):
+        task = choice("task", task, _COVERED)()
+    if not isinstance(task, Task):
         raise ValueError(f"task must be a name, or made as in tasks.teacher(), not {task!r}")
-    settings = task._settings() if isinstance(task, Task) else dict(task)
-    name = settings["name"]
-    if name not in _KNOWN_OPTIONS:
+    if (data := task._model()) is None:
         raise NotCoveredError(
-            f"the theory does not cover the task {name}; it covers {', '.join(_KNOWN_OPTIONS)}"
+            f"the theory does not cover the task {task._maker().__name__}; it covers "
+            f"{', '.join(_COVERED)}"
         )
-    if unknown := settings.keys() - _KNOWN_OPTIONS[name] - {"name"}:
-        raise NotCoveredError(f"the theory does not cover the option {min(unknown)} of {name}")
-    return settings
+    return data
 
 
-def refuse(settings: Mapping[str, Any], formula: str, *names: str) -> None:
+def refuse(data: DataModel, formula: str, *names: str) -> None:
     """Raise if the task has one of these names, or uses one of these options."""
     for name in names:
-        value = settings.get(name)
-        is_used = value is not None and (is_traced(value) or bool(np.any(np.asarray(value) != 0)))
-        if is_used or name == settings["name"]:
+        value, default = getattr(data, name, None), DataModel._field_defaults.get(name)
+        if is_traced(value) or np.any(np.asarray(value) != default) or name == data.name:
             raise NotCoveredError(f"{formula} does not cover a task with {name}")
 
 
 def white_model(task: TaskLike, formula: str) -> Model:
     """`model_of`, for a formula that needs uncorrelated inputs."""
-    refuse(settings_of(task), formula, "covariance", "random_features")
+    refuse(data_model(task), formula, "covariance", "random_features")
     return model_of(task)
 
 
+@standard_arithmetic
 def model_of(task: TaskLike) -> Model:
-    settings = settings_of(task)
-    if settings.get("inputs") == "sparse":
+    data = data_model(task)
+    if data.inputs == "sparse":
         raise NotCoveredError("the theory does not cover sparse inputs, whose mean is not zero")
-    labels = _labels(settings)
+    labels = _labels(data)
     for name, what in (("input_mean", "biased inputs"), ("label_mean", "unbalanced labels")):
-        mean = settings.get(name, 0)
+        mean = getattr(data, name)
         if is_traced(mean):
             # A traced value cannot be refused, so the answer becomes NaN.
             labels = labels._replace(noise=jnp.where(mean == 0, labels.noise, jnp.nan))
@@ -119,7 +112,7 @@ def model_of(task: TaskLike) -> Model:
                 f"the theory does not cover {what} ({name} = {mean:g}), or the threshold "
                 "that they call for"
             )
-    return Model(labels, _spectrum(settings))
+    return Model(labels, _spectrum(data))
 
 
 def _library(*values: Numbers) -> ModuleType:
@@ -127,9 +120,9 @@ def _library(*values: Numbers) -> ModuleType:
     return jnp if is_traced(*values) else np
 
 
-def _labels(settings: Mapping[str, Any]) -> Labels:
-    noise, separation = settings.get("noise", 0.5), settings.get("separation", 0.0)
-    if (sharpness := settings.get("sharpness")) is None:
+def _labels(data: DataModel) -> Labels:
+    noise, separation = data.noise, data.separation
+    if (sharpness := data.sharpness) is None:
         return Labels(noise, np.ones(1), np.ones(1), np.zeros(1), separation)
     shares, scales = _logistic_scales()
     length = _library(sharpness).hypot(sharpness, scales)
@@ -152,10 +145,10 @@ def _logistic_scales() -> tuple[Floats, Floats]:
     return vectors[0] ** 2, np.exp(nodes)
 
 
-def _spectrum(settings: Mapping[str, Any]) -> Spectrum:
-    if settings["name"] == "random_features":
-        return _feature_spectrum(settings["ratio"], settings.get("activation", jnp.sign))
-    if (covariance := settings.get("covariance")) is None:
+def _spectrum(data: DataModel) -> Spectrum:
+    if data.name == "random_features":
+        return _feature_spectrum(data.ratio, data.activation)
+    if (covariance := data.covariance) is None:
         return Spectrum(np.ones(1), np.ones(1), np.ones(1))
     xp = _library(covariance)
     variances = xp.linalg.eigvalsh(xp.asarray(covariance, float))
@@ -185,8 +178,6 @@ def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> S
 
 def _activation_powers(activation: Callable[[Array], Array]) -> tuple[Numbers, Numbers]:
     """The variance of σ(u) that is linear in a standard normal u, and the rest of it."""
-    if not callable(activation):
-        raise NotCoveredError("the theory needs the activation itself, which files do not keep")
     # Many short pieces, since σ may have kinks.
     width, (nodes, weights) = 1 / 256, np.polynomial.legendre.leggauss(3)
     u = np.add.outer(np.arange(0, GAUSSIAN_REACH, width), width * (nodes + 1) / 2)

@@ -6,8 +6,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
-from jaxcap.core.potential import Potential, narrowest
-from jaxcap.core.precision import epsilon, full_precision
+from jaxcap.core.precision import epsilon
+from jaxcap.numerics.iterate import scan_first
+from jaxcap.objectives.potential import Potential, narrowest
 from jaxcap.theory import replica
 from jaxcap.theory._tools import Values
 from jaxcap.theory.model import Labels, Model
@@ -19,20 +20,27 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
 _CHECKED = np.sinh(np.linspace(-8.4, 8.4, 1201)) / 20
 
 
-@full_precision
 def at_loads(
-    potential: Potential, model: Model, alpha: Array, penalty: Array | None, with_derivatives: bool
+    potential: Potential, model: Model, alpha: Array, penalty: Array | None, count: Array | None
 ) -> tuple[dict[str, Values], Array]:
-    """A `Prediction`'s arrays for a vector of loads and penalties, and whether V is convex."""
+    """A `Prediction`'s arrays for a vector of loads and penalties, and whether V is convex.
+
+    With a `count` it solves only so many, one by one, and has no derivative.
+    """
     is_convex = _is_convex(potential, alpha.dtype)
 
-    def at_load(alpha: Array, penalty: Array | None) -> dict[str, Values]:
-        return _one_load(Problem(potential, model, alpha, penalty), is_convex, with_derivatives)
+    def at_load(place: Array) -> dict[str, Values]:
+        problem = Problem(
+            potential, model, alpha[place], None if penalty is None else penalty[place]
+        )
+        return _one_load(problem, is_convex, with_derivatives=count is None)
 
-    return jax.vmap(at_load)(alpha, penalty), is_convex
+    places = jnp.arange(len(alpha))
+    if count is None:
+        return jax.vmap(at_load)(places), is_convex
+    return scan_first(lambda _, place: (None, at_load(place)), None, places, count), is_convex
 
 
-@full_precision
 def distribution(
     potential: Potential,
     labels: Labels,

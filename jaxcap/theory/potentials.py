@@ -1,5 +1,6 @@
 """What the minimiser of any convex potential does at large N. `replica` has the equations."""
 
+import concurrent.futures
 import dataclasses
 import warnings
 from collections.abc import Callable
@@ -9,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.core.checks import is_traced
-from jaxcap.core.potential import Potential, as_potential
+from jaxcap.compiling.programs import call, inherited_settings
+from jaxcap.core.checks import is_traced, is_transformed
 from jaxcap.core.precision import exactly
-from jaxcap.core.tracing import is_transformed
 from jaxcap.core.types import ArrayLike, PyTree
-from jaxcap.engine.compiling import call
+from jaxcap.engine.threads import cores
+from jaxcap.objectives.potential import Potential, as_potential
 from jaxcap.theory import outcomes
 from jaxcap.theory._tools import Floats, Values, loads, stability_levels, zero_or_above
 from jaxcap.theory.model import Labels, Model, NotCoveredError, TaskLike, model_of, white_model
@@ -23,6 +24,7 @@ from jaxcap.theory.replica import Unknowns
 # Loads are solved this many at a time. That bounds the memory and the wait for a slow one, and
 # lets curves of every length share one compiled program.
 _LOADS_AT_ONCE = 8
+_FEW_LOADS = 32  # so many take less time than optimising the program would
 
 
 @jax.tree_util.register_dataclass
@@ -44,6 +46,9 @@ class Prediction:
         log_step: ln v, where v is how far a unit force moves a pattern's field.
         potential: V.
         weight_norm: |w|, which is 1 on the sphere.
+
+    >>> jaxcap.theory.predict(jaxcap.objectives.exponential(5.0), 3.0, task="teacher").is_exact
+    np.True_
     """
 
     alpha: Values
@@ -80,7 +85,9 @@ class Prediction:
             is_same = self.log_step.dtype == dtype
             potential = self._solved_for if is_same else self.potential.traced(dtype)
             numbers = _as_floats((self._labels, self._unknowns, self.weight_norm, levels))
-            return call(outcomes.distribution, potential, *numbers, cumulative=cumulative)
+            return call(
+                outcomes.distribution, potential, *numbers, cumulative=cumulative, optimise=False
+            )
 
         if is_transformed(self, levels):
             return evaluate()
@@ -167,13 +174,14 @@ def predict(
 
 def _broadcast(alpha: Values, penalty: Values) -> tuple[Values, Values]:
     try:
-        zeros = np.zeros(np.broadcast_shapes(alpha.shape, penalty.shape), np.float32)
+        shape = np.broadcast_shapes(alpha.shape, penalty.shape)
     except ValueError:
         raise ValueError(
             f"penalty has the shape {penalty.shape}, which does not broadcast against alpha's "
             f"{alpha.shape}"
         ) from None
-    return alpha + zeros, penalty + zeros
+    alpha, penalty = (a.__array_namespace__().broadcast_to(a, shape) for a in (alpha, penalty))
+    return alpha, penalty
 
 
 def _as_floats(numbers: PyTree) -> PyTree:
@@ -186,19 +194,28 @@ def _as_floats(numbers: PyTree) -> PyTree:
 def _on_host(
     potential: Potential, model: Model, alpha: Floats, penalty: Floats | None
 ) -> tuple[dict[str, Values], bool]:
-    shape = max(-(-alpha.size // _LOADS_AT_ONCE), 1), _LOADS_AT_ONCE
     # Eigenvalues with no share let covariances of different sizes share a program too.
     spectrum = jax.tree.map(lambda part: np.pad(part, (0, -len(part) % 128)), model.spectrum)
-    model, batches = _as_floats(model._replace(spectrum=spectrum)), []
-    loads_and_penalties = jax.tree.map(lambda array: np.resize(array, shape), (alpha, penalty))
-    for row in range(shape[0]):
-        batch = (None if array is None else array[row] for array in loads_and_penalties)
-        arrays, is_convex = call(
-            outcomes.at_loads, potential, model, *batch, with_derivatives=False
+    model = _as_floats(model._replace(spectrum=spectrum))
+    optimise, inherit = alpha.size > _FEW_LOADS, inherited_settings()
+
+    def solve(places: np.ndarray) -> tuple[dict[str, Values], Array]:
+        batch = jax.tree.map(
+            lambda a: np.resize(a.ravel()[places], _LOADS_AT_ONCE), (alpha, penalty)
         )
-        batches.append(arrays)
-    joined = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
-    return _shaped_like(alpha, joined), bool(is_convex)
+        with inherit():
+            arrays, is_convex = call(
+                outcomes.at_loads, potential, model, *batch, len(places), optimise=optimise
+            )
+        return jax.tree.map(lambda array: np.asarray(array)[: len(places)], arrays), is_convex
+
+    batches = max(-(-alpha.size // _LOADS_AT_ONCE), min(alpha.size, cores()), 1)
+    with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
+        parts, are_convex = zip(
+            *pool.map(solve, np.array_split(np.arange(alpha.size), batches)), strict=True
+        )
+    joined = jax.tree.map(lambda *each: np.concatenate(each), *parts)
+    return _shaped_like(alpha, joined), bool(are_convex[0])
 
 
 def _in_users_program(
@@ -214,7 +231,7 @@ def _in_users_program(
 def _over_batches(potential: Potential, model: Model, batches: PyTree) -> dict[str, Values]:
     def solve(batch: PyTree) -> dict[str, Values]:
         alphas, penalties = batch
-        return outcomes.at_loads(potential, model, alphas, penalties, True)[0]
+        return outcomes.at_loads(potential, model, alphas, penalties, None)[0]
 
     return lax.map(solve, batches)
 

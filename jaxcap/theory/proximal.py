@@ -9,10 +9,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jaxcap.core.norms import or_one
-from jaxcap.core.potential import Potential
 from jaxcap.core.precision import epsilon, tolerance
+from jaxcap.numerics.iterate import iterate
+from jaxcap.objectives.potential import Potential
 
 _SPLITS = 40
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
@@ -41,7 +43,6 @@ class _Search(NamedTuple):
     high: Array
     shift: Array
     last_step: Array
-    steps: Array
 
 
 def forces(
@@ -79,6 +80,11 @@ def build_mesh(
         potential, log_step, fields, low - fields - slack, high - fields + slack, guess, spread
     )
     return Mesh(fields.ravel(), ((last - first) * weights).ravel(), shifts.ravel())
+
+
+def empty_mesh(edges: int, dtype: DTypeLike) -> Mesh:
+    """Zeros of the size that `build_mesh` gives for so many edges."""
+    return Mesh(*[jnp.zeros((edges - 1 + _SPLITS) * len(_NODES), dtype)] * 3)
 
 
 def moving_shifts(potential: Potential, log_step: Array, mesh: Mesh) -> Array:
@@ -160,9 +166,7 @@ def _solve(
         is_good = (newton >= low) & (newton <= high) & jnp.isfinite(stiffness)
         is_good &= 2 * jnp.abs(newton - shift) < jnp.abs(search.last_step)
         moved = jnp.where(is_moving(search), jnp.where(is_good, newton, (low + high) / 2), shift)
-        return _Search(low, high, moved, moved - shift, search.steps + 1)
+        return _Search(low, high, moved, moved - shift)
 
-    start = _Search(low, high, guess, jnp.full_like(guess, jnp.inf), jnp.array(0))
-    return lax.while_loop(
-        lambda search: is_moving(search).any() & (search.steps < _MOST_STEPS), step, start
-    ).shift
+    start = _Search(low, high, guess, jnp.full_like(guess, jnp.inf))
+    return iterate(step, start, lambda search: ~is_moving(search).any(), _MOST_STEPS)[0].shift

@@ -14,6 +14,8 @@ give the weights' statistics as means ⟨·⟩ over the covariance's eigenvalues
 On the sphere λ is whatever makes q = 1, and for white inputs D = 1.
 """
 
+import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -21,13 +23,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
-from jax.scipy.stats import norm
 
 from jaxcap.core.norms import or_one
-from jaxcap.core.potential import Potential
 from jaxcap.core.precision import epsilon
+from jaxcap.numerics.iterate import iterate
+from jaxcap.objectives.potential import Potential
 from jaxcap.theory.model import Labels, Model
-from jaxcap.theory.proximal import Mesh, build_mesh, forces, kink_width, moving_shifts
+from jaxcap.theory.proximal import Mesh, build_mesh, empty_mesh, forces, kink_width, moving_shifts
 
 _EDGES = np.array([-9, -6.5, -4.5, -3, -1.5, 0, 1.5, 3, 4.5, 6.5, 9])  # in standard deviations
 _NARROW_EDGES = np.append(_EDGES, [14, 25])  # a good student's shifts fade over this range
@@ -62,16 +64,12 @@ class Search(NamedTuple):
     strides: Array  # the longest step allowed in each unknown
     last_step: Array
     calm: Array  # how many points in a row were close to the solution
-    steps: Array
 
 
 def solve(problem: Problem) -> tuple[Unknowns, Mesh, Array]:
     """The solution, its mesh, and whether it was found. No derivative passes through this."""
-    end = lax.while_loop(
-        lambda search: ~_has_ended(problem, search),
-        lambda search: _step(problem, search),
-        _init(problem),
-    )
+    step, has_ended = functools.partial(_step, problem), functools.partial(_has_ended, problem)
+    end, _ = iterate(step, _init(problem), has_ended, _MOST_STEPS)
     return Unknowns(*end.point), end.mesh, _has_converged(end)
 
 
@@ -99,9 +97,8 @@ def _init(problem: Problem) -> Search:
         log_step = -jnp.log(1 + alpha + problem.penalty / (spectrum.shares @ spectrum.variances))
     zeros = jnp.zeros(3, alpha.dtype)
     point = zeros.at[0].set(log_step)
-    mesh = jax.eval_shape(_mesh_at, problem, Unknowns(*point))
-    mesh = jax.tree.map(jnp.zeros_like, mesh)
-    return Search(point, mesh, zeros + 1, zeros, jnp.array(0), jnp.array(0))
+    mesh = empty_mesh(len(_EDGES) + len(_NARROW_EDGES), alpha.dtype)
+    return Search(point, mesh, zeros + 1, zeros, jnp.array(0))
 
 
 def _step(problem: Problem, search: Search) -> Search:
@@ -130,7 +127,7 @@ def _step(problem: Problem, search: Search) -> Search:
     eps = epsilon(point)
     is_close = jnp.abs(mismatch).max() < max(1e-7, 200 * eps)
     is_close &= jnp.abs(step).max() < 10 * eps ** (1 / 3)
-    return Search(point, mesh, strides, step, is_close * (search.calm + 1), search.steps + 1)
+    return Search(point, mesh, strides, step, is_close * (search.calm + 1))
 
 
 def _has_converged(search: Search) -> Array:
@@ -145,7 +142,7 @@ def _has_ended(problem: Problem, search: Search) -> Array:
     log_step = floats.eps**-0.5 if problem.potential.is_log else 0.9 * np.log(floats.max)
     reach = np.array([log_step, *[-0.85 * np.log(floats.eps)] * 2], search.point.dtype)
     is_in_range = jnp.all(jnp.abs(search.point) < reach)
-    return _has_converged(search) | ~is_in_range | (search.steps >= _MOST_STEPS)
+    return _has_converged(search) | ~is_in_range
 
 
 def _inverse(matrix: Array) -> Array:
@@ -166,10 +163,14 @@ def term_angles(labels: Labels, alignment: Array) -> tuple[Array, Array]:
     return labels.gains * jnp.tanh(alignment), sines
 
 
+def _gaussian(t: Array) -> Array:
+    return jnp.exp(-t * t / 2) / math.sqrt(2 * math.pi)
+
+
 def field_density(labels: Labels, alignment: Array, t: Array) -> Array:
     cosines, sines = term_angles(labels, alignment)
     agreement = ndtr(t[..., None] * cosines / sines) @ labels.shares
-    centred = norm.pdf(t - labels.separation * jnp.tanh(alignment))
+    centred = _gaussian(t - labels.separation * jnp.tanh(alignment))
     return 2 * centred * (labels.noise + (1 - 2 * labels.noise) * agreement)
 
 
@@ -192,7 +193,7 @@ def balance(problem: Problem, unknowns: Unknowns, mesh: Mesh) -> Balance:
     density = field_density(labels, alignment, t)
     cosines, sines = term_angles(labels, alignment)
     # The density of t among patterns on the teacher's boundary, for each term of the labels.
-    boundary = (1 - 2 * labels.noise) * (2 / np.pi) ** 0.5 * norm.pdf(t[:, None], scale=sines)
+    boundary = (1 - 2 * labels.noise) * (2 / np.pi) ** 0.5 * _gaussian(t[:, None] / sines) / sines
     centre = labels.separation * jnp.tanh(alignment)
     slope = (centre - t) * density + boundary @ (labels.shares * cosines)
 

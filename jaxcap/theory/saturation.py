@@ -1,7 +1,7 @@
 """The fewest errors that any perceptron makes on random labels beyond its capacity."""
 
 import numpy as np
-from scipy.special import expit, ndtr
+import scipy
 
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import (
@@ -45,7 +45,7 @@ def gardner_min_error(alpha: ArrayLike, kappa: ArrayLike = 0.0, rsb: int = 0) ->
         return alpha * integrate(lambda t: density(t) * (kappa - t) ** 2, kappa - gap, kappa) - 1
 
     gap = bisect(cost, np.zeros_like(kappa), abs(kappa) + GAUSSIAN_REACH)
-    error = np.where(alpha * square_shortfall(kappa) > 1, ndtr(kappa - gap), 0)
+    error = np.where(alpha * square_shortfall(kappa) > 1, scipy.special.ndtr(kappa - gap), 0)
     if rsb == 1:
         error = np.vectorize(_break_symmetry, otypes=[float])(alpha, kappa, gap, error)
     return result(error)
@@ -54,15 +54,20 @@ def gardner_min_error(alpha: ArrayLike, kappa: ArrayLike = 0.0, rsb: int = 0) ->
 def _break_symmetry(alpha: float, kappa: float, symmetric_gap: float, symmetric: float) -> float:
     if symmetric < 1e-12:
         return symmetric
-    from scipy.optimize import minimize  # slow to import, and seldom needed
 
     def loss(point: np.ndarray) -> float:
         log_gap, logit_q, log_weight = point
-        gap, q, weight = symmetric_gap * np.exp(log_gap), expit(logit_q), np.exp(log_weight)
+        gap, q, weight = (
+            symmetric_gap * np.exp(log_gap),
+            scipy.special.expit(logit_q),
+            np.exp(log_weight),
+        )
         return -_one_step_error(alpha, kappa, gap, q, weight / gap**2) / symmetric
 
     bounds = [(-6, 1), (-3, 9), (-2, 6)]
-    best = minimize(loss, [-0.7, 1.4, 2.4], method="L-BFGS-B", bounds=bounds, tol=1e-12)
+    best = scipy.optimize.minimize(
+        loss, [-0.7, 1.4, 2.4], method="L-BFGS-B", bounds=bounds, tol=1e-12
+    )
     return symmetric * max(1, -best.fun)
 
 
@@ -73,10 +78,12 @@ def _one_step_error(alpha: float, kappa: float, gap: float, q: float, w: float) 
     def log_inner_average(z: np.ndarray) -> np.ndarray:
         """Of exp(−w D/2), with D = min(c², (κ − h)₊²) and h normal about √q z."""
         short = kappa - np.sqrt(q) * z
-        stored = ndtr(-short / spread)
-        given_up = np.exp(-w * gap**2 / 2) * ndtr((short - gap) / spread)
+        stored = scipy.special.ndtr(-short / spread)
+        given_up = np.exp(-w * gap**2 / 2) * scipy.special.ndtr((short - gap) / spread)
         width = spread / np.sqrt(g)
-        inside = ndtr((gap - short / g) / width) - ndtr(-short / g / width)
+        inside = scipy.special.ndtr((gap - short / g) / width) - scipy.special.ndtr(
+            -short / g / width
+        )
         return np.log(stored + given_up + np.exp(-w * short**2 / (2 * g)) / np.sqrt(g) * inside)
 
     edges = GAUSSIAN_REACH * np.array([-1, -1 / 3, 1 / 3, 1])

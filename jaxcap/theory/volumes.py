@@ -7,7 +7,7 @@ it without a search, so each formula is one bisection on ln q̂.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_ndtr
+import scipy
 
 from jaxcap.core.checks import choice
 from jaxcap.core.types import ArrayLike
@@ -75,7 +75,7 @@ def _saddle(log_conjugate: Floats, kappa: Floats, binary: bool) -> _Saddle:
     q, gap, prior = (_binary_prior if binary else _spherical_prior)(conjugate)
     slope, offset = np.sqrt(q / gap), -kappa / np.sqrt(gap)
     alpha = conjugate * gap / gaussian_mean(lambda u: hazard(u) ** 2, slope, offset)
-    return _Saddle(alpha, prior + alpha * gaussian_mean(log_ndtr, slope, offset))
+    return _Saddle(alpha, prior + alpha * gaussian_mean(scipy.special.log_ndtr, slope, offset))
 
 
 def _spherical_prior(conjugate: Floats) -> tuple[Floats, Floats, Floats]:
@@ -88,5 +88,7 @@ def _binary_prior(conjugate: Floats) -> tuple[Floats, Floats, Floats]:
     """The same, where q = E tanh²(√q̂ z)."""
     spread = np.sqrt(conjugate)
     q = gaussian_mean(lambda h: np.tanh(h) ** 2, spread)
-    gap = gaussian_mean(lambda h: 4 * expit(2 * h) * expit(-2 * h), spread)
+    gap = gaussian_mean(
+        lambda h: 4 * scipy.special.expit(2 * h) * scipy.special.expit(-2 * h), spread
+    )
     return q, gap, gaussian_mean(lambda h: np.logaddexp(h, -h), spread) - conjugate * gap / 2

@@ -1,11 +1,7 @@
 """jaxcap and its peers on the same pattern sets."""
 
 import functools
-import io
-import subprocess
-import tarfile
 import tempfile
-from pathlib import Path
 
 import numpy as np
 
@@ -22,7 +18,6 @@ from bench.checks import (
 from bench.timing import Timing, call, timed, whole_process
 
 _TRIALS, _FEW_TRIALS = 100, 4
-_FIRST_RELEASE = "f6bdeff"
 _PASSES = 1000  # the perceptron's default cap
 
 
@@ -38,20 +33,6 @@ def targets() -> Rows:
     ours = timed("ours:separable", N, CAPACITY_LOADS, trials=_TRIALS)
     answers = agreement(ours.answer, theirs.answer, 0)
     yield row("`capacity_curve`", "SciPy HiGHS", theirs, ours, answers)
-
-
-def first_calls() -> Rows:
-    """A fresh process that calls each of the main functions once, against release 0.1.0."""
-    command = ["git", "archive", _FIRST_RELEASE, "jaxcap"]
-    source = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True)
-    with (
-        tempfile.TemporaryDirectory() as old,
-        tarfile.open(fileobj=io.BytesIO(source.stdout)) as tar,
-    ):
-        tar.extractall(old, filter="data")
-        theirs = whole_process("-m", "bench.first_call", PYTHONPATH=old)
-    ours = whole_process("-m", "bench.first_call")
-    yield row("five sweeps and three other first calls", "jaxcap 0.1.0", theirs, ours, "checked")
 
 
 def context() -> Rows:
@@ -118,7 +99,7 @@ def _reproduce() -> Rows:
         for work, figures in (("7 figures", names), ("the same, cached", names), ("all 8", [])):
             cache = f"{out}/cache-{len(figures)}"
             command = "-m", "jaxcap", "reproduce", *figures, "--out", out
-            ours = whole_process(*command, JAX_COMPILATION_CACHE_DIR=cache)
+            ours = whole_process(*command, JAXCAP_CACHE_DIR=cache)
             sigmas = 0.0
             for name, measure in zip(names[3:], drawn, strict=True):
                 a = np.load(f"{out}/{name}.npz")[measure][:2]

@@ -50,9 +50,16 @@ def _sets(shrink: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         x = np.maximum(rng.normal(size=(50, 512))[groups] + 3 * rng.normal(size=(2500, 512)), 0)
     groups = np.unique(groups, return_inverse=True)[1]
     y = rng.permutation(np.resize([1.0, -1.0], groups.max() + 1))[groups]
-    for columns in (256, 512):
+    for columns in (256, 400, 512):
         yield name, x[::shrink, : columns // shrink], y[::shrink]
-    yield "Gaussian", *_gaussian(1900 // shrink, 1000 // shrink)
+    layer = rng.normal(size=(x.shape[1], 1024 // shrink)) / x.shape[1] ** 0.5
+    yield f"{name} through a random layer,", np.maximum(x[::shrink] @ layer, 0), y[::shrink]
+    for columns, spread in ((300, 1.5), (1024, 3)):
+        noise = spread * rng.normal(size=(len(groups), columns // shrink))
+        clouds = np.maximum(rng.normal(size=(groups.max() + 1, noise.shape[1]))[groups] + noise, 0)
+        yield "rectified clouds", clouds[::shrink], y[::shrink]
+    for rows, columns in ((1700, 900), (1900, 1000), (1000, 2000)):
+        yield "Gaussian", *_gaussian(rows // shrink, columns // shrink)
 
 
 def _gaussian(p: int, n: int) -> tuple[np.ndarray, np.ndarray]:

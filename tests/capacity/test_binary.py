@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 from jaxcap import capacity_curve, count_solutions, separability, tasks
 from jaxcap.capacity import binary
 from jaxcap.capacity.binary import decision, integer_program
+from jaxcap.capacity.binary.fields import level_for
 from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
 from tests.helpers import assert_mean, gaussian_set
 
@@ -115,8 +116,11 @@ def test_milp_agrees_with_the_exhaustive_search(kind, level):
     draw = AWKWARD.get(kind, lambda rng, shape: rng.normal(size=shape))
     for seed in range(3):
         rows = draw(np.random.default_rng(seed), (24, N))
-        expected = decision.critical_sizes(rows, level, None)
-        assert integer_program.critical_sizes(rows, level, None) == expected
+        expected = decision.critical_sizes(rows, level / math.sqrt(N), None)
+        assert (
+            integer_program.critical_sizes(rows, level_for(level / math.sqrt(N), N), None)
+            == expected
+        )
 
 
 def test_milp_does_not_pass_a_zero_field_off_as_stored():

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jaxcap
-from jaxcap.engine import devices
+from jaxcap.engine import runner
 from jaxcap.tasks import from_data
 
 X = np.random.default_rng(0).normal(size=(24, 60))
@@ -31,14 +31,14 @@ def test_a_kappa_that_the_rule_cannot_aim_at_is_announced():
 
 @pytest.mark.slow
 def test_work_follows_the_features_kept_and_the_answers_do_not(monkeypatch):
-    task, widths, start = from_data(X, groups=np.arange(24) // 2), set(), devices.Runner.__init__
+    task, widths, start = from_data(X, groups=np.arange(24) // 2), set(), runner.Runner.__init__
     whole = jaxcap.capacity_curve(task=task, features=[60, 8, 4], trials=40)
 
     def spy(self, program, *rest):
         widths.add(program.parameters[0].n)
         start(self, program, *rest)
 
-    monkeypatch.setattr(devices.Runner, "__init__", spy)
+    monkeypatch.setattr(runner.Runner, "__init__", spy)
     narrow = jaxcap.capacity_curve(task=task, features=[8, 4], trials=40)
     assert widths == {8, 24}
     assert_array_equal(narrow.verdicts, whole.verdicts[1:])

@@ -1,41 +1,54 @@
 """Write one small file of each kind in the current format. Run it once for each new format."""
 
-import functools
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import jaxcap
-from jaxcap import files, manifolds, networks, objectives, rules, tasks
+from jaxcap import manifolds, networks, objectives, rules, tasks
+from jaxcap.results import files
+
+_RNG = np.random.default_rng(0)
+CLOUDS = _RNG.normal(size=(4, 1, 12)) + 0.3 * _RNG.normal(size=(4, 5, 12))
+
+
+def _taking_trials(call, *arguments, **options):
+    return lambda trials, **more: call(*arguments, trials=trials, **options | more)
+
+
+_SMALL = {"n": 8, "alphas": [0.5, 3], "task": "teacher"}
+# Each takes the number of trials, and a checkpoint.
+RESUMABLE = {
+    "sweep": _taking_trials(jaxcap.sweep, ["hebb", "max_stability"], seed=5, **_SMALL),
+    "grid": _taking_trials(
+        jaxcap.sweep,
+        partial(rules.minimize, potential=objectives.logistic()),
+        grid={"penalty": [0.1, 1.0], "noise": [0.0, 0.1, 0.2]},
+        measures={"weights": lambda fit, x, y, mask: fit.weights},
+        **_SMALL,
+    ),
+    "capacity_curve": _taking_trials(jaxcap.capacity_curve, n=5, alphas=[0.4, 2, 8]),
+    "rule_capacity_curve": _taking_trials(
+        jaxcap.capacity_curve, n=6, alphas=[2, 0.5, 1], rule="pseudo_inverse"
+    ),
+    "binary_capacity_curve": _taking_trials(jaxcap.capacity_curve, n=7, weights="binary"),
+    "capacity_scaling": _taking_trials(jaxcap.capacity_scaling, [5, 10]),
+    "manifold_capacity": lambda draws, **more: manifolds.capacity(CLOUDS, draws=draws, **more),
+    "basins": _taking_trials(networks.basins, "hebb", n=20, alphas=[0.1, 0.2]),
+}
 
 
 def main():
     folder = Path(__file__).parent / f"format-{files.FORMAT_VERSION}"
     folder.mkdir()  # fails if it exists: released files are never rewritten
-    rng = np.random.default_rng(0)
-    clouds = rng.normal(size=(4, 1, 12)) + 0.3 * rng.normal(size=(4, 5, 12))
     parity = tasks.parity(3)
-    results = {
-        "sweep": jaxcap.sweep(
-            ["hebb", "max_stability"], n=8, alphas=[0.5, 3], trials=3, task="teacher", seed=5
-        ),
-        "grid": jaxcap.sweep(
-            functools.partial(rules.minimize, potential=objectives.logistic()),
-            n=8,
-            alphas=[0.5, 3],
-            trials=3,
-            task="teacher",
-            grid={"penalty": [0.1, 1.0], "noise": [0.0, 0.1, 0.2]},
-            measures={"weights": lambda fit, x, y, mask: fit.weights},
-        ),
-        "capacity_curve": jaxcap.capacity_curve(n=5, alphas=[0.4, 2, 8], trials=20),
-        "binary_capacity_curve": jaxcap.capacity_curve(n=7, trials=20, weights="binary"),
-        "capacity_scaling": jaxcap.capacity_scaling([5, 10], trials=20),
-        "manifold_capacity": manifolds.capacity(clouds, draws=8),
-        "manifold_geometry": manifolds.geometry(clouds, draws=8),
-        "basins": networks.basins("hebb", n=20, alphas=[0.1, 0.2], trials=3),
-        "network": networks.grow(parity.x, parity.y),
-    }
+    results = {name: call(20 if "capacity_" in name else 3) for name, call in RESUMABLE.items()}
+    results["n_grid"] = jaxcap.sweep("hebb", alphas=[0.5, 3], trials=3, grid={"n": [5, 8]})
+    results["capacity_grid"] = RESUMABLE["capacity_curve"](20, grid={"kappa": [0, 0.5]})
+    results["basins_grid"] = RESUMABLE["basins"](3, grid={"input_mean": [0, 0.5]})
+    results["manifold_geometry"] = manifolds.geometry(CLOUDS, draws=8)
+    results["network"] = networks.grow(parity.x, parity.y)
     for name, result in results.items():
         result.save(folder / f"{name}.npz")
     for name in ("coombes-1", "flake-2"):

@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
 from jaxcap import networks
+from jaxcap.compiling import programs
 from jaxcap.core.precision import float_dtype
-from jaxcap.engine import compiling, devices, failures
+from jaxcap.engine import failures, runner
 from tests.helpers import gaussian_set
 
 X, Y = gaussian_set(0, 60, 200)
@@ -51,21 +52,22 @@ def test_the_compilers_plan_refuses_what_the_inputs_do_not_show(monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_accelerator_takes_chunks_that_fit(monkeypatch):
+def test_an_accelerator_takes_chunks_that_fit(monkeypatch, imitate):
     options = {"n": 30, "alphas": [0.1, 0.3], "trials": 16}
-    expected, widths, call = networks.basins("hebb", **options), [], devices.Runner.__call__
-    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
-    monkeypatch.setattr(devices.Runner, "__call__", lambda *a: widths.append(len(a[1])) or call(*a))
+    expected, widths, call = networks.basins("hebb", **options), [], runner.Runner.__call__
+    imitate("gpu")
+    monkeypatch.setattr(runner.Runner, "__call__", lambda *a: widths.append(len(a[1])) or call(*a))
     monkeypatch.setenv("JAXCAP_MEMORY_GB", "0.004")
     assert_allclose(networks.basins("hebb", **options).overlap, expected.overlap)
     assert sum(widths) == 16
     assert max(widths) < 16
 
 
+@pytest.mark.usefixtures("own_programs")
 def test_old_programs_are_let_go():
-    first = weakref.ref(compiling.compiled(np.negative, np.zeros(0)))
-    for size in range(1, compiling.MOST_PROGRAMS + 1):
-        compiling.compiled(np.negative, np.zeros(size))
+    first = weakref.ref(programs.compiled(jax.lax.neg, np.zeros(0)))
+    for size in range(1, programs.MOST_PROGRAMS + 1):
+        programs.compiled(jax.lax.neg, np.zeros(size), optimise=False)
     gc.collect()
     assert first() is None
 

@@ -56,17 +56,9 @@ def test_another_seed_does_not_compile():
 
 
 @pytest.mark.usefixtures("figures")  # has compiled the program
-def test_the_sweeps_of_one_call_share_a_trace_of_their_task(monkeypatch):
-    sizes, draw = [], sweeps._either_task
-
-    def counted(key, n, p, **options):
-        sizes.append(p)
-        return draw(key, n, p, **options)
-
-    monkeypatch.setattr(sweeps, "_either_task", counted)
-    jaxcap.reproduce("coombes-2", trials=2)
-    assert sizes
-    assert len(sizes) == len(set(sizes))
+def test_a_figure_is_not_traced_again(monkeypatch):
+    monkeypatch.setattr(sweeps._EitherTask, "_draw", pytest.fail)
+    assert jaxcap.reproduce("coombes-2", seed=3).arrays["training_error"].shape == (2, 40, 100)
 
 
 def test_only_the_papers_known_errors_fail(figures):

@@ -1,4 +1,5 @@
 import dataclasses
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,9 +10,9 @@ from scipy.stats import ortho_group
 
 import jaxcap
 from jaxcap import manifolds
+from jaxcap.compiling.programs import call
 from jaxcap.core.checks import seed_key
-from jaxcap.core.precision import computing_in
-from jaxcap.engine.compiling import call
+from jaxcap.core.precision import computing_in, standard_arithmetic
 from jaxcap.manifolds import correlated
 from jaxcap.manifolds.draws import Labelling, as_labelling
 from jaxcap.manifolds.groups import as_groups
@@ -48,7 +49,8 @@ def test_each_draw_is_the_definition_with_groups_of_any_size(kappa):
 def test_the_interval_covers_the_truth_as_often_as_it_says():
     whole = manifolds.capacity(X, draws=8000)
     parts = [
-        dataclasses.replace(whole, dimensions=part) for part in whole.dimensions.reshape(200, -1)
+        dataclasses.replace(whole, arrays={"dimensions": part})
+        for part in whole.dimensions.reshape(200, -1)
     ]
     covered = [
         part.alpha_c_interval[0] < whole.alpha_c < part.alpha_c_interval[1] for part in parts
@@ -148,11 +150,11 @@ def test_what_the_gram_matrix_cannot_resolve_is_redone_from_the_rows(monkeypatch
     monkeypatch.setattr(correlated, "gram_pays", lambda *_: True)
     x = X * np.where(np.arange(30) < 3, 1, 1e-6)
     rows, _ = as_rows(x)
-    points = jax.jit(correlated._points, static_argnums=(1, 2))
+    points = jax.jit(standard_arithmetic(correlated._points), static_argnums=(1, 2))
     with computing_in(np.float64):
         labelling = as_labelling("balanced", GROUPS, np.arange(6), 10)
-        question = correlated._Question(points(rows, True, True), labelling, 0.0)
-        trial = jax.jit(lambda index: correlated._one_draw(question, seed_key(0), index, False))
+        question = correlated._Draws(points(rows, True, True), labelling, 0.0, (30,))
+        trial = partial(call, correlated._one_draw, question, seed_key(0), vectorize=False)
         assert any(trial(index)["is_unsure"] for index in range(10))
     result = manifolds.capacity(x, draws=10)
     assert result.failed == 0
@@ -188,7 +190,7 @@ def test_where_labellings_cannot_be_separated_it_says_so(x):
 def test_a_failed_draw_is_counted_and_never_averaged_in(monkeypatch):
     good = manifolds.capacity(X, draws=10)
     spoiled = {"dimensions": np.append(good.dimensions, np.nan), "separable": np.arange(11) < 10}
-    monkeypatch.setattr(correlated, "run", lambda *_: spoiled)
+    monkeypatch.setattr(correlated, "run", lambda empty, *_: empty._with_trials(spoiled))
     with pytest.warns(RuntimeWarning, match="1 of 11 projections failed"):
         result = manifolds.capacity(X, draws=11)
     assert (result.alpha_c, result.error, result.failed) == (good.alpha_c, good.error, 1)

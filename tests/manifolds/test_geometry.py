@@ -177,8 +177,8 @@ def test_a_centre_at_the_origin_is_named():
 
 def test_a_checkpoint_goes_on_from_the_finished_groups():
     whole = manifolds.geometry(X)
-    part = {name: np.full((200, 2), 4.0) for name in whole.samples}
-    dataclasses.replace(whole, groups=whole.groups[:2], samples=part).save("run.npz")
+    part = {name: np.full((2, 200), 4.0) for name in whole.samples}
+    dataclasses.replace(whole, groups=whole.groups[:2], arrays=part).save("run.npz")
     resumed = manifolds.geometry(X, checkpoint="run.npz")
     assert_allclose(resumed.radius, [2, 2, *whole.radius[2:]], rtol=1e-14)
     assert repr(jaxcap.load("run.npz")) == repr(resumed)

@@ -22,7 +22,7 @@ def test_values_and_two_derivatives_are_those_of_the_whole_space():
     step = gaussian_set(1, 5, 300)[0]
 
     def in_the_span(x, y):
-        small, span = in_span(Patterns(x, y))
+        small, span = in_span(Patterns.of(x, y))
         assert small.x.shape == (5, 5)
         return span.expand(ridge(small.x, y))
 

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 import jaxcap
 from jaxcap import Status, rules
 from jaxcap.core import random
+from jaxcap.core.precision import standard_arithmetic
 from tests.helpers import direction, gaussian_set
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -56,7 +57,7 @@ def test_threshold_is_outside_the_norm(p):
 @pytest.mark.parametrize("p", LOADS)
 def test_inverse_hebb_is_eq_5(p):
     key = jax.random.key(3)
-    padding = random.signs(key, (N + 1, N + 1), float)[p:]
+    padding = standard_arithmetic(random.signs)(key, (N + 1, N + 1), float)[p:]
     z = np.vstack([np.column_stack([Y, X])[:p], padding])
     fit = fit_first(rules.inverse_hebb, p, key=key)
     assert_allclose(fit.weights, -np.linalg.inv(z.T @ z / len(z))[0, 1:], rtol=1e-7)

@@ -15,12 +15,7 @@ import jaxcap
 from jaxcap import Status
 from tests.helpers import direction, gaussian_set
 
-# The default set takes a closed form and an iteration, and the slow set all the others.
-QUICK = ("inverse_hebb", "perceptron")
-NAMES = [
-    pytest.param(n, marks=() if n in QUICK else pytest.mark.slow) for n in jaxcap.rules.__all__
-]
-pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("name", NAMES)]
+pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.parametrize("name", jaxcap.rules.__all__)]
 
 P, N = 12, 5
 X, Y = gaussian_set(0, P, N, teacher=True)
@@ -54,7 +49,8 @@ def test_a_bad_set_does_not_spoil_its_batch(name):
         np.stack([broken, contradictory, X]), np.stack([Y] * 3), np.stack([ALL] * 3)
     )
     assert fits.status[0] == Status.NON_FINITE
-    assert np.isfinite(fits.weights).all()
+    assert not fits.weights[0].any()
+    assert fits.status[1] == rule(name)(contradictory, Y).status != Status.NON_FINITE
     assert_allclose(fits.weights[2], rule(name)(X, Y).weights, atol=1e-7)
 
 
@@ -101,7 +97,12 @@ def test_degenerate_input_gives_a_finite_fit(name, fit_bias):
     ]:
         fit = rule(name)(x, y, mask, fit_bias=fit_bias)
         assert Status(int(fit.status)) != Status.NON_FINITE
-        assert 0 <= jaxcap.training_error(fit, x, y, mask) <= 1
+        fields = x @ np.asarray(fit.weights) + float(fit.bias)
+        is_on = fields if fit.unit == "perceptron" else 1 - np.abs(fields)
+        is_clear = mask & (np.abs(is_on) > 1e-9)  # rounding decides the others
+        wrong, doubtful = np.sum(is_clear & (y * is_on < 0)), np.sum(mask & ~is_clear)
+        errors = float(jaxcap.training_error(fit, x, y, mask)) * mask.sum()
+        assert wrong <= round(errors) <= wrong + doubtful
 
 
 def test_input_as_users_have_it(name):

@@ -60,7 +60,7 @@ def test_matches_finite_differences(case):
     def outcome(x, s, y, mask):
         fit = make_rule(s)(x, y, mask)
         # Other rules give ties in stability that a perturbation breaks, so the least has a kink.
-        margin = jaxcap.stabilities(fit, x, y, mask).min() * case.startswith("max_stability")
+        margin = jaxcap.stabilities(fit, x, y, mask).min() * float(case.startswith("max_stability"))
         return jnp.append(fit.weights, jnp.stack([fit.bias, margin])) @ probe
 
     @jax.jit

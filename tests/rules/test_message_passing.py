@@ -101,7 +101,7 @@ def test_at_small_n_it_stores_nearly_all_that_can_be_stored(n):
     for seed in range(40):
         x, y = gaussian_set(seed, 40, n)
         last = np.count_nonzero(count_solutions(x, y, nested=True))
-        misses += rules.reinforced_bp(x, y, np.arange(40) < last).status != Status.OK
+        misses += int(rules.reinforced_bp(x, y, np.arange(40) < last).status) != Status.OK
         beyond = rules.reinforced_bp(x, y, np.arange(40) <= last, max_steps=100)
         assert beyond.status == Status.MAX_STEPS
     assert misses <= 2

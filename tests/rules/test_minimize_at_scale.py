@@ -11,6 +11,8 @@ from sklearn.datasets import load_breast_cancer
 
 from jaxcap import Status, objectives, rules
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.precision import standard_arithmetic
+from jaxcap.numerics.loads import Loads
 from jaxcap.solvers.smooth import solve_nested
 from tests.helpers import direction, gaussian_set
 
@@ -31,12 +33,13 @@ slow = partial(pytest.param, marks=pytest.mark.slow)
     ],
     ids=["hinge", "squared-hinge", "logistic", "sphere"],
 )
+@standard_arithmetic  # as inside jaxcap's programs
 def test_nested_loads_are_vouched_for_and_equal_the_plain_rule(potential, penalty, fit_bias):
     x, y = gaussian_set(3, 48, 12, teacher=True)
     x, y[:2], y[::7] = np.sign(x), (1, -1), 1
     x[20], x[30], y[30] = x[3], x[4], -y[4]  # a repeated pattern and a contradicted one
-    nested = partial(solve_nested, loads=LOADS, penalty=penalty, sample_weight=None)
-    fits, trusted = jax.jit(nested)(Patterns(x, y, fit_bias), potential)
+    nested = partial(solve_nested, loads=Loads.of(LOADS, 48), penalty=penalty, sample_weight=None)
+    fits, trusted = jax.jit(nested)(Patterns.of(x, y, fit_bias), potential)
     assert trusted.all()
     for index, rows in enumerate(LOADS):
         mask = np.arange(48) < rows
@@ -46,11 +49,14 @@ def test_nested_loads_are_vouched_for_and_equal_the_plain_rule(potential, penalt
 
 
 @pytest.mark.slow
+@standard_arithmetic  # as inside jaxcap's programs
 def test_nothing_is_vouched_for_where_there_may_be_several_minima():
     x, y = gaussian_set(3, 48, 12)
-    nested = jax.jit(partial(solve_nested, loads=LOADS, penalty=None, sample_weight=None))
-    assert not nested(Patterns(x, y), objectives.error_count())[1].any()
-    _, trusted = nested(Patterns(x, y), objectives.exponential())
+    nested = jax.jit(
+        partial(solve_nested, loads=Loads.of(LOADS, 48), penalty=None, sample_weight=None)
+    )
+    assert not nested(Patterns.of(x, y), objectives.error_count())[1].any()
+    _, trusted = nested(Patterns.of(x, y), objectives.exponential())
     assert (trusted[0], trusted[-1]) == (True, False)
 
 
@@ -74,7 +80,7 @@ def test_length_that_the_patterns_have_no_use_for_goes_outside_their_span(n):
     x, y = gaussian_set(0, 6, n)
     found = rules.minimize(x, y, potential=objectives.quadratic(1.0))
     assert found.status == Status.OK
-    assert_allclose(y * (x @ found.weights), 1, atol=1e-6)
+    assert_allclose(y * (x @ np.asarray(found.weights)), 1, atol=1e-6)
 
 
 @pytest.mark.slow
@@ -95,9 +101,9 @@ def test_float32_agrees_with_float64_or_says_that_it_does_not(potential, penalty
         statuses.append(narrow.status)
         if narrow.status == Status.OK:
             assert wide.status == Status.OK
-            assert np.linalg.norm(narrow.weights - wide.weights) < 0.01 * np.linalg.norm(
-                wide.weights
-            )
+            assert np.linalg.norm(
+                np.subtract(narrow.weights, wide.weights)
+            ) < 0.01 * np.linalg.norm(wide.weights)
     assert statuses[0] == Status.OK
 
 
@@ -109,6 +115,6 @@ def test_float32_agrees_with_float64_or_says_that_it_does_not(potential, penalty
 def test_optimisers_with_a_state_of_their_own_kind(optimizer, dtype):
     x, y = gaussian_set(0, 24, 16)
     found = rules.minimize(x.astype(dtype), y, optimizer=optimizer)
-    pulls = y * np.exp(-2 * y * (x @ found.weights))
+    pulls = y * np.exp(-2 * y * (x @ np.asarray(found.weights)))
     assert (found.status, found.weights.dtype) == (Status.OK, dtype)
     assert_allclose(found.weights, direction(pulls @ x), atol=2e-3)

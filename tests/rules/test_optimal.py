@@ -70,7 +70,7 @@ def test_beyond_capacity_it_returns_a_local_optimum(fit_bias, signs):
     best, signs = margin(fit, x, y), np.zeros(20) if signs is None else signs
     assert fit.status == Status.NOT_SEPARABLE
     assert best < 0
-    assert np.all(signs * fit.weights >= 0)
+    assert np.all(signs * np.asarray(fit.weights) >= 0)
     # Optimality: −w is a positive combination of the constraints that are tight.
     rows = y[:, None] * np.column_stack([x, np.full(60, float(fit_bias))])
     tight = rows[np.asarray(jaxcap.stabilities(fit, x, y)) < best + 1e-9]

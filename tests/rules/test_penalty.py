@@ -88,7 +88,7 @@ def test_with_no_penalty_a_minimum_is_found_where_there_is_one():
 def test_no_minimum_is_said_so():
     separable = fit(LOGISTIC, 0.0, y=CLEAN)
     assert separable.status == Status.UNBOUNDED
-    assert np.all(separable.predict(X) == CLEAN)
+    assert np.array_equal(separable.predict(X), CLEAN)
     assert fit(LOGISTIC, 0.0, [[0], [0], [1], [1]], [0, 1, 1, 1]).status == Status.UNBOUNDED
     assert fit(LOGISTIC, 0.1, y=np.ones(P)).status == Status.UNBOUNDED
     # A rare marker that only one class shows, and then one exception to it.
@@ -161,7 +161,9 @@ def test_an_optax_optimiser_finds_the_same_minimum_and_records_its_way():
     assert found.status == Status.OK
     assert_allclose(unit(found), unit(fit(LOGISTIC, 0.1)), atol=1e-4)
     weights, bias, loss = found.trajectory
-    total = np.logaddexp(0, -Y * (weights @ X.T + bias[:, None])).sum(axis=1)
+    total = np.logaddexp(0, -Y * (np.asarray(weights) @ X.T + np.asarray(bias)[:, None])).sum(
+        axis=1
+    )
     assert_allclose(loss, (total + 0.1 * N * np.sum(weights**2, axis=1) / 2) / P)
 
 

@@ -59,7 +59,9 @@ def errors(fit, x, y):
 
 
 def distance(first, second):
-    return np.linalg.norm(direction(first) - direction(second)) if np.any(first + second) else 0
+    return (
+        np.linalg.norm(direction(first) - direction(second)) if np.any(np.add(first, second)) else 0
+    )
 
 
 def overstates(name, narrow, wide, x, y, fit_bias):
@@ -73,7 +75,7 @@ def overstates(name, narrow, wide, x, y, fit_bias):
     if name in DOES_ITS_BEST:
         return errors(narrow, x, y) > errors(wide, x, y) + 0.15
     if name == "minover":  # its tolerance is on the stability
-        least = [jaxcap.stabilities(fit, x, y).min() for fit in (narrow, wide)]
+        least = [float(jaxcap.stabilities(fit, x, y).min()) for fit in (narrow, wide)]
         return least[0] < max(0, 0.97 * least[1])
     apart = distance(narrow.weights, wide.weights), distance(fields(narrow, x), fields(wide, x))
     return wide.status in USABLE and max(apart) > 0.03

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.solvers.cone import projection, search
 from tests.helpers import lp_separable
 from tests.manifolds.clouds import as_rows, clouds, nearest
@@ -62,6 +63,7 @@ def test_a_margin_that_cannot_be_met_is_infinitely_far():
 
 
 @pytest.mark.parametrize("fault", ["too short", "too long", "one left out"])
+@standard_arithmetic  # as inside jaxcap's programs
 def test_a_wrong_answer_fails_the_check(fault):
     points = projection.prepare(jnp.asarray(GENERIC), False)
     signs, t = next(problems(GROUPS, 12, 1))
@@ -72,7 +74,7 @@ def test_a_wrong_answer_fails_the_check(fault):
         others = GENERIC * (np.arange(48) != right.argmax())[:, None]
         wrong = nearest(signs[:, None] * others, t)[1] * points.lengths
     check = jax.jit(
-        lambda a: projection._checked(points, problem, search.Candidate(a, a, np.False_, 0))
+        lambda a: projection._checked(points, problem, search.Unchecked(a, a, np.False_, 0))
     )
     assert np.isfinite(check(right).square)
     assert np.isnan(check(wrong).square)

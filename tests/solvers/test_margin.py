@@ -13,6 +13,7 @@ from sklearn.datasets import load_breast_cancer
 import jaxcap
 from jaxcap import Status, rules
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.solvers.margin import cancellation, solver
 from tests.helpers import direction, gaussian_set, lp_separable
 
@@ -22,12 +23,9 @@ P, N = 60, 30
 
 
 @pytest.fixture
-def accelerator(monkeypatch):
+def accelerator(imitate, own_programs):
     """The solver then chooses as it would on a GPU."""
-    jax.clear_caches()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    yield
-    jax.clear_caches()
+    imitate("gpu")
 
 
 def nnls_direction(x, y):
@@ -52,11 +50,12 @@ def sparse_set(seed):
 
 
 @pytest.mark.parametrize("fit_bias", [True, pytest.param(False, marks=pytest.mark.slow)])
+@standard_arithmetic  # as inside jaxcap's programs
 def test_large_steps_alone_match_the_pivots_and_an_lp(fit_bias):
     @jax.jit
     def both(x, y, signs):
-        patterns = Patterns(x, y, fit_bias)
-        return solver._by_large_steps(patterns, signs, None, 200), solver.solve(patterns, signs)
+        patterns = Patterns(x, y, y != 0, fit_bias)
+        return solver._by_interior_points(patterns, signs, None, 200), solver.solve(patterns, signs)
 
     verdicts = set()
     for seed in range(12):
@@ -87,7 +86,7 @@ def test_float32_never_takes_a_thin_margin_for_none():
         fit = rules.max_stability(x, y)
         statuses.add(int(fit.status))
         if fit.status == Status.OK:
-            assert fit.weights @ nnls_direction(x.astype(float), y) > 1 - 1e-5
+            assert np.asarray(fit.weights) @ nnls_direction(x.astype(float), y) > 1 - 1e-5
     assert statuses == {Status.OK, Status.IMPRECISE}
 
 
@@ -100,6 +99,7 @@ def test_float32_proves_that_a_set_is_impossible():
         assert rules.max_stability(x, y).status == expected
 
 
+@standard_arithmetic  # as inside jaxcap's programs
 def test_a_product_in_doubled_precision():
     x, y = (a.astype(np.float32) for a in gaussian_set(0, 500, 3))
     vector = np.linalg.qr(x, mode="complete")[0][:, 3:] @ y[3:]  # so that nearly all cancels
@@ -125,7 +125,7 @@ def test_raw_data_in_float32_names_precision_and_the_remedies_work():
     x = (x - x.mean(axis=0)) / x.std(axis=0)
     narrow, wide = (rules.max_stability(x.astype(t), y, fit_bias=True) for t in ("f4", "f8"))
     assert narrow.status == wide.status == Status.OK
-    assert narrow.weights @ wide.weights > 1 - 1e-4
+    assert np.dot(narrow.weights, wide.weights) > 1 - 1e-4
 
 
 @pytest.mark.slow

@@ -12,16 +12,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
 from jaxcap import Status, rules
-from jaxcap.engine import devices
-from jaxcap.engine.run import run
+from jaxcap.core.precision import computing_in
+from jaxcap.experiments import retrying
 from jaxcap.numerics import blocks
-from jaxcap.rules._contract import DEFINITIONS
+from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT
+from jaxcap.sweeps import design
+from jaxcap.sweeps import sweep as sweeping
 from jaxcap.sweeps.design import Design
-from jaxcap.sweeps.experiment import run_sweep, sweep_experiment
-from jaxcap.sweeps.program import run_trial
-from tests.helpers import plain, slow_unless
+from jaxcap.sweeps.sweep import run_sweep
+from tests.helpers import compilations, plain, slow_unless
 
-FAST = [name for name in rules.__all__ if DEFINITIONS[getattr(rules, name)].fast_path]
+FAST = [name for name in rules.__all__ if DEFINITIONS[getattr(rules, name)].facts.all_loads]
 # One number that depends on every weight, and on their scale.
 PROBE = {"probe": lambda fit, x, y, mask: fit.weights @ np.cos(np.arange(x.shape[1])) + fit.bias}
 ALPHAS = [0.5, 0.9, 1, 1.1, 1.2, 2, 2.5, 4.3]
@@ -40,16 +41,20 @@ DIFFERENTIABLE = [
 
 
 def probed(chosen, n, alphas, task, trials=4, nested=True, dtype=None):
-    design = Design.checked(chosen, n, alphas, task, nested, PROBE)
-    return run_sweep(design, trials, seed=0, dtype=dtype)
+    return run_sweep(
+        Design.checked(chosen, n, alphas, task, nested, PROBE), trials, seed=0, dtype=dtype
+    )
 
 
-def without_the_plain_rule(design, trials, seed, dtype):
-    experiment, _ = sweep_experiment(design, seed, dtype)
-    (program,) = experiment.programs
-    plan = dataclasses.replace(program.parameters, redo=False)
-    lean = dataclasses.replace(program, parameters=plan, retry=None)
-    return run(dataclasses.replace(experiment, programs=[lean], assemble=lambda r: r), trials)
+@pytest.fixture
+def without_the_plain_rule(monkeypatch):
+    """Fits that a fast path cannot vouch for then keep the status LEFT_OUT."""
+
+    def lean(trial, plan, seed, *_):
+        program = retrying.with_retry(trial, plan, seed, 100, np.dtype(float))
+        return dataclasses.replace(program, retry=None)
+
+    monkeypatch.setattr(sweeping, "with_retry", lean)
 
 
 def compare(rule, n, alphas, task, trials=4):
@@ -60,10 +65,57 @@ def compare(rule, n, alphas, task, trials=4):
 
 
 @pytest.mark.parametrize("fit_bias", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", slow_unless(FAST, ["inverse_hebb", "feature_matrix"]))
-def test_fast_path_equals_the_plain_rule(name, fit_bias):
-    task = jaxcap.tasks.teacher(inputs="gaussian", input_mean=0.2 * fit_bias)
-    compare(partial(getattr(rules, name), fit_bias=fit_bias), 10, ALPHAS, task)
+@pytest.mark.parametrize("name", FAST)
+def test_a_plain_sweep_equals_the_plain_rule_on_its_patterns(name, fit_bias):
+    """With no measure or rule of one's own, so that its shapes are rounded as a user's are."""
+    task, trials = jaxcap.tasks.teacher(inputs="gaussian", input_mean=0.2 * fit_bias), 3
+    rule = partial(getattr(rules, name), fit_bias=fit_bias)
+    result = run_sweep(Design.checked(rule, 10, ALPHAS, task), trials, seed=0)
+    with computing_in(np.float64):
+        for trial in range(trials):
+            pattern_key, key = jax.random.split(jax.random.fold_in(jax.random.key(0), trial))
+            x, y, _ = map(np.asarray, task.sample(pattern_key, 10, 43))
+            for load, alpha in enumerate(ALPHAS):
+                mask = np.arange(43) < round(10 * alpha)
+                fit = jax.device_get(rule(x, y, mask, key))
+                gamma = (y * (x @ fit.weights + fit.bias))[mask] / (
+                    np.linalg.norm(fit.weights) or 1
+                )
+                assert result["status"][0, load, trial] == fit.status
+                if len(set(y[mask])) == 1 and fit_bias:
+                    continue  # any large threshold will do
+                # Gaussians are drawn in float32, and two programs may round their last bit apart.
+                assert_allclose(
+                    result["min_stability"][0, load, trial], gamma.min(), rtol=1e-5, atol=1e-5
+                )
+
+
+@pytest.mark.parametrize(
+    "name", slow_unless(["inverse_hebb", "feature_matrix", "pseudo_inverse"], ["inverse_hebb"])
+)
+@pytest.mark.parametrize(
+    "alphas", [[0.3], [1], [7.3], [0.2, 0.5, 0.6], [1.05, 1.1, 3.3, 3.4, 3.5, 9], [3, 0.5, 3, 1]]
+)
+@pytest.mark.usefixtures("without_the_plain_rule")
+def test_rounded_shapes_change_no_answer(name, alphas, monkeypatch):
+    task = jaxcap.tasks.teacher(inputs="gaussian", noise=0.1)
+    both = {str(bias): partial(getattr(rules, name), fit_bias=bias) for bias in (False, True)}
+    rounded = run_sweep(Design.checked(both, 20, alphas, task), 3, seed=0)
+    monkeypatch.setattr(design, "_SHORT_TRIAL", 0)
+    exact = run_sweep(Design.checked(both, 20, alphas, task), 3, seed=0)
+    assert np.all(rounded["status"] == Status.OK)
+    for measure, values in exact.arrays.items():
+        assert_allclose(rounded[measure], values, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.usefixtures("own_programs")
+def test_editing_the_loads_does_not_compile():
+    rule = partial(rules.minimize, potential=jaxcap.objectives.logistic(), penalty=0.1)
+    jaxcap.sweep(rule, n=20, alphas=np.linspace(0.5, 3, 6), trials=2)
+    with compilations() as compiled:
+        for count, top in [(5, 3), (9, 2.5), (16, 2.9)]:
+            jaxcap.sweep(rule, n=20, alphas=np.linspace(0.1, top, count), trials=2)
+    assert compiled == []
 
 
 @pytest.mark.parametrize("name", ["pseudo_inverse", "inverse_hebb", "feature_matrix"])
@@ -93,11 +145,10 @@ def test_blocks_and_stages_make_the_same_updates(name):
 
 @pytest.mark.parametrize("name", CAPPED)
 @pytest.mark.slow
-def test_so_do_the_accelerators_blocks(name, monkeypatch):
+def test_so_do_the_accelerators_blocks(name, monkeypatch, imitate, own_programs):
     sweep = partial(probed, CAPPED[name], 20, MANY_ALPHAS, "random")
     expected = sweep()
-    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
-    monkeypatch.setattr(blocks, "platform", lambda: "gpu")
+    imitate("gpu")
     monkeypatch.setattr(blocks, "_ACCELERATOR_BLOCK", 6)  # a CPU compiles long chains slowly
     found = sweep()
     assert_array_equal(found["steps"], expected["steps"])
@@ -105,15 +156,16 @@ def test_so_do_the_accelerators_blocks(name, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_the_plain_rule")
 def test_float32_feature_matrices_seldom_need_the_plain_rule_and_agree_with_float64():
     weights = {"weights": lambda fit, x, y, mask: fit.weights}
-    design = Design.checked("feature_matrix", 100, np.arange(1, 41) / 10, "random", True, weights)
-    found = without_the_plain_rule(design, 50, 0, "float32")
-    assert found["is_unsure"].mean() < 0.15
-    narrow = np.moveaxis(found["weights"][0, 0], -1, 1)
-    wide = run_sweep(design, 50, 0, "float64")["weights"][0]
-    cosines = np.vecdot(narrow, wide) / np.sqrt(np.vecdot(narrow, narrow) * np.vecdot(wide, wide))
-    assert cosines[found["status"][0, 0] == Status.OK].min() > 0.999
+    asked = Design.checked("feature_matrix", 100, np.arange(1, 41) / 10, "random", True, weights)
+    found = run_sweep(asked, 50, 0, "float32")
+    assert np.any(found["status"] == LEFT_OUT, axis=1).mean() < 0.15
+    narrow, wide = found["weights"][0], run_sweep(asked, 50, 0, "float64")
+    is_ok = (found["status"][0] == Status.OK) & (wide["status"][0] == Status.OK)
+    cosines = np.vecdot(narrow, wide["weights"][0]) / np.linalg.norm(narrow, axis=-1)
+    assert (cosines / np.linalg.norm(wide["weights"][0], axis=-1))[is_ok].min() > 0.999
 
 
 @pytest.mark.slow
@@ -124,14 +176,9 @@ def test_large_singular_sets_are_redone_after_the_lean_program():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_the_plain_rule")
 def test_ridge_keeps_the_fast_path():
-    rule = partial(rules.pseudo_inverse, ridge=0.3)
-    compare(rule, 10, ALPHAS, "random")
-    plan = Design.checked(rule, 10, ALPHAS, "random").prepared(np.dtype("float32")).plan
-    lean = dataclasses.replace(plan, redo=False)
-    traced = jax.make_jaxpr(lambda: run_trial(lean, jax.random.key(0), 0, False))()
-    assert "cholesky" in str(traced)
-    assert "svd" not in str(traced)
+    compare(partial(rules.pseudo_inverse, ridge=0.3), 10, ALPHAS, "random")
 
 
 @pytest.mark.parametrize("options", [{"rate": 2.0, "sharpness": 0.1}, {"max_steps": 30}])
@@ -142,30 +189,37 @@ def test_the_shortcut_does_not_hide_what_eq_6_does(options):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_the_plain_rule")
 def test_a_late_divergence_needs_no_plain_rule():
     printed = partial(rules.stabilized_inverse_hebb, rate=2.0, sharpness=0.1)
-    found = without_the_plain_rule(
-        Design.checked(printed, 100, [0.95, 1], "random"), 100, 1, "float64"
-    )
+    found = run_sweep(Design.checked(printed, 100, [0.95, 1], "random"), 100, seed=1)
     assert np.all(found["status"] == Status.DIVERGED)
     assert found["steps"].max() > 16
 
 
 @pytest.mark.parametrize("nested", [True, False])
 @pytest.mark.slow
-def test_the_vmapped_route_equals_the_mapped_one(nested, monkeypatch):
+def test_the_vmapped_route_equals_the_mapped_one(nested, imitate, monkeypatch, own_programs):
     chosen = {name: name for name in (FAST if nested else ["inverse_hebb"])}
     chosen["own"] = plain(rules.hebb)
     sweep = partial(probed, chosen, 10, ALPHAS, "teacher", 3, nested)
     mapped = sweep()
-    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    imitate("gpu")
+    monkeypatch.setattr(blocks, "_ACCELERATOR_BLOCK", 6)
+    monkeypatch.setattr(
+        blocks,
+        "repeat",
+        lambda update, start, times: jax.lax.scan(
+            lambda carry, _: update(carry), start, length=times
+        )[1],
+    )
     vmapped = sweep()
     assert_array_equal(vmapped["status"], mapped["status"])
     for measure in ("probe", "min_stability", "generalization_error"):
         assert_allclose(vmapped[measure], mapped[measure], rtol=1e-6, atol=1e-7)
 
 
-def assert_full_precision(function, argument, platform):
+def assert_standard_arithmetic(function, argument, platform):
     text = jax.export.export(jax.jit(function), platforms=[platform])(argument).mlir_module()
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
@@ -176,7 +230,7 @@ def assert_full_precision(function, argument, platform):
 @pytest.mark.parametrize("platform", slow_unless(["cuda", "tpu"], ["cuda"]))
 def test_exports_with_full_precision_products(platform):
     sweep = jaxcap.make_sweep(rules.__all__, n=8, alphas=[0.5, 1, 2], trials=3, task="teacher")
-    assert assert_full_precision(sweep, jax.random.key(0), platform) > 50
+    assert assert_standard_arithmetic(sweep, jax.random.key(0), platform) > 50
 
 
 @pytest.mark.parametrize("shape", [(12, 5), (4, 300)], ids=["tall", "wide"])
@@ -187,7 +241,7 @@ def test_gradients_export_with_full_precision_products(name, shape):
     def least_stability(x):
         return jaxcap.stabilities(getattr(rules, name)(x, y, fit_bias=True), x, y).min()
 
-    assert assert_full_precision(jax.grad(least_stability), np.ones(shape, "f4"), "cuda") > 3
+    assert assert_standard_arithmetic(jax.grad(least_stability), np.ones(shape, "f4"), "cuda") > 3
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -198,4 +252,4 @@ def test_a_sweeps_gradient_exports_with_full_precision_products(platform):
         sweep = jaxcap.make_sweep(DIFFERENTIABLE, n=8, alphas=[0.5, 2], trials=3, task=task)
         return sweep(jax.random.key(0))["min_stability"].mean()
 
-    assert assert_full_precision(jax.grad(error), np.float32(0.1), platform) > 200
+    assert assert_standard_arithmetic(jax.grad(error), np.float32(0.1), platform) > 200

@@ -13,7 +13,7 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
-from jaxcap.rules._contract import DEFINITIONS
+from jaxcap.rules._definition import DEFINITIONS
 from tests.helpers import compilations, gaussian_set
 
 RATE, TABLE, MODE = 1.0, np.ones(1), {"kind": "one", "count": 1}
@@ -164,10 +164,10 @@ def test_a_new_default_or_method_refuses_the_checkpoint(monkeypatch):
     assert_array_equal(spelled_out["steps"], first["steps"])
     with monkeypatch.context() as patch:
         patch.setitem(definition.learn.__kwdefaults__, "max_steps", 7)
-        with pytest.raises(ValueError, match="pocket > max_steps was 5000 and is now 7"):
+        with pytest.raises(ValueError, match="pocket > options > max_steps was 5000 and is now 7"):
             plain("pocket")
     monkeypatch.setattr(definition, "revision", 9)
-    with pytest.raises(ValueError, match="the method's revision was 1 and is now 9"):
+    with pytest.raises(ValueError, match="revision was 1 and is now 9"):
         plain("pocket")
 
 
@@ -191,3 +191,33 @@ def test_debug_nans_stops_at_the_users_nan():
 
     with jax.debug_nans(True), pytest.raises(FloatingPointError, match="nan"):
         run(rule)
+
+
+def test_a_changed_potential_refuses_the_checkpoint(change_everything):
+    rule = partial(jaxcap.rules.minimize, potential=lambda gamma: jnp.exp(-RATE * gamma))
+    run(rule, measures=None, checkpoint="run.npz")
+    change_everything()
+    with pytest.raises(ValueError, match="differs in your own functions"):
+        run(rule, measures=None, checkpoint="run.npz")
+
+
+def test_a_derivative_of_ones_own_is_never_stale(change_everything):
+    @jax.custom_jvp
+    def scaled(value):
+        return value
+
+    scaled.defjvp(lambda primals, tangents: (primals[0], 12 * RATE * tangents[0]))
+
+    def rule(x, y, mask=None, key=None, shift=0.0):
+        return jaxcap.Fit(y @ x, bias=scaled(shift))
+
+    def bias(shift):
+        measures = {"bias": lambda fit, *_: fit.bias}
+        swept = jaxcap.make_sweep(
+            partial(rule, shift=shift), n=3, alphas=[1], trials=1, measures=measures
+        )
+        return swept(jax.random.key(0))["bias"].sum()
+
+    assert jax.grad(bias)(1.0) == 12
+    change_everything()
+    assert jax.grad(bias)(1.0) == 24

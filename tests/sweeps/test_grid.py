@@ -148,3 +148,33 @@ def test_make_sweep_takes_a_grid(result):
 def test_bad_grids_name_their_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         jaxcap.sweep(**{"rules": "pseudo_inverse"} | SMALL | arguments)
+
+
+def test_each_n_of_a_grid_is_the_sweep_at_that_n():
+    options = {"alphas": [0.29, 2], "trials": 3, "task": "teacher"}
+    grid = {"ridge": [0.1, 1], "n": [10, 15]}
+    jaxcap.sweep("pseudo_inverse", grid=grid, checkpoint="run.npz", **options | {"trials": 2})
+    result = jaxcap.sweep("pseudo_inverse", grid=grid, checkpoint="run.npz", **options)
+    assert result.alphas.tolist() == [0.29, 2]
+    for place, n in enumerate(grid["n"]):
+        alone = jaxcap.sweep("pseudo_inverse", n=n, grid={"ridge": grid["ridge"]}, **options)
+        assert_allclose(result["min_stability"][:, :, place], alone["min_stability"], atol=1e-12)
+        drawn = result.plot(at={"ridge": 1}, theory=True).containers[place][0]
+        assert_allclose(drawn.get_xdata(), alone.alphas)
+    assert jaxcap.load("run.npz").replay(2, ridge=1, n=15, alpha=0.29).x.shape == (4, 15)
+    assert result.to_xarray().stored.dims == ("rule", "ridge", "n", "alpha", "trial")
+    pure = jaxcap.make_sweep("pseudo_inverse", grid=grid, **options)(jax.random.key(0))
+    assert_allclose(pure["min_stability"], result["min_stability"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"n": 8}, "either by itself or in the grid"),
+        ({"grid": {"n": [8, 2.5]}}, "n must be a whole number"),
+        ({"measures": {"w": MEASURES["w"]}}, "'w' has another shape at each n"),
+    ],
+)
+def test_bad_grids_of_n_name_their_cause(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jaxcap.sweep("hebb", **{"alphas": [1], "trials": 2, "grid": {"n": [4, 8]}} | arguments)

@@ -1,39 +1,57 @@
 import inspect
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import jaxcap
-from jaxcap import objectives, tasks, theory
-from jaxcap.sweeps.predictions import _CLAIMS, matching_capacity, matching_curve
+from jaxcap import objectives, rules, tasks, theory
+from jaxcap.capacity.result import large_n_capacity
+from jaxcap.core.task import DataModel
+from jaxcap.rules._names import bind
+from jaxcap.rules._theory import Setting
 
 ALPHAS = np.array([0.5, 1.5, 4])
-NOISY = tasks.teacher(noise=0.1)._settings()
+NOISY = tasks.teacher(noise=0.1)
+WITH_THEORY = [name for name in rules.__all__ if bind(name).facts.theory]
 
 
-def curve(name, task=NOISY, measure="generalization_error", built_in=True, **options):
-    rule = {"name": name, "built_in": built_in, "options": options}
-    return matching_curve(rule, task, measure, ALPHAS, 50)
+def curve(name, task=NOISY, measure="generalization_error", more=(), **options):
+    rule = bind(name, **options)
+    return rule.facts.theory(Setting(rule.options | dict(more), task._model(), measure, ALPHAS, 50))
 
 
-@pytest.mark.parametrize("name", _CLAIMS)
+@pytest.mark.parametrize("name", WITH_THEORY)
 def test_what_the_theory_does_not_know_gives_no_curve(name):
-    assert curve(name, invented=0) is None
-    assert curve(name, task=NOISY | {"invented": 0}) is None
-    assert curve(name, task=NOISY | {"name": "from_function"}) is None
+    assert curve(name, more={"invented": 0}) is None
     assert curve(name, measure="steps") is None
-    assert curve(name, built_in=False) is None
-    assert set(_CLAIMS[name].options) <= set(
-        inspect.signature(getattr(jaxcap.rules, name)).parameters
-    )
+    assert set(bind(name).facts.theory.options) <= set(bind(name).option_names)
+
+
+@pytest.mark.parametrize(
+    "make", [tasks.random, tasks.teacher, tasks.mixture, tasks.random_features]
+)
+def test_every_option_of_a_task_reaches_its_model(make):
+    assert set(inspect.signature(make).parameters) <= set(DataModel._fields)
 
 
 def test_options_that_change_the_answer_give_no_curve():
     assert curve("max_stability", signs=1) is None
     assert curve("minimize", sample_weight=np.ones(3)) is None
-    assert curve("minimize", potential="<function own>") is None
-    assert curve("hebb", task=tasks.random_features()._settings() | {"activation": "<f>"}) is None
+
+
+def test_own_code_gets_no_curve_but_its_neighbour_does_even_from_a_file():
+    def hebb(x, y, mask=None, key=None):
+        return jaxcap.Fit(y @ x)
+
+    jaxcap.sweep({"own": hebb, "ours": "hebb"}, n=10, alphas=[1, 2], trials=2).save("run.npz")
+    legend = jaxcap.load("run.npz").plot(theory=True).get_legend()
+    assert legend.get_texts()[0].get_text() == "theory\nnone for own"
+    for task in (tasks.parity(3), tasks.random_features(activation=jax.numpy.tanh)):
+        jaxcap.sweep("hebb", n=3, alphas=[1, 2], trials=2, task=task).save("run.npz")
+        with pytest.warns(RuntimeWarning, match="no theory curve"):
+            jaxcap.load("run.npz").plot(theory=True)
 
 
 def test_a_curve_is_nan_where_it_does_not_hold():
@@ -48,32 +66,34 @@ def test_bayes_needs_the_teachers_own_prior_and_noise():
     )
     assert curve("bayes") is None
     assert curve("bayes", noise=0.1, prior="binary") is None
-    assert curve("bayes", tasks.teacher(sharpness=2)._settings()) is None
-    assert curve("bayes", tasks.teacher(weights="binary")._settings(), prior="binary")[1] == 0
+    assert curve("bayes", tasks.teacher(sharpness=2)) is None
+    assert curve("bayes", tasks.teacher(weights="binary"), prior="binary")[1] == 0
 
 
 @pytest.mark.slow
 def test_a_ridge_is_a_penalty_on_the_square_loss():
-    for task in (NOISY, tasks.mixture()._settings(), tasks.random_features()._settings()):
+    for task in (NOISY, tasks.mixture(), tasks.random_features()):
         found = theory.predict(objectives.quadratic(), ALPHAS, task, penalty=2 * 7 / 50)
         for measure in ("training_error", "generalization_error"):
             expected = getattr(found, measure)
             assert_allclose(curve("pseudo_inverse", task, measure, ridge=7), expected, atol=1e-9)
-            saved = {"potential": {"name": "quadratic", "kappa": 1.0}, "penalty": 0.28}
-            assert_allclose(curve("minimize", task, measure, **saved), expected)
+            options = {"potential": objectives.quadratic(), "penalty": 0.28}
+            assert_allclose(curve("minimize", task, measure, **options), expected)
 
 
 def test_a_capacity_curves_limit():
-    plain = {"task": tasks.random()._settings(), "kappa": 0.0, "unit": "perceptron", "seed": 0}
-    plain |= {"fit_bias": False, "signs": None, "rule": None}
-    assert matching_capacity(plain | {"signs": 1}) == pytest.approx(1)
-    assert matching_capacity(plain | {"weights": "binary"}) == pytest.approx(0.833, abs=1e-3)
-    assert matching_capacity(plain | {"task": NOISY}) == pytest.approx(2.992, abs=1e-3)
-    unknown = [{"unit": "hyper_ridge"}, {"kappa": -0.5}, {"invented": 1}, {"task": {"name": "xor"}}]
-    for change in [*unknown, {"task": tasks.teacher()._settings()}]:
-        assert matching_capacity(plain | change) is None
+    random, plain = tasks.random(), {"unit": "perceptron", "fit_bias": False, "signs": None}
+    assert large_n_capacity(random, 0, plain | {"signs": 1}) == pytest.approx(1)
+    assert large_n_capacity(random, 0, plain | {"weights": "binary"}) == pytest.approx(
+        0.833, abs=1e-3
+    )
+    assert large_n_capacity(NOISY, 0, plain) == pytest.approx(2.992, abs=1e-3)
+    assert np.isnan(large_n_capacity(random, 0, plain | {"unit": "hyper_ridge"}))
+    assert np.isnan(large_n_capacity(random, -0.5, plain))
+    assert np.isnan(large_n_capacity(tasks.xor(), 0, plain))
+    assert np.isinf(large_n_capacity(tasks.teacher(), 0, plain))
 
 
 def test_a_rules_capacity_curve_is_set_against_the_best_weights():
-    found = jaxcap.capacity_curve(n=8, alphas=[1, 2], trials=3, rule="hebb")
-    assert matching_capacity(found.settings) == pytest.approx(2)
+    found = jaxcap.capacity_curve(n=8, alphas=[1, 2], trials=3, rule="hebb", signs=None, kappa=0.5)
+    assert found.plot().lines[-1].get_xdata()[0] == pytest.approx(0.961, abs=1e-3)

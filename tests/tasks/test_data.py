@@ -59,8 +59,7 @@ def test_projections_are_gaussian_and_nested():
     assert kstest(wide.ravel() * 40**0.5, "norm").pvalue > 1e-3
 
 
-def test_project_is_recorded_only_where_it_is_set():
-    assert "project" not in repr(from_data(X))
+def test_project_is_recorded():
     assert "project=True" in repr(from_data(X, project=True))
 
 

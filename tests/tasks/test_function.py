@@ -40,7 +40,7 @@ def test_nested_draws_keep_their_order():
     x, y, _ = from_function(gaussian).sample(jax.random.key(1), 3, 5)
     expected = gaussian(jax.random.key(1), 3, 5)
     assert_allclose(x, expected[0], rtol=1e-6)
-    assert_allclose(y, 2.0 * expected[1] - 1)
+    assert_allclose(y, 2.0 * np.asarray(expected[1]) - 1)
 
 
 @pytest.mark.slow

@@ -9,7 +9,8 @@ from scipy.special import expit
 
 import jaxcap
 from jaxcap import objectives, tasks
-from jaxcap.core.precision import computing_in
+from jaxcap.core.precision import computing_in, standard_arithmetic
+from jaxcap.experiments.settings import task_from_settings, task_settings
 from tests.helpers import SIGMAS, assert_mean, assert_share
 
 KEY, N, P = jax.random.key(0), 6, 20_000
@@ -35,6 +36,7 @@ def test_a_binary_teacher():
 
 
 @pytest.mark.parametrize("unit", ["perceptron", "hyper_ridge"])
+@standard_arithmetic  # as inside jaxcap's programs
 def test_the_mixture_and_its_error(unit):
     (x, y, centre), test, _ = tasks.mixture(1.5)._draw(KEY, N, P, np.float32)
     assert np.linalg.norm(centre) == pytest.approx(1.5)
@@ -45,6 +47,7 @@ def test_the_mixture_and_its_error(unit):
         assert_share(np.mean(fit.predict(x) != y), test(fit, 0), P)
 
 
+@standard_arithmetic  # as inside jaxcap's programs
 def test_random_features_and_their_error():
     (x, y, _), test, _ = tasks.random_features(0.5, lambda u: u)._draw(KEY, N, P, np.float32)
     assert np.linalg.matrix_rank(x, tol=1e-2) == 3
@@ -62,8 +65,7 @@ def test_latent_inputs_are_summed_over_blocks_to_unit_variance():
 
 @pytest.mark.parametrize("task", NEW_TASKS, ids=repr)
 def test_a_task_is_remade_from_its_settings(task):
-    settings = task._settings()
-    remade = getattr(tasks, settings.pop("name"))(**settings)
+    remade = task_from_settings(task_settings(task))
     assert jax.tree.flatten(remade) == jax.tree.flatten(task)
 
 
@@ -124,8 +126,7 @@ def test_simulations_follow_their_theory(task, grid):
     rule = partial(jaxcap.rules.minimize, potential=potential, penalty=0.1)
     result = jaxcap.sweep(rule, n=151, alphas=alphas, trials=24, task=task, grid=grid)
     for index, value in enumerate(values):
-        settings = task._settings() | {name.removeprefix("task."): value}
-        own = getattr(tasks, settings.pop("name"))(**settings)
+        own = task._with(**{name.removeprefix("task."): value})
         theory = jaxcap.theory.predict(potential, alphas, own, penalty=0.1)
         for load in range(len(alphas)):
             errors = result["generalization_error"][0, index, load]

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
 from jaxcap import tasks
-from jaxcap.core.precision import computing_in
+from jaxcap.core.precision import computing_in, standard_arithmetic
 from tests.helpers import SIGMAS, assert_mean, assert_share
 
 KEY = jax.random.key(0)
@@ -44,6 +44,7 @@ def test_label_noise():
 
 
 @pytest.mark.parametrize("unit", ["perceptron", "hyper_ridge"])
+@standard_arithmetic  # as inside jaxcap's programs
 def test_generalization_error_equals_the_error_on_fresh_patterns(unit):
     task = tasks.teacher(covariance=COVARIANCE, input_mean=0.3)
     (x, y, teacher), test, _ = task._draw(KEY, 6, 200_000, np.float32)

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 import jaxcap
 from jaxcap import objectives, tasks, theory
 from jaxcap.core.precision import computing_in
-from jaxcap.sweeps.predictions import matching_curve
 from tests.helpers import assert_mean, reference
 
 TABLES = reference("replica")
@@ -78,8 +77,7 @@ def test_each_task_agrees_with_its_own_simulation(task):
             assert_mean(samples, expected)
     assert_mean(result["training_error"][0, 1], found.training_error[1])
 
-    settings = result.settings["rules"][0], result.settings["task"]
-    drawn = matching_curve(*settings, "training_error", result.alphas, result.n)
+    drawn = result._theory("training_error", {"rule": 0}, result.alphas)
     assert_allclose(drawn, found.training_error)
 
 

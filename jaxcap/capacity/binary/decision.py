@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcap.capacity.binary import exhaustive, integer_program
-from jaxcap.capacity.binary.fields import exact_fields
+from jaxcap.capacity.binary.fields import exact_fields, level_for
 from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
 from jaxcap.core.checks import choice
 from jaxcap.core.types import ArrayLike
@@ -77,8 +77,9 @@ def decide(x: np.ndarray, y: np.ndarray, max_nodes: int | None) -> Decision:
     )
 
 
-def critical_sizes(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, int]:
+def critical_sizes(rows: np.ndarray, kappa: float, max_nodes: int | None) -> tuple[int, int]:
     """The most leading rows proved storable, and the fewest proved not to be, or else P + 1."""
+    level = level_for(kappa, rows.shape[1])
     if method(rows.shape[1]) == "milp":
         return integer_program.critical_sizes(rows, level, max_nodes)
     stored = exhaustive.longest_stored(rows, level)[0]

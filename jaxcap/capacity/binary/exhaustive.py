@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.capacity.binary.fields import Ranks, ranks, signs_of
+from jaxcap.compiling.programs import call
 from jaxcap.core.precision import exactly
-from jaxcap.engine.compiling import call
 from jaxcap.numerics.iterate import iterate
 
 MOST_INPUTS = 31  # the ranks of 2^15 right halves fit in 16 bits

@@ -5,8 +5,10 @@ which is given constraints that are no stricter than the true ones.
 """
 
 import numpy as np
+import scipy
 
 from jaxcap.capacity.binary.fields import as_integers, stored_rows
+from jaxcap.capacity.bisection import Answer, bisect
 from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
 
 _MAX_NODES = 1_000_000
@@ -18,17 +20,15 @@ _INFEASIBLE = 2
 
 def solve(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, np.ndarray | None]:
     """The verdict, and weights if it is yes. The unknowns are z = (w + 1)/2, each 0 or 1."""
-    from scipy.optimize import Bounds, LinearConstraint, milp  # slow to import
-
     n = rows.shape[1]
     constraints = [_constraint(row, level) for row in rows]
     for _ in range(_MOST_CUTS):
         matrix, least = map(np.array, zip(*constraints, strict=True))
-        result = milp(
+        result = scipy.optimize.milp(
             np.zeros(n),
             integrality=np.ones(n),
-            bounds=Bounds(0, 1),
-            constraints=LinearConstraint(matrix, lb=least),
+            bounds=scipy.optimize.Bounds(0, 1),
+            constraints=scipy.optimize.LinearConstraint(matrix, lb=least),
             options={"node_limit": _MAX_NODES if max_nodes is None else max_nodes},
         )
         if result.x is None:
@@ -42,27 +42,17 @@ def solve(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, n
 
 
 def critical_sizes(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, int]:
-    """The most leading rows shown to be storable, and the fewest shown not to be, by bisection.
+    """The most leading rows shown to be storable, and the fewest shown not to be."""
 
-    An undecided size moves neither end: the search goes on below it, and then above it.
-    """
-    stored, failed = 0, len(rows) + 1
-    undecided: list[int] = []
-    while True:
-        between = [size for size in undecided if stored < size < failed]
-        low, high = stored, min(between, default=failed)
-        if high - low <= 1:
-            low, high = max(between, default=stored), failed
-        if high - low <= 1:
-            return stored, failed
-        size = (low + high) // 2
+    def decide(size: int, _: None) -> Answer:
         verdict, weights = solve(rows[:size], level, max_nodes)
-        if weights is not None:  # they may store some later rows too
-            stored = int(np.cumprod(stored_rows(rows[: failed - 1], weights, level)).sum())
-        elif verdict == NO:
-            failed = size
-        else:
-            undecided.append(size)
+        if weights is None:
+            return Answer(verdict, size)
+        # They may store some later rows too.
+        return Answer(YES, np.cumprod(stored_rows(rows, weights, level)).sum())
+
+    stored, failed = bisect(np, decide, len(rows)).tolist()
+    return stored, failed
 
 
 def _constraint(row: np.ndarray, level: float) -> tuple[np.ndarray, float]:

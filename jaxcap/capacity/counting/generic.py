@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.capacity.counting.integers import splits, subsets
-from jaxcap.core.precision import epsilon, exactly, full_precision
-from jaxcap.engine.compiling import call
+from jaxcap.compiling.programs import call
+from jaxcap.core.precision import epsilon, exactly, standard_arithmetic
 
 WORD = 32
 _CHUNK_ENTRIES = 2**20
@@ -33,7 +33,7 @@ def vertices(rows: np.ndarray, with_cells: bool) -> Iterator[tuple[np.ndarray, n
         yield cells[is_certain].reshape(-1, cells.shape[-1]), members[~is_certain]
 
 
-@full_precision
+@standard_arithmetic
 def _cells(points: Array, chunk: Array, p: int, *, with_cells: bool) -> tuple[Array, Array]:
     return jax.vmap(lambda members: _vertex_cells(points, members, p, with_cells))(chunk)
 

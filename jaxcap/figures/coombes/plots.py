@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap import plotting
 from jaxcap.figures.coombes import claims, sweeps
 from jaxcap.figures.figure import Arrays, Figure
-from jaxcap.sweeps.result import standard_error
+from jaxcap.results import plotting
+from jaxcap.results.estimates import standard_error
 
 _LABELS = {
     "inverse_hebb": "Inverse-Hebb",

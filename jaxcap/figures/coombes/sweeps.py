@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,12 +12,12 @@ from jax import Array
 from jaxcap import rules, tasks, theory
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import unit_length
-from jaxcap.core.task import Sample
+from jaxcap.core.task import Draw, Sample, Task
 from jaxcap.engine.failures import warn_of_failures
 from jaxcap.figures.figure import Arrays, Settings
 from jaxcap.sweeps.design import Design
-from jaxcap.sweeps.experiment import run_sweep
 from jaxcap.sweeps.result import NOTED, Sweep
+from jaxcap.sweeps.sweep import run_sweep
 
 BIAS = 0.6
 _BIASED_TRIALS = 25  # biased patterns are checked, not drawn
@@ -29,26 +30,31 @@ STABLE_RULES: dict[str, Any] = {
 _TO_SATURATION, _BEYOND_SATURATION = np.arange(1, 21) / 20, np.arange(1, 41) / 10
 
 
-def _either_task(key: Array, n: int, p: int, has_teacher: Array, mean: Array) -> Sample:
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _EitherTask(Task):
     """The teacher task or the random one, by a traced switch, so that both share one program."""
-    # Under one key the two tasks have the same inputs.
-    taught = tasks.teacher(input_mean=mean).sample(key, n, p)
-    random = tasks.random(input_mean=mean, label_mean=mean).sample(key, n, p)
-    return taught._replace(y=jnp.where(has_teacher, taught.y, random.y))
+
+    has_teacher: bool
+    mean: float
+
+    def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
+        # Under one key the two tasks have the same inputs.
+        x, y, teacher = tasks.teacher(input_mean=self.mean)._draw(key, n, p, dtype).sample
+        random = tasks.random(input_mean=self.mean, label_mean=self.mean)._draw(key, n, p, dtype)
+        direction = unit_length(jnp.asarray(teacher))
+
+        def angle_over_pi(fit: Fit, _: Array) -> Array:
+            """The generalisation error, on unbiased inputs."""
+            return jnp.arccos(jnp.clip(unit_length(fit.weights) @ direction, -1, 1)) / jnp.pi
+
+        return Draw(Sample(x, jnp.where(self.has_teacher, y, random.sample.y)), angle_over_pi)
 
 
-def _angle_over_pi(fit: Fit, *_: Array, teacher: Array) -> Array:
-    """The generalisation error, on unbiased inputs."""
-    return jnp.arccos(jnp.clip(unit_length(fit.weights) @ unit_length(teacher), -1, 1)) / jnp.pi
-
-
-def _sweep(
-    settings: Settings, by_label: dict[str, Any], grid: np.ndarray, task: Any, measures: Any = None
-) -> Sweep:
+def _sweep(settings: Settings, by_label: dict[str, Any], grid: np.ndarray, task: Any) -> Sweep:
     # At small n, loads that round to no patterns or to the same number are left out.
     alphas = np.setdiff1d(np.round(grid * settings.n), 0) / settings.n
-    design = Design.checked(by_label, settings.n, alphas, task, measures=measures)
-    design = dataclasses.replace(design, traces=settings.shared.setdefault("traces", {}))
+    design = Design.checked(by_label, settings.n, alphas, task)
     return run_sweep(design, settings.trials, settings.seed, settings.dtype, one_program=True)
 
 
@@ -61,13 +67,9 @@ def _arrays(result: Sweep) -> Arrays:
 
 
 def _closed_forms(settings: Settings, has_teacher: bool, mean: float = 0.0) -> Sweep:
-    options: dict[str, Any] = {"has_teacher": np.array(has_teacher), "mean": np.array(mean)}
-    draw = functools.partial(_either_task, **options)
-    task, measures = tasks.from_function(draw, test_size=0), {"angle": _angle_over_pi}
-    result = _sweep(settings, CLOSED_FORMS, _BEYOND_SATURATION, task, measures)
-    errors = result.arrays.pop("angle")
-    if has_teacher:
-        result.arrays["generalization_error"] = errors
+    result = _sweep(settings, CLOSED_FORMS, _BEYOND_SATURATION, _EitherTask(has_teacher, mean))
+    if not has_teacher:
+        del result.arrays["generalization_error"]
     return result
 
 

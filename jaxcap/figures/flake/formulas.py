@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap import plotting, theory
+from jaxcap import theory
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.figure import Arrays, Figure
+from jaxcap.results import plotting
 
 SHARE = "share of labellings $D(p,d)/2^p$"
 TWO_PANELS = (9.0, 3.8)

@@ -1,8 +1,9 @@
 """The experiment that Flake's paper lacks: what a hyper-ridge really stores."""
 
-import functools
+import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,6 +12,7 @@ from jaxcap import tasks, theory
 from jaxcap.capacity.counting.count import count_dichotomies
 from jaxcap.capacity.curve import capacity_curve
 from jaxcap.capacity.result import CapacityCurve
+from jaxcap.core.task import Draw, Sample, Task
 from jaxcap.figures.claims import Claim, over_trials
 from jaxcap.figures.figure import Arrays, Settings
 
@@ -22,14 +24,20 @@ _CONVEX_FOUR = np.array([[0, 0], [5, 1], [7, 6], [-1, 3]])
 _SHATTERED_FIVE = np.array([[0, 10], [9, 4], [6, -8], [-5, -9], [-10, 3]])
 
 
-def _first_inputs(key: Array, n: int, p: int, d: np.ndarray) -> tuple[Array, Array]:
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _FirstInputs(Task):
     """Gaussian points whose inputs beyond the first d are zero, so that all d share one program."""
-    x, y, _ = tasks.random(inputs="gaussian").sample(key, n, p)
-    return x * (jnp.arange(n) < d), y
+
+    d: int
+
+    def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
+        x, y, _ = tasks.random(inputs="gaussian")._draw(key, n, p, dtype).sample
+        return Draw(Sample(x * (jnp.arange(n) < self.d), y))
 
 
 def _curve(d: int, trials: int, seed: int) -> CapacityCurve:
-    task = tasks.from_function(functools.partial(_first_inputs, d=np.array(d)), test_size=0)
+    task = _FirstInputs(d)
     options: Any = {"trials": trials, "seed": seed, "unit": "hyper_ridge", "task": task}
     return capacity_curve(n=_WIDEST, alphas=_SIZES / (_WIDEST + 1), **options)
 

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap import plotting, theory
+from jaxcap import theory
 from jaxcap.figures.figure import Arrays, Figure
 from jaxcap.figures.flake import measured
 from jaxcap.figures.flake.formulas import SHARE
-from jaxcap.sweeps.result import standard_error
+from jaxcap.results import plotting
+from jaxcap.results.estimates import standard_error
 
 _RIDGE = plotting.looks(["hyper_ridge"])[0]
 _DIMENSION_LOOKS = plotting.Look(plotting.SHADES[0], "o"), plotting.Look(plotting.SHADES[2], "s")

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcap.compiling.programs import call
 from jaxcap.core.checks import as_key, choice, whole_number
 from jaxcap.core.fit import Status
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.tables import as_table, as_two_classes, first_equal_rows
 from jaxcap.core.types import ArrayLike
-from jaxcap.engine.compiling import call
 from jaxcap.engine.progress import progress
 from jaxcap.networks.constructive.network import ALGORITHMS, Network, lifted
 from jaxcap.networks.constructive.units import Trainer, Unit
-from jaxcap.rules._binding import RuleLike, bind, with_options
+from jaxcap.rules._names import RuleLike, bind
 
 
 def grow(
@@ -52,7 +52,7 @@ def grow(
     True
     """
     x, steps = as_table(x), choice("algorithm", algorithm, ALGORITHMS)
-    y, bound = as_two_classes(y, len(x)), bind(with_options(rule, fit_bias=True))
+    y, bound = as_two_classes(y, len(x)), bind(rule, fit_bias=True)
     max_units = None if max_units is None else whole_number("max_units", max_units)
     firsts = first_equal_rows(x)
     if (clashes := np.flatnonzero(y != y[firsts])).size:

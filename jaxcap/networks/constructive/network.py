@@ -9,15 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap import files
-from jaxcap.core.checks import as_matrix, check_finite, is_traced
+from jaxcap.compiling.programs import call
+from jaxcap.core.checks import as_matrix, check_finite, is_traced, is_transformed
 from jaxcap.core.fit import Status, activation
-from jaxcap.core.precision import computing_in, float_dtype, full_precision
-from jaxcap.core.task import static
-from jaxcap.core.tracing import is_transformed
-from jaxcap.core.types import ArrayLike
-from jaxcap.engine.compiling import call
+from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.types import ArrayLike, static
 from jaxcap.networks.constructive import cascade, offset, sequential, target_switch, upstart
+from jaxcap.results import files
 
 ALGORITHMS: dict[str, ModuleType] = {
     "upstart": upstart,
@@ -99,7 +97,6 @@ class Network:
         )
 
 
-@full_precision
 def _predict(network: Network, x: Array) -> Array:
     x = x.astype(network._inputs["origin"].dtype)
     inputs, units = lifted(x, **network._inputs), network._units

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxcap.compiling.programs import call
 from jaxcap.core.fit import Fit, activation
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import full_precision
-from jaxcap.engine.compiling import call
-from jaxcap.rules._binding import BoundRule, TracedRule
+from jaxcap.rules._rule import Rule
 
 # A threshold keeps this share of a field's terms clear of every pattern, so that float32 agrees.
 _CLEARANCE = 1e-5
@@ -53,8 +52,7 @@ class _Ranking(NamedTuple):
         return dataclasses.replace(self.unit, fires=self.scores > threshold, threshold=threshold)
 
 
-@full_precision
-def _fit(rule: TracedRule, patterns: Patterns, key: jax.Array, count: Any) -> tuple[Fit, jax.Array]:
+def _fit(rule: Rule, patterns: Patterns, key: jax.Array, count: Any) -> tuple[Fit, jax.Array]:
     fit = rule.fit(patterns, jax.random.fold_in(key, count))
     return fit, activation(patterns.x @ fit.weights + fit.bias, fit.unit)
 
@@ -66,7 +64,7 @@ class Trainer:
     """
 
     def __init__(
-        self, rule: BoundRule, key: jax.Array, inputs: np.ndarray, x: np.ndarray, scale: np.ndarray
+        self, rule: Rule, key: jax.Array, inputs: np.ndarray, x: np.ndarray, scale: np.ndarray
     ) -> None:
         """The rule sees `inputs`. Distances are between rows of the raw `x`, over `scale`."""
         self.rule, self.key, self.inputs, self.x, self.scale = rule, key, inputs, x, scale
@@ -93,7 +91,8 @@ class Trainer:
     def _rank(self, on: np.ndarray, off: np.ndarray) -> list[_Ranking]:
         """Fit the rule, and order the patterns along its direction and against it."""
         labels = on.astype(self.inputs.dtype) - off
-        patterns = self.rule.patterns(self.inputs, labels)
+        arrays: Any = self.inputs, labels, labels != 0
+        patterns = Patterns(*arrays)
         fit, scores = call(_fit, self._traced, patterns, self.key, self._fits)
         self.unit, self._fits = fit.unit, self._fits + 1
         weights, bias = np.array(fit.weights, float)[: self._used], float(fit.bias)

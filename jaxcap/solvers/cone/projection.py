@@ -1,5 +1,6 @@
 """The cone projection's entry point, and the check that every answer must pass."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.core.norms import norm, or_one, wide_norm
-from jaxcap.core.precision import epsilon, full_precision, tolerance
+from jaxcap.core.precision import epsilon, standard_arithmetic, tolerance
 from jaxcap.core.types import Scalar
 from jaxcap.solvers.cone import search
 from jaxcap.solvers.cone.problem import Gram, Problem, Rows
@@ -43,39 +44,53 @@ def gram_pays(rows: int, columns: int) -> bool:
     return min(rows, columns) >= _LEAST_RANK_FOR_GRAM and rows <= _MOST_ROWS_FOR_GRAM
 
 
-@full_precision
+@standard_arithmetic
 def prepare(rows: Array, with_gram: bool) -> Points:
     lengths = or_one(wide_norm(rows))
     directions = rows / lengths[:, None]
     return Points(directions, lengths, directions @ directions.T if with_gram else None)
 
 
-@full_precision
-def project(points: Points, signs: Array, t: Array, kappa: Scalar) -> Projection:
+def ladder(points: Points, most: int | None = None, side_by_side: bool = False) -> tuple[int, ...]:
+    """The numbers of slots to go through: up to the rank, or to the first that reaches `most`."""
+    rank = min(points.directions.shape)
+    slots = SIDE_BY_SIDE_SLOTS if side_by_side else ROW_SLOTS if points.gram is None else GRAM_SLOTS
+    rungs = (*(rung for rung in slots if 1.2 * rung < rank), rank)
+    return rungs if most is None else rungs[: 1 + sum(rung < most for rung in rungs)]
+
+
+@standard_arithmetic
+def project(
+    points: Points, signs: Array, t: Array, kappa: Scalar, slots: Sequence[int] | None = None
+) -> Projection:
     """The v nearest to `t` with sign · row · v ≤ −κ for every row. It has no derivative.
 
-    An answer that fails with the Gram matrix may still be found without it.
+    An answer that fails with the Gram matrix, or with a short `ladder` of `slots`, may still be
+    found without.
     """
     problem = _problem(points, signs, t, kappa)
-    ladder = _ladder(ROW_SLOTS if points.gram is None else GRAM_SLOTS, points)
-    return _checked(points, problem, search.solve(problem, ladder))
+    return _checked(
+        points,
+        problem,
+        search.solve(problem, slots or ladder(points), min(points.directions.shape)),
+    )
 
 
-@full_precision
-def project_each(points: Points, ts: Array, kappa: Scalar) -> Projection:
-    """`project` for several t of a small problem side by side, with all signs +1."""
+@standard_arithmetic
+def project_each(points: Points, ts: Array, kappa: Scalar, one_rung: bool = False) -> Projection:
+    """`project` for several t of a small problem side by side, with all signs +1.
+
+    `one_rung` compiles in a third of the time, and runs half as fast.
+    """
+    slots = ladder(points, side_by_side=True)[-1 if one_rung else 0 :]
 
     def one(t: Array) -> Projection:
         problem = _problem(points, jnp.ones_like(points.lengths), t, kappa)
-        found = search.solve(problem, _ladder(SIDE_BY_SIDE_SLOTS, points), lanes="t")
-        return _checked(points, problem, found)
+        return _checked(
+            points, problem, search.solve(problem, slots, min(points.directions.shape), lanes="t")
+        )
 
     return jax.vmap(one, axis_name="t")(ts)
-
-
-def _ladder(slots: tuple[int, ...], points: Points) -> list[int]:
-    rank = min(points.directions.shape)
-    return [*(rung for rung in slots if 1.2 * rung < rank), rank]
 
 
 def _problem(points: Points, signs: Array, t: Array, kappa: Scalar) -> Problem:
@@ -85,7 +100,7 @@ def _problem(points: Points, signs: Array, t: Array, kappa: Scalar) -> Problem:
     return Problem(products, signs, kappa, units, violations, norm(t) + kappa * units.max())
 
 
-def _checked(points: Points, problem: Problem, candidate: search.Candidate) -> Projection:
+def _checked(points: Points, problem: Problem, candidate: search.Unchecked) -> Projection:
     """The optimality conditions, worked out afresh from the rows and the multipliers."""
     multipliers, signs = candidate.multipliers, problem.signs
     mixes = (signs * jnp.stack([multipliers, candidate.escape])) @ points.directions

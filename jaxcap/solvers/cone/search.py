@@ -22,7 +22,7 @@ ROUND_ENDS_AT = 0.1
 _PIVOTS_PER_SLOT = 40
 
 
-class Candidate(NamedTuple):
+class Unchecked(NamedTuple):
     """An answer before it is checked."""
 
     multipliers: Array
@@ -44,24 +44,28 @@ class _Round(NamedTuple):
     table: Array  # the members' products with the shortlist
 
 
-def solve(problem: Problem, ladder: Sequence[int], lanes: str | None = None) -> Candidate:
+def solve(
+    problem: Problem, ladder: Sequence[int], rank: int, lanes: str | None = None
+) -> Unchecked:
     """A pivot costs the square of the number of slots, so that goes up a `ladder` as they fill.
 
-    The ladder must end at the most rows that can be independent. Under `vmap`, name its axis in
-    `lanes`, so that a rung is skipped when no lane needs it.
+    `rank` is the most rows that can be independent. A ladder that ends below it may leave violated
+    constraints. Under `vmap`, name its axis in `lanes`, to skip a rung that no lane needs.
     """
     no = jnp.array(False)
     start = State(Active.empty(problem.signs.dtype), problem.violations, no, no, jnp.int32(0))
-    return _climb(problem, ladder, lanes, start)
+    return _climb(problem, ladder, rank, lanes, start)
 
 
-def _climb(problem: Problem, ladder: Sequence[int], lanes: str | None, state: State) -> Candidate:
+def _climb(
+    problem: Problem, ladder: Sequence[int], rank: int, lanes: str | None, state: State
+) -> Unchecked:
     slots, *higher = ladder
     advance = _round if len(problem.signs) >= 2 * SHORTLIST else _step
     cap = _PIVOTS_PER_SLOT * slots
 
     def is_over(state: State) -> Array:
-        needs_slots = state.active.is_full & bool(higher)
+        needs_slots = state.active.is_full & (slots < rank)
         return _is_done(problem, state) | needs_slots | (state.pivots >= cap)
 
     state = state._replace(active=state.active.with_slots(slots))
@@ -71,7 +75,7 @@ def _climb(problem: Problem, ladder: Sequence[int], lanes: str | None, state: St
     unfinished = jnp.int32(~_is_done(problem, state))
     return lax.cond(
         (unfinished if lanes is None else lax.psum(unfinished, lanes)) > 0,
-        functools.partial(_climb, problem, higher, lanes),
+        functools.partial(_climb, problem, higher, rank, lanes),
         functools.partial(_candidate, problem),
         state,
     )
@@ -127,7 +131,7 @@ def _is_done(problem: Problem, state: State) -> Array:
     return state.is_stuck | ~(state.violations.max() > problem.rounding(state.active.multipliers))
 
 
-def _candidate(problem: Problem, state: State) -> Candidate:
+def _candidate(problem: Problem, state: State) -> Unchecked:
     members, signs, multipliers, whitening = state.active
 
     def with_products(targets: Array) -> Array:
@@ -138,4 +142,4 @@ def _candidate(problem: Problem, state: State) -> Candidate:
     multipliers = jnp.maximum(multipliers + with_products(state.violations[members]), 0)
     spread = jnp.zeros_like(problem.signs).at[members].add
     escape = spread(with_products(problem.units[members]))
-    return Candidate(spread(multipliers), escape, state.is_impossible, state.pivots)
+    return Unchecked(spread(multipliers), escape, state.is_impossible, state.pivots)

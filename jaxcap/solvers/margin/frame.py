@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.norms import or_one
+from jaxcap.core.norms import power_of_two
 from jaxcap.core.patterns import Patterns
 from jaxcap.numerics.span import Span, span_of
 from jaxcap.solvers.margin.bounds import Gap, duality_gap
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
         origin = _exact_origin(raw) if raw.fit_bias else jnp.zeros_like(raw.x[0])
         x = jnp.where(raw.mask[:, None], raw.x - origin, 0)
         sizes = jnp.abs(x).max(axis=0)
-        scale = _power_of_two(jnp.where(by_column, sizes, sizes.max()))
+        scale = power_of_two(jnp.where(by_column, sizes, sizes.max()))
         scaled = dataclasses.replace(raw, x=x / scale)
         is_faithful = jnp.all((sizes == 0) | (sizes / scale > jnp.finfo(x.dtype).tiny ** 0.5))
         # One more axis than rows leaves a direction in which every field is zero.
@@ -42,14 +42,9 @@ class Frame(NamedTuple):
     def checked(self, patterns: Patterns, gap: Gap) -> Gap:
         """What a gap on some of the frame's patterns proves about the same rows of `scaled`."""
         if self.span.basis is not None:
-            scaled = dataclasses.replace(self.scaled, y=patterns.y)
+            scaled = self.scaled.only(patterns.mask)
             gap = duality_gap(scaled, self.span.expand(gap.weights), gap.certificate)
         return gap._replace(is_impossible=gap.is_impossible & self.is_faithful)
-
-
-def _power_of_two(sizes: Array) -> Array:
-    """The nearest one below each size."""
-    return jnp.ldexp(jnp.ones_like(sizes), jnp.frexp(or_one(sizes))[1] - 1)
 
 
 def _exact_origin(patterns: Patterns) -> Array:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcap.core.precision import platform
+from jaxcap.core.target import target
 from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.linalg import one_at_a_time_on_cpu
 
@@ -38,7 +38,7 @@ def _substitute(factor: Array, vector: Array) -> Array:
 
 def _compiled_inverse(rows: Array, weights: Array, diagonal: Array) -> Callable[[Array], Array]:
     # A CPU goes block by block, and stops at the last row in use.
-    size = min(_BLOCK, len(rows)) if platform() == "cpu" else len(rows)
+    size = min(_BLOCK, len(rows)) if target().is_cpu else len(rows)
 
     def add_block(index: Array | int, total: Array) -> Array:
         first = jnp.minimum(index * size, len(rows) - size)

@@ -4,31 +4,27 @@ A step is a few large products, and BLAS does the symmetric one in half of the w
 Nothing here is a proof: the caller must check what it gets.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.linalg import get_blas_funcs
+import scipy
 
 from jaxcap.core.precision import tolerance
+from jaxcap.numerics.iterate import iterate
 from jaxcap.solvers.margin import interior
+from jaxcap.solvers.margin.exchange import Candidate, solve_by_exchange
 from jaxcap.solvers.margin.newton import Backend
 
-State = TypeVar("State")
-
 _LEAST_COLUMNS_FOR_FLOAT32 = 128
-_LEAST_PIVOT_IN_FLOAT32 = 1e-3  # relative to its diagonal entry
+_LEAST_PIVOT_IN_FLOAT32 = 1e-4  # relative to its diagonal entry
 # A certificate is first looked for at this duality gap, and again when that has fallen so much.
 _FIRST_GAP, _GAP_FALL = 3e-3, 30
+
+# A large set goes over to the exchange at this duality gap, relative to its least field. A pattern
+# then counts as tight from this ratio of its multiplier to its slack, each relative to its scale.
+_LEAST_TO_CROSS_OVER, _CROSSING_GAP, _TIGHT_RATIO = 256, 0.05, 0.1
 _CANCELLING_ROUNDS, _CANCELLED = 25, 1e-13
-
-
-class Candidate(NamedTuple):
-    """What a solver offers, not yet checked."""
-
-    weights: np.ndarray
-    bias: float
-    strengths: np.ndarray
 
 
 def solve_on_host(
@@ -42,8 +38,14 @@ def solve_on_host(
     if fit_bias and np.all(y == y[0]):
         return Candidate(np.zeros(x.shape[1]), y[0], np.zeros(len(x)))
     with np.errstate(all="ignore"):
-        backend = Backend(np, _Inverter(x.shape[1]), _iterate)
-        state = _solved(interior.pose(backend, x, y, fit_bias, signs), 0.0 if any_margin else None)
+        backend = Backend(np, _Inverter(x.shape[1]), functools.partial(iterate, on_host=True))
+        problem = interior.pose(backend, x, y, fit_bias, signs)
+        may_cross = signs is None and not any_margin and min(x.shape) >= _LEAST_TO_CROSS_OVER
+        for state in _steps(problem, 0.0 if any_margin else None):
+            if may_cross and (guess := _guess(problem, state)) is not None:
+                if found := solve_by_exchange(x, y, fit_bias, guess):
+                    return found
+                may_cross = False
     unknowns, _, multipliers = (np.nan_to_num(part, posinf=0, neginf=0) for part in state.point)
     weights, (bias, least) = unknowns[:-2], unknowns[-2:]
     if signs is not None and not state.is_decided:  # as in `silenced`
@@ -52,8 +54,21 @@ def solve_on_host(
     return Candidate(weights, float(bias), multipliers[: len(x)])
 
 
-def _solved(problem: interior.Problem, kappa: float | None) -> interior.State:
-    """As `interior.run`, but a set with no margin ends early, as soon as a certificate is found."""
+def _guess(problem: interior.Problem, state: interior.State) -> Candidate | None:
+    """Once the tight patterns are nearly known, a few exchanges cost less than the last steps."""
+    (unknowns, slacks, multipliers), count = state.point, len(problem.rows)
+    least = unknowns[-1]
+    if state.is_done or not slacks @ multipliers < _CROSSING_GAP * least:
+        return None
+    ratios = multipliers[:count] / multipliers.max() / (slacks[:count] / least)
+    is_tight = ratios >= max(_TIGHT_RATIO, np.sort(ratios)[-min(count, len(unknowns) - 3)])
+    return Candidate(
+        unknowns[:-2] / least, unknowns[-2] / least, is_tight * multipliers[:count] / least
+    )
+
+
+def _steps(problem: interior.Problem, kappa: float | None) -> Iterator[interior.State]:
+    """Each state of `interior.run`. A set with no margin ends as soon as a certificate is found."""
     state, promising_gap = interior.init(problem), _FIRST_GAP
     for _ in range(interior.MOST_STEPS):
         state = interior.step(problem, state, kappa)
@@ -62,11 +77,13 @@ def _solved(problem: interior.Problem, kappa: float | None) -> interior.State:
         # With no margin, the least field rises to zero about as fast as the gap falls.
         if not state.is_decided and least < -gap / 4 and (gap < promising_gap or state.is_done):
             if (certificate := _cancelling(problem, multipliers)) is not None:
-                return state._replace(point=state.point._replace(multipliers=certificate))
+                yield state._replace(point=state.point._replace(multipliers=certificate))
+                return
             promising_gap = gap / _GAP_FALL
         if state.is_done:
             break
-    return interior.polished(problem, state, interior.MOST_STEPS)[0]
+        yield state
+    yield interior.polished(problem, state, interior.MOST_STEPS)[0]
 
 
 def _cancelling(problem: interior.Problem, multipliers: np.ndarray) -> np.ndarray | None:
@@ -124,19 +141,10 @@ class _Inverter:
         if self._dtype is np.float32 and not is_sharp:
             self._dtype = np.float64
             return self(rows, weights, diagonal)
-        substitute = get_blas_funcs("trsv", (factor,))
+        substitute = scipy.linalg.get_blas_funcs("trsv", (factor,))
 
         def inverse(vector: np.ndarray) -> np.ndarray:
             half = substitute(factor.T, vector, trans=True)
             return substitute(factor.T, half).astype(float)
 
         return inverse
-
-
-def _iterate(
-    step: Callable[[State], State], state: State, done: Callable[[State], bool], max_steps: int
-) -> tuple[State, int]:
-    steps = 0
-    while steps < max_steps and not done(state):
-        state, steps = step(state), steps + 1
-    return state, steps

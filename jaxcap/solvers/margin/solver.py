@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import platform
+from jaxcap.core.target import target
 from jaxcap.core.types import Count, Scalar
 from jaxcap.solvers.margin import dual, interior, newton
 from jaxcap.solvers.margin.bounds import Gap, duality_gap, is_trivial, silenced
@@ -22,7 +22,7 @@ from jaxcap.solvers.margin.bounds import Gap, duality_gap, is_trivial, silenced
 Start: TypeAlias = dual.State
 
 _LARGE = 256
-# From here on, pivots in float32 often stall short of a certificate, which large steps then find.
+# From here on, pivots in float32 often stall short of a certificate, which interior points find.
 _FEW_INPUTS = 16
 
 
@@ -38,8 +38,8 @@ def is_large(rows: int, columns: int) -> bool:
     return min(rows, columns) >= _LARGE
 
 
-def takes_large_steps(patterns: Patterns) -> bool:
-    return platform() != "cpu" or is_large(*patterns.x.shape)
+def prefers_interior(patterns: Patterns) -> bool:
+    return not target().is_cpu or is_large(*patterns.x.shape)
 
 
 def cold_start(patterns: Patterns) -> Start:
@@ -58,6 +58,7 @@ def solve(
     kappa: Scalar | None = None,
     max_steps: Count | None = None,
     start: Start | None = None,
+    one_method: bool = False,
 ) -> Solution:
     """Find the weights of optimal stability, or a proof that no weights store the set.
 
@@ -67,14 +68,15 @@ def solve(
         kappa: if given, stop as soon as it is known whether the stability can reach it.
         max_steps: the cap on steps of both kinds together.
         start: `cold_start`, or the start in the solution of a subset. Pivots then go first.
+        one_method: leave out the second method.
     """
     cap = step_cap(patterns) if max_steps is None else max_steps
     pivots_from = cold_start(patterns) if start is None else start
     methods: list[Callable[[Count], Solution]] = [
         functools.partial(_by_pivots, patterns, signs, kappa, pivots_from),
-        functools.partial(_by_large_steps, patterns, signs, kappa),
+        functools.partial(_by_interior_points, patterns, signs, kappa),
     ]
-    if start is None and takes_large_steps(patterns):
+    if start is None and prefers_interior(patterns):
         methods.reverse()
     elif patterns.x.dtype == jnp.float64 or patterns.n < _FEW_INPUTS:
         methods.pop()
@@ -86,7 +88,7 @@ def solve(
         second = methods[1]((cap - first.steps) * is_open)
         return second._replace(steps=first.steps + second.steps, start=first.start)
 
-    solution = lax.cond(is_open, finish, lambda: first) if len(methods) > 1 else first
+    solution = lax.cond(is_open, finish, lambda: first) if methods[1:] and not one_method else first
     return solution._replace(start=None) if start is None else solution
 
 
@@ -104,7 +106,7 @@ def _by_pivots(
     return Solution(gap, dual.tight_constraints(patterns, state), steps, ~state.is_done, state)
 
 
-def _by_large_steps(
+def _by_interior_points(
     patterns: Patterns, signs: Array | None, kappa: Scalar | None, cap: Count
 ) -> Solution:
     rows = len(patterns.y)

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.norms import norm, or_one, wide_norm
-from jaxcap.core.potential import Potential
 from jaxcap.core.precision import epsilon
 from jaxcap.core.types import Scalar
 from jaxcap.numerics.least_squares import pseudo_invert
+from jaxcap.objectives.potential import Potential
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,9 +63,7 @@ class Landscape(abc.ABC):
 
     def frozen(self) -> Self:
         """The same with no gradient, for the loops."""
-        arrays = {name: value for name, value in vars(self).items() if name != "potential"}
-        potential = self.potential.frozen(self.rows.dtype)
-        return type(self)(potential=potential, **lax.stop_gradient(arrays))
+        return lax.stop_gradient(self)
 
     def usable(self, gamma: Array) -> Array:
         """Masked rows borrow a real stability, since V need not be finite at theirs."""
@@ -96,6 +94,7 @@ class Landscape(abc.ABC):
         return epsilon(unit) * (jnp.abs(slopes) * lost) @ jnp.abs(self.rows)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Sphere(Landscape):
     """Weights of length 1.
@@ -138,6 +137,7 @@ class Sphere(Landscape):
         return along + (unit[:-1] @ unit[:-1] - 1) * unit * self.is_weight
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Penalised(Landscape):
     """Weights of any length, at the price `decay` |w|²/2. The threshold is free."""

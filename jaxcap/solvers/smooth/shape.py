@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxcap.core.norms import or_one
-from jaxcap.core.potential import Potential
+from jaxcap.objectives.potential import Potential
 
 # From 0.001 to a million on either side, missing the round numbers at which kinks lie.
 _SIZES = 2 ** (np.arange(-80, 161) / 8 + 0.03)

@@ -11,11 +11,11 @@ from jax import Array, lax
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import ConstantInput, Patterns
-from jaxcap.core.potential import Potential
 from jaxcap.core.types import Count
 from jaxcap.numerics.implicit import at_root
-from jaxcap.numerics.iterate import iterate
+from jaxcap.numerics.iterate import iterate, iterate_recording
 from jaxcap.numerics.span import Span, is_wide, span_of
+from jaxcap.objectives.potential import Potential
 from jaxcap.solvers.smooth import first_order, penalised, sphere, unpenalised
 from jaxcap.solvers.smooth.landscape import Landscape, Penalised, Sphere
 from jaxcap.solvers.smooth.shape import shape_of
@@ -37,7 +37,7 @@ class Trajectory(NamedTuple):
     loss: Array
 
 
-class Frame(NamedTuple):
+class Embedding(NamedTuple):
     """The way from the solver's units back to weights and a bias."""
 
     span: Span
@@ -71,8 +71,12 @@ def solve(
     initial: Array | None,
     max_steps: int | None,
     record: bool,
+    has_decay: bool = False,
 ) -> Fit:
-    """The minimum of Σ V, with the gradients of its optimality condition. See `rules.minimize`."""
+    """The minimum of Σ V, with the gradients of its optimality condition. See `rules.minimize`.
+
+    `has_decay` promises that the penalty is not zero, which leaves out the code for that.
+    """
     method = _Method(optimizer, max_steps or (1000 if optimizer is None else 10_000), record)
     if record and method.max_steps * (patterns.n + 1) > _MOST_RECORDED:
         raise ValueError(
@@ -80,29 +84,31 @@ def solve(
             "lower max_steps"
         )
     # An optimiser such as Adam treats each weight by itself, so its inputs are not rotated.
-    landscape, frame = lay_out(patterns, potential, penalty, sample_weight, initial, not optimizer)
+    landscape, embedding = lay_out(
+        patterns, potential, penalty, sample_weight, initial, not optimizer
+    )
     frozen = landscape.frozen()
-    given = None if initial is None else jnp.append(frame.span.project(initial), 0)
+    given = None if initial is None else jnp.append(embedding.span.project(initial), 0)
     start = first_unit(frozen, lax.stop_gradient(given))
     if isinstance(frozen, Sphere):
         descent, status = _on_sphere(frozen, start, method)
     else:
-        descent, status = _with_penalty(frozen, start, method)
+        descent, status = _with_penalty(frozen, start, method, has_decay)
 
     end = descent.state
     status = first_status(
         ((status == Status.OK) & frozen.is_singular(end.unit, end.width), Status.DIVERGED),
         (True, status),
     )
-    unit = at_root(lambda unit: landscape.optimality(unit, end.width), end.unit)
+    unit = at_root(_optimality, end.unit, landscape, end.width)
     if isinstance(end, penalised.State) and not potential.is_log:
         # The minimum and its gradients are linear in the smoothing, so two widths lead to none.
         closer = end.unit - end.width / 2 * (end.status != Status.MAX_STEPS) * end.drift
-        unit = 2 * at_root(lambda unit: landscape.optimality(unit, end.width / 2), closer) - unit
+        unit = 2 * at_root(_optimality, closer, landscape, end.width / 2) - unit
     trajectory = None
     if descent.units is not None and descent.losses is not None:
-        trajectory = Trajectory(*frame.split(descent.units), descent.losses)
-    weights, bias = frame.split(unit * (status != Status.NON_FINITE))
+        trajectory = Trajectory(*embedding.split(descent.units), descent.losses)
+    weights, bias = embedding.split(unit * (status != Status.NON_FINITE))
     is_blurred = (status == Status.OK) & ~patterns.resolves(weights, bias)
     status = first_status((is_blurred, Status.IMPRECISE), (True, status))
     return Fit(weights, bias, status, descent.steps, trajectory=trajectory)
@@ -115,12 +121,12 @@ def lay_out(
     sample_weight: Array | None,
     initial: Array | None = None,
     may_rotate: bool = True,
-) -> tuple[Sphere | Penalised, Frame]:
+) -> tuple[Sphere | Penalised, Embedding]:
     """The landscape of these patterns, in their span if they are wide."""
     counts = patterns.mask.astype(patterns.x.dtype)
     if sample_weight is not None:
         counts = jnp.where(patterns.mask, sample_weight, 0)
-        patterns = dataclasses.replace(patterns, y=patterns.y * (counts > 0))
+        patterns = patterns.only(counts > 0)
     span, n = Span(None), patterns.n
     if may_rotate and is_wide(patterns.x):
         # One more direction holds the start, or any length that the patterns have no use for.
@@ -133,12 +139,14 @@ def lay_out(
     longer, constant = patterns.with_constant_input(
         or_one(jnp.sqrt(squares.sum() / or_one(varying)))
     )
-    rows, frame = longer.y[:, None] * longer.x, Frame(span, constant)
+    rows, embedding = longer.y[:, None] * longer.x, Embedding(span, constant)
     # A traced option cannot be refused, so a bad one spoils the fit and the status tells.
     rows = jnp.where(jnp.all(counts >= 0), rows, jnp.nan)
     if penalty is None:
-        return Sphere(rows, counts, potential), frame
-    return Penalised(rows, counts, potential, jnp.where(penalty >= 0, n * penalty, jnp.nan)), frame
+        return Sphere(rows, counts, potential), embedding
+    return Penalised(
+        rows, counts, potential, jnp.where(penalty >= 0, n * penalty, jnp.nan)
+    ), embedding
 
 
 def first_unit(landscape: Landscape, given: Array | None = None) -> Array:
@@ -159,20 +167,26 @@ def _on_sphere(landscape: Sphere, start: Array, method: _Method) -> tuple[_Desce
     return descent, status
 
 
-def _with_penalty(landscape: Penalised, start: Array, method: _Method) -> tuple[_Descent, Array]:
+def _with_penalty(
+    landscape: Penalised, start: Array, method: _Method, has_decay: bool
+) -> tuple[_Descent, Array]:
     shape = shape_of(landscape.potential, start.dtype)
-    is_unbounded = unpenalised.can_run_away(landscape, shape.keeps_falling)
+    is_unbounded = shape.keeps_falling & landscape.has_one_class
+    if not has_decay:
+        is_unbounded |= unpenalised.can_run_away(landscape, shape.keeps_falling)
     newton = penalised.init, penalised.step
+    cap: Count = method.max_steps
     if method.optimizer is None:
+        cap = jnp.where(is_unbounded, min(_RUNAWAY_STEPS, method.max_steps), cap)
+    if method.optimizer is None and not has_decay:
         basis, inverse = unpenalised.coordinates(landscape)
         white = dataclasses.replace(landscape, rows=landscape.rows @ basis)
-        cap = jnp.where(is_unbounded, min(_RUNAWAY_STEPS, method.max_steps), method.max_steps)
         end, steps, units, losses = _descend(white, inverse @ start, newton, method, cap)
         units = None if units is None else units @ basis.T
         end = end._replace(unit=basis @ end.unit, drift=basis @ end.drift)
         descent = _Descent(end, steps, units, losses)
     else:
-        descent = _descend(landscape, start, newton, method, method.max_steps)
+        descent = _descend(landscape, start, newton, method, cap)
 
     # A V that is not convex can also fade away on both sides, with all the patterns far out.
     slopes, _ = landscape.slopes(landscape.rows @ descent.state.unit, 0.0)
@@ -199,21 +213,19 @@ def _descend(
         init = functools.partial(first_order.init, method.optimizer)
         step = functools.partial(first_order.step, method.optimizer)
 
-    def advance(last: _Descent) -> _Descent:
-        state, row = step(landscape, last.state), last.steps + 1
-        if last.units is None or last.losses is None:
-            return _Descent(state, row, None, None)
-        loss = landscape.loss(state.unit)
-        return _Descent(
-            state, row, last.units.at[row].set(state.unit), last.losses.at[row].set(loss)
-        )
+    loop = functools.partial(step, landscape), init(landscape, unit), _has_ended, cap
+    if not method.record:
+        return _Descent(*iterate(*loop), None, None)
+    times = jnp.arange(method.max_steps + 1, dtype=jnp.int32)
+    end, steps, records = iterate_recording(
+        *loop, times, lambda s: (s.unit, landscape.loss(s.unit))
+    )
+    return _Descent(end, steps, *records)
 
-    start, rows = _Descent(init(landscape, unit), jnp.int32(0), None, None), method.max_steps + 1
-    if method.record:
-        losses = jnp.full(rows, landscape.loss(unit))
-        start = start._replace(units=jnp.tile(unit, (rows, 1)), losses=losses)
-    end, _ = iterate(advance, start, lambda last: last.state.status != Status.MAX_STEPS, cap)
-    if end.units is None or end.losses is None:
-        return end
-    reached = jnp.minimum(jnp.arange(rows), end.steps)
-    return end._replace(units=end.units[reached], losses=end.losses[reached])
+
+def _has_ended(state: State) -> Array:
+    return state.status != Status.MAX_STEPS
+
+
+def _optimality(unit: Array, landscape: Landscape, width: Array) -> Array:
+    return landscape.optimality(unit, width)

@@ -11,8 +11,8 @@ from jax import Array
 
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.norms import norm, or_one
-from jaxcap.core.potential import narrowest
 from jaxcap.core.precision import epsilon, tolerance
+from jaxcap.objectives.potential import narrowest
 from jaxcap.solvers.smooth import newton
 from jaxcap.solvers.smooth.landscape import Sphere
 

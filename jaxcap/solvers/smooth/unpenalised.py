@@ -63,4 +63,4 @@ def can_run_away(landscape: Penalised, is_wanted: Array) -> Array:
     rises = rows @ change
     is_proof = rises.min() >= -tolerance(rows) * rises.max()
     is_proof &= rises.max() > epsilon(rows) ** 0.5 * norm(change)
-    return is_wanted & (landscape.has_one_class | is_proof & (landscape.decay == 0))
+    return is_wanted & is_proof & (landscape.decay == 0)

@@ -1,0 +1,233 @@
+"""What a user's function computes, known by tracing it afresh.
+
+JAX knows a function by its identity, so it would repeat an old answer after a global that the
+function reads has changed. A `Snapshot` stands in for the function, and is known by the digest of
+its lowered code. What that code does not show is never reused.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import hashlib
+import itertools
+import pickle
+import uuid
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct
+
+from jaxcap.core.checks import is_key
+from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.target import target
+from jaxcap.core.types import PyTree, static
+
+_known: contextvars.ContextVar[dict[Hashable, Any] | None] = contextvars.ContextVar(
+    "known", default=None
+)
+
+
+class GridValue(float):
+    """An option's value on a grid. It is traced, so that all of its values share their code."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Code:
+    digest: str  # the same in every process
+    keywords: tuple[str, ...]
+    has_own_derivatives: bool  # their rules are no part of the lowered code
+    printer: str | None  # unique, if it prints: the digest does not show what
+    holds_data: bool  # it has arrays or callbacks compiled in, which must not reach the disk
+    evaluate: Callable[..., PyTree] = dataclasses.field(compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """How it appears in the name of a program on disk."""
+        if self.holds_data:
+            raise pickle.PicklingError("this function holds the user's data")
+        return str, (f"{self.digest} {self.keywords}",)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    """A function as it was when traced. The arrays that it reads are this pytree's leaves."""
+
+    captured: tuple[Array, ...]
+    code: _Code = static()
+
+    def __call__(self, *arguments: PyTree, **keywords: PyTree) -> PyTree:
+        """Keywords that the function was not traced with are passed over."""
+        taken = {name: keywords[name] for name in self.code.keywords}
+        return self.code.evaluate(self.captured, arguments, taken)
+
+
+def is_jit_disabled() -> bool:
+    """Whether the user has asked, by `jax.disable_jit`, to step through their own code."""
+    config: Any = jax.config  # its flags are made at run time
+    return config.jax_disable_jit
+
+
+def snapshot(function: Callable[..., PyTree], *arguments: PyTree, **keywords: PyTree) -> Snapshot:
+    """Trace `function(*arguments, **keywords)`, and call the result in that same form.
+
+    Leaves that are `ShapeDtypeStruct`s are its inputs. All others are fixed at their values.
+    """
+    if is_jit_disabled():
+        code = _Code(
+            _unique(), tuple(keywords), False, None, True, lambda _, a, k: function(*a, **k)
+        )
+        return Snapshot((), code)
+    options: dict[str, Any] = {}
+    if isinstance(function, functools.partial) and not function.args:
+        options, function = function.keywords, function.func
+    if any(map(_can_vary, jax.tree.leaves(options))):
+        # These are how code fails that needs an option's actual value. It is then traced with it.
+        with contextlib.suppress(TypeError, IndexError, ValueError):
+            return _snapshot(function, options, _can_vary, (arguments, keywords))
+    return _snapshot(function, options, lambda _: False, (arguments, keywords))
+
+
+@contextlib.contextmanager
+def tracing_once() -> Iterator[None]:
+    """Within one public call nothing changes, so a grid need not trace each of its points."""
+    token = _known.set({})
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
+def shapes_of(tree: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda leaf: ShapeDtypeStruct(jnp.shape(leaf), jax.typeof(leaf).dtype), tree
+    )
+
+
+def fingerprint(array: Any) -> str:
+    """Tells arrays apart, and unlike `hash` is the same in every process."""
+    values = np.asarray(jax.random.key_data(array) if is_key(array) else array)
+    return hashlib.sha256(values.tobytes()).hexdigest()
+
+
+def snapshots_in(tree: PyTree) -> list[Snapshot]:
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Snapshot))
+    return [node for node in nodes if isinstance(node, Snapshot)]
+
+
+def own_code_digest(tree: PyTree) -> str | None:
+    """One text for all the snapshots in `tree` and the values that they read; None if none."""
+    parts = [
+        part
+        for each in snapshots_in(tree)
+        for part in (each.code.digest, *map(fingerprint, each.captured))
+    ]
+    return _digest("".join(parts)) if parts else None
+
+
+def _can_vary(leaf: Any) -> bool:
+    is_numbers = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
+    return is_numbers or isinstance(leaf, GridValue | jax.Array)
+
+
+def _is_input(leaf: Any) -> bool:
+    return isinstance(leaf, ShapeDtypeStruct)
+
+
+def _snapshot(
+    function: Callable[..., PyTree],
+    options: dict[str, Any],
+    varies: Callable[[Any], bool],
+    call: PyTree,
+) -> Snapshot:
+    widths = [leaf.dtype for leaf in filter(_is_input, jax.tree.leaves(call))]
+    width = next((w for w in widths if jnp.issubdtype(w, jnp.floating)), jnp.result_type(float))
+
+    def as_array(leaf: Any) -> Any:
+        array = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        return array.astype(width) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+    values = tuple(as_array(leaf) for leaf in jax.tree.leaves(options) if varies(leaf))
+    options = jax.tree.map(lambda o: shapes_of(as_array(o)) if varies(o) else o, options)
+    leaves, structure = jax.tree.flatten((options, call))
+    plain = (ShapeDtypeStruct, int, float, str)
+    key: tuple[Any, ...] = (
+        id(function),
+        structure,
+        *((type(x), x if isinstance(x, plain) else id(x)) for x in leaves),
+    )
+    if (known := _known.get()) is None:
+        known = {}
+    if key not in known:
+        # The function and the leaves are kept, so that no other object can take their ids.
+        known[key] = _trace(function, options, call), function, leaves
+    (constants, code), *_ = known[key]
+    return Snapshot((*constants, *values), code)
+
+
+@standard_arithmetic
+def _trace(
+    function: Callable[..., PyTree], options: dict[str, Any], call: PyTree
+) -> tuple[list[Array], _Code]:
+    leaves, structure = jax.tree.flatten((options, call))
+
+    def on_inputs(*inputs: Array) -> PyTree:
+        given = iter(inputs)
+        filled = [next(given) if _is_input(leaf) else leaf for leaf in leaves]
+        options, (arguments, keywords) = jax.tree.unflatten(structure, filled)
+        return function(*arguments, **options | keywords)
+
+    # JAX also keeps the traces of loop bodies and of jitted helpers, for as long as the named
+    # axes around them stay the same. So each trace gets an unused axis with a new name.
+    inputs = list(filter(_is_input, leaves))
+    traced, results = jax.make_jaxpr(on_inputs, axis_env=[(_unique(), 1)], return_shape=True)(
+        *inputs
+    )
+    jaxpr, count, outputs = traced.jaxpr, len(traced.consts), jax.tree.structure(results)
+    is_input = list(map(_is_input, jax.tree.leaves(call)))
+
+    def run(*flat: Array) -> list[Array]:
+        return jax.core.eval_jaxpr(jaxpr, flat[:count], *flat[count:])
+
+    def evaluate(captured: tuple[Array, ...], *call: PyTree) -> PyTree:
+        given = itertools.compress(jax.tree.leaves(call), is_input)
+        return jax.tree.unflatten(outputs, run(*captured, *given))
+
+    staged = jax.jit(run, keep_unused=True).trace(*shapes_of(list(traced.consts)), *inputs)
+    platform = {"gpu": "cuda"}.get(target().platform, target().platform)
+    digest = _digest(staged.lower(lowering_platforms=(platform,)).as_text() + str(outputs))
+    primitives, has_arrays = _contents(jaxpr)
+    asks_python = bool(primitives & {"pure_callback", "io_callback"})
+    prints = bool(primitives & {"debug_callback", "debug_print"})
+    return list(traced.consts), _Code(
+        _unique() if asks_python else digest,  # what Python will answer cannot be known
+        tuple(call[1]),
+        has_own_derivatives=bool(primitives & {"custom_jvp_call", "custom_vjp_call"}),
+        printer=_unique() if prints else None,
+        holds_data=has_arrays or asks_python or prints,
+        evaluate=evaluate,
+    )
+
+
+def _contents(jaxpr: Any) -> tuple[set[str], bool]:
+    """The primitives at any depth, and whether any array is a constant there."""
+    primitives = {equation.primitive.name for equation in jaxpr.eqns}
+    operands = [*jaxpr.outvars, *(each for equation in jaxpr.eqns for each in equation.invars)]
+    has_arrays = any(np.ndim(getattr(each, "val", 0)) for each in operands)
+    for inner in jax.tree.leaves([equation.params for equation in jaxpr.eqns]):
+        if hasattr(inner, "eqns"):  # a loop's body, a branch or a jitted helper
+            more, has_more = _contents(getattr(inner, "jaxpr", inner))
+            primitives |= more
+            has_arrays |= has_more or bool(getattr(inner, "consts", ()))
+    return primitives, has_arrays
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _unique() -> str:
+    return uuid.uuid4().hex

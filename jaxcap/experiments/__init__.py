@@ -1,0 +1,1 @@
+"""What experiments on random pattern sets share: arguments, grids and settings."""

@@ -1,0 +1,1 @@
+"""What experiments return: arrays with named axes, their plots and their files."""

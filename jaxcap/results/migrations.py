@@ -1,0 +1,125 @@
+"""The content of a file of an earlier format, as the present one has it."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxcap.core.types import OwnCode
+
+Content = dict[str, Any]
+
+# Format 1 holds only the options that were given. These were the others, unless None.
+_DEFAULTS_OF_FORMAT_1: dict[str, Content] = {
+    "adatron": {"rate": 1.0, "tolerance": 1e-4, "max_passes": 5000},
+    "gaussian_bump": {"starts": 16, "rate": 0.1, "max_steps": 2000},
+    "hyper_ridge": {"starts": 16, "rate": 0.5, "max_steps": 2000},
+    "min_errors": {"steps": 500},
+    "minimize": {"potential": {"name": "exponential", "sharpness": 2.0}, "record": False},
+    "minover": {"tolerance": 0.01, "max_steps": 200_000},
+    "perceptron": {"max_passes": 1000},
+    "pocket": {"max_steps": 5000},
+    "stabilize": {"rate": 0.1, "sharpness": 2.0},
+    "stabilized_inverse_hebb": {"rate": 0.1, "sharpness": 2.0},
+}
+_MEASURES = {"training_error", "stored", "min_stability", "status", "steps", "generalization_error"}
+_TOO_LITTLE = {"cannot_resume": "it is of format 1, which kept too little to resume from"}
+
+
+def upgraded(kind: str, content: Content, version: int) -> Content:
+    if version < 3 and kind in _TO_FORMAT_3:
+        if settings := content.get("settings"):
+            _upgrade_rules_and_task(settings)
+        _TO_FORMAT_3[kind](content)
+    return content
+
+
+def _upgrade_rules_and_task(settings: Content) -> None:
+    if "rules" in settings:
+        settings["rules"] = list(map(_rule, settings["rules"]))
+    if rule := settings.pop("trained", None) or settings.get("rule"):
+        settings["rule"] = _rule(rule)
+    if task := settings.get("task"):
+        settings["task"] = task = _with_own_code(task)
+        if task["name"] == "from_data":
+            task.setdefault("project", False)
+        if task["name"] == "from_function":
+            task["draw"] = OwnCode(task["draw"])
+
+
+def _rule(old: Content) -> Content:
+    name, options = old["name"], _with_own_code(old.get("resolved", old["options"]))
+    if not old["built_in"]:
+        options = {k: v for k, v in options.items() if k != "fit_bias" or v}
+        return {"name": name, "built_in": False, "options": options}
+    if "resolved" not in old:
+        given = {
+            k: np.array(v) if k in ("initial", "signs") and v is not None else v
+            for k, v in options.items()
+        }
+        options = {"fit_bias": False} | _DEFAULTS_OF_FORMAT_1.get(name, {}) | given
+    return {"name": name, "built_in": True, "options": options, "revision": old.get("revision", 1)}
+
+
+def _with_own_code(value: Any) -> Any:
+    """Formats 1 and 2 describe a function by plain text."""
+    if isinstance(value, dict):
+        return {name: _with_own_code(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_own_code, value))
+    is_code = isinstance(value, str) and value.startswith(("<", "functools."))
+    return OwnCode(value) if is_code else value
+
+
+def _sweep(content: Content) -> None:
+    settings = content["settings"]
+    settings["measures"] = sorted(set(content["arrays"]) - _MEASURES)
+    settings["grid"] = [meaning[:2] for meaning in settings.get("grid", [])] or None
+
+
+def _basins(content: Content) -> None:
+    content["arrays"] = {
+        k: content.pop(k) for k in ("overlap", "recalled", "status") if k in content
+    }
+    if "status" not in content["arrays"]:
+        content["settings"] |= _TOO_LITTLE
+
+
+def _capacity_curve(content: Content) -> None:
+    settings, per_trial = content["settings"], content.pop("per_trial", None)
+    content["arrays"] = arrays = {"verdicts": content.pop("verdicts")}
+    if per_trial is None:
+        settings |= _TOO_LITTLE
+    elif content["exact"]:
+        arrays["last_stored"], arrays["first_failed"] = per_trial["critical"]
+    else:
+        arrays["status"] = per_trial["status"][np.unique(content["alphas"], return_inverse=True)[1]]
+        # The digest covered a function of jaxcap's own as well, so it says nothing by itself.
+        has_code = any(isinstance(v, OwnCode) for v in settings["rule"]["options"].values())
+        is_built_in = settings["rule"]["built_in"] and not has_code
+        if is_built_in and settings["task"]["name"] not in ("from_function", "random_features"):
+            del settings["program"]
+
+
+def _capacity_scaling(content: Content) -> None:
+    content["curves"] = [upgraded("capacity_curve", curve, 2) for curve in content["curves"]]
+
+
+def _manifold_capacity(content: Content) -> None:
+    content["arrays"] = {name: content.pop(name) for name in ("dimensions", "separable")}
+
+
+def _manifold_geometry(content: Content) -> None:
+    content["arrays"] = {name: array.T for name, array in content.pop("samples").items()}
+
+
+_TO_FORMAT_3 = {
+    upgrade.__name__.lstrip("_"): upgrade
+    for upgrade in (
+        _sweep,
+        _basins,
+        _capacity_curve,
+        _capacity_scaling,
+        _manifold_capacity,
+        _manifold_geometry,
+    )
+}

@@ -1,0 +1,98 @@
+"""One look for every plot: theory as lines, simulation as markers, one colour per rule.
+
+Matplotlib is imported only when something is drawn, and its global settings are left alone.
+"""
+
+import itertools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LOAD = r"load $\alpha = P/N$"
+RIDGE_LOAD = "load $p/(d+1)$"
+THEORY = "#222222"
+# Okabe and Ito's colour-blind-safe set, continued from Paul Tol's muted one.
+PALETTE = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#332288"),
+    *("#882255", "#999933", "#44AA99", "#AA4499", "#117733", "#777777", "#CC6677"),
+)
+SHADES = ("#440154", "#3B528B", "#21918C", "#5EC962", "#B5A300")  # for a quantity that is ordered
+_LONGEST_INSIDE = 6  # a longer legend would cover the data
+_MARKERS = "oD^sv<*PXph>dH8"
+_RULE_ORDER = (
+    *("inverse_hebb", "feature_matrix", "stabilized_inverse_hebb", "pseudo_inverse", "hebb"),
+    *("perceptron", "max_stability", "min_errors", "pocket", "minover", "adatron"),
+    *("hyper_ridge", "minimize", "stabilize"),
+)
+_MEASURE_LABELS = {
+    "training_error": "training error",
+    "stored": "share of sets stored whole",
+    "min_stability": r"least stability $\kappa$",
+    "recalled": "share recalled",
+    "generalization_error": "generalisation error",
+}
+
+
+class Look(NamedTuple):
+    color: str
+    marker: str
+
+
+def looks(names: list[str]) -> list[Look]:
+    """A built-in rule keeps its own look. Its variants and other rules take unused ones."""
+    known = {name: _RULE_ORDER.index(name) for name in names if name in _RULE_ORDER}
+    unused = [index for index in range(len(PALETTE)) if index not in known.values()]
+    spare = itertools.cycle(unused)
+    indices = [known.pop(name) if name in known else next(spare) for name in names]
+    return [Look(PALETTE[index], _MARKERS[index]) for index in indices]
+
+
+def next_look(ax: "Axes") -> Look:
+    """For one more series on axes that may already have some."""
+    return looks([""] * (len(ax.containers) + 1))[-1]
+
+
+def plain(text: str) -> str:
+    """The user's text, safe from being read as mathematics or hidden from a legend."""
+    return "\u200b" * text.startswith("_") + text.replace("$", r"\$")
+
+
+def measure_label(name: str) -> str:
+    return _MEASURE_LABELS.get(name, plain(name))
+
+
+def axes(ax: "Axes | None") -> "Axes":
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(5.6, 4), layout="constrained")[1]
+
+
+def markers(
+    ax: "Axes", x: Any, y: Any, error: Any, label: str, look: Look, x_error: Any = None
+) -> None:
+    ax.errorbar(
+        x,
+        y,
+        yerr=error,
+        xerr=x_error,
+        label=plain(label),
+        color=look.color,
+        marker=look.marker,
+        linestyle="none",
+        markersize=4,
+        markerfacecolor="white",
+        elinewidth=1,
+        zorder=3,
+    )
+
+
+def finish(ax: "Axes", x_label: str, y_label: str, legend_at: Any = "best") -> None:
+    ax.set(xlabel=x_label, ylabel=y_label)
+    ax.spines[["top", "right"]].set_visible(False)
+    if len(ax.get_legend_handles_labels()[1]) > _LONGEST_INSIDE:
+        ax.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    else:
+        ax.legend(frameon=False, fontsize=9, loc=legend_at)

@@ -1,0 +1,153 @@
+"""The one kind of result that every experiment over trials returns."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from jaxcap.core.checks import choice
+from jaxcap.core.types import PyTree
+from jaxcap.results import files
+from jaxcap.results.estimates import Estimate
+
+if TYPE_CHECKING:
+    import xarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(abc.ABC):
+    """Measures over trials, with named axes. `result[name]` is a measure's NumPy array.
+
+    An array has the result's `axes`, then the trial, and then any axes of the measure's own.
+
+    Attributes:
+        arrays: every measure, by name.
+        settings: the experiment's other arguments.
+        grid: the values along each axis of the grid, by name.
+
+    >>> result = jaxcap.capacity_curve(n=20, alphas=[1, 4], trials=20, grid={"kappa": [0, 2]})
+    >>> list(result.axes), result.mean("verdicts")
+    (['kappa', 'alpha'], array([[1., 0.],
+           [0., 0.]]))
+    """
+
+    arrays: dict[str, np.ndarray]
+    settings: dict[str, Any]
+    grid: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    _KIND: ClassVar[str]  # its name in a file
+    _MEASURE: ClassVar[str]  # the one that is meant if none is named
+    _TRIAL: ClassVar[str] = "trial"  # the axis that means are taken over
+    _UNIT: ClassVar[str] = "trial"  # the axis along which a run proceeds, and resumes
+    _DECIDED_BY: ClassVar[tuple[str, ...]] = ()  # the fields that a checkpoint must agree on
+
+    @property
+    @abc.abstractmethod
+    def axes(self) -> dict[str, np.ndarray]:
+        """The values along each axis that comes before the trial's, by name."""
+
+    @property
+    def trials(self) -> int:
+        """The number of trials."""
+        return self._along(self._TRIAL, self._MEASURE).shape[-1]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return choice("measure", name, self.arrays)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.arrays
+
+    def mean(self, name: str | None = None) -> np.ndarray:
+        """A measure's mean over the trials that have a value; NaN if none has."""
+        return self._estimate(name or self._MEASURE).mean
+
+    def sem(self, name: str | None = None) -> np.ndarray:
+        """The standard error of `mean`; NaN from fewer than two trials."""
+        return self._estimate(name or self._MEASURE).error
+
+    @abc.abstractmethod
+    def plot(self) -> Any:
+        """Draw the result. Each kind has its own picture and options."""
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """All measures, with named dimensions. It needs the `xarray` extra.
+
+        The axes of an array measure are called NAME_0, NAME_1 and so on.
+        """
+        import xarray
+
+        return xarray.Dataset(
+            {name: (self._dimensions(name), array) for name, array in self.arrays.items()},
+            coords=self.axes | {self._TRIAL: np.arange(self.trials)},
+            attrs=self._attributes(),
+        )
+
+    def save(self, path: files.PathLike) -> None:
+        """Write an `.npz` file, to exactly this path, that `jaxcap.load` opens."""
+        files.write(path, self._KIND, self._content())
+
+    # What an experiment may change.
+
+    def _axes_of(self, name: str) -> list[str]:
+        """Those that this measure has."""
+        return list(self.axes)
+
+    def _has_value(self, name: str) -> np.ndarray:
+        """Which of a measure's entries count in its mean."""
+        return np.ones(self[name].shape, bool)
+
+    def _positions(self, axis: str, at: Mapping[str, Any]) -> np.ndarray:
+        """Where a curve's points lie along this axis, at these indices of the others."""
+        return self.axes[axis]
+
+    def _theory(self, name: str, at: Mapping[str, int], alphas: np.ndarray) -> np.ndarray | None:
+        """A measure's predicted mean at these loads, and these indices of the other axes."""
+        return None
+
+    def _attributes(self) -> dict[str, Any]:
+        return {name: v for name, v in self.settings.items() if isinstance(v, int | float | str)}
+
+    # What files, checkpoints and plots use.
+
+    def _dimensions(self, name: str) -> list[str]:
+        shared = [*self._axes_of(name), self._TRIAL]
+        return [*shared, *(f"{name}_{k}" for k in range(self[name].ndim - len(shared)))]
+
+    def _place(self, axis: str, name: str) -> int:
+        return [*self._axes_of(name), self._TRIAL].index(axis)
+
+    def _along(self, axis: str, name: str) -> np.ndarray:
+        """A measure with this axis last."""
+        return np.moveaxis(self[name], self._place(axis, name), -1)
+
+    def _estimate(self, name: str) -> Estimate:
+        return Estimate.of(self[name], self._place(self._TRIAL, name), self._has_value(name))
+
+    def _trial_arrays(self) -> PyTree:
+        """The arrays as the engine has them, with its unit last."""
+        return {name: self._along(self._UNIT, name) for name in self.arrays}
+
+    def _with_trials(self, arrays: PyTree) -> Self:
+        """The result that has these `_trial_arrays`."""
+        names = [name for name in self.arrays | arrays if name in arrays]  # in this one's order
+        moved = {k: np.moveaxis(arrays[k], -1, self._place(self._UNIT, k)) for k in names}
+        return dataclasses.replace(self, arrays=moved)
+
+    def _identity(self) -> dict[str, Any]:
+        """All that decides a trial's outcome, under names that a user would recognise."""
+        fields = {{"rules": "labels"}.get(k, k): getattr(self, k) for k in self._DECIDED_BY}
+        return fields | self.settings | {"grid": [*self.grid.items(), self.settings.get("grid")]}
+
+    def _content(self) -> dict[str, Any]:
+        """A private field holds the user's functions, which no file or pickle keeps."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return Result._content(self)
+
+    @classmethod
+    def _from_saved(cls, content: dict[str, Any]) -> Self:
+        fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in content.items()}
+        return cls(**fields)

@@ -1,0 +1,82 @@
+"""All that is known of a built-in rule. Each rule's own file fills it in."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from jax import Array
+
+from jaxcap.core.checks import Check
+from jaxcap.core.fit import Fit
+from jaxcap.rules._theory import Theory
+
+# The status of a fit that needs the code which a first attempt has left out.
+LEFT_OUT = -(2**31)
+
+
+class Facts(NamedTuple):
+    """What a rule can do beyond one fit.
+
+    Attributes:
+        all_loads: the fast path. `all_loads(patterns, key, loads, **options)` fits every nested
+            load at once, and says which fits can be trusted (None for all). The plain rule redoes
+            the others.
+        splits_at_saturation: the fast path needs `loads.split`.
+        is_quick: an ordinary sweep takes less time to run than to compile.
+        first_attempt: the rule without its seldom needed code. It gives the same fit, or else the
+            status `LEFT_OUT`.
+        theory: its curves at large N.
+        couplings: `couplings(states, count, key)` fits all the nodes of a memory at once.
+        ignores_zero_columns: more inputs that are always zero change no weight.
+        starts_at_random: unless `initial` is given, with standard normal weights.
+        has_scale: given the options, whether the size of a field means something.
+    """
+
+    all_loads: Callable[..., tuple[Fit, Array | None]] | None = None
+    splits_at_saturation: bool = False
+    is_quick: bool = False
+    first_attempt: Callable[..., Fit] | None = None
+    theory: Theory | None = None
+    couplings: Callable[[Array, Array, Array], Array] | None = None
+    ignores_zero_columns: bool = False
+    starts_at_random: bool = False
+    has_scale: Callable[[Mapping[str, Any]], bool] = lambda options: False
+
+
+@dataclasses.dataclass(eq=False)
+class Definition:
+    """A built-in rule from the inside: `learn(patterns, key, **options)` and what goes with it."""
+
+    learn: Callable[..., Fit]
+    checks: dict[str, Check]
+    static: tuple[str, ...]
+    revision: int
+    facts: Facts = dataclasses.field(default_factory=Facts)
+
+    def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if unknown := [name for name in given if name not in self.checks]:
+            raise TypeError(
+                f"{self.learn.__name__}: got an unexpected keyword argument {unknown[0]!r}; its "
+                f"options are {', '.join(['fit_bias', *self.checks])}"
+            )
+        return {name: self.checks[name](name, value) for name, value in given.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.learn.__name__,)
+
+
+# By public function. An attribute would be copied to a user's wrapper by `functools.wraps`.
+DEFINITIONS: dict[Any, Definition] = {}
+
+
+def definition_of(function: Callable[..., Fit]) -> Definition | None:
+    return DEFINITIONS.get(function) if inspect.isfunction(function) else None
+
+
+def declare(rule: Any, facts: Facts) -> None:
+    DEFINITIONS[rule].facts = facts
+
+
+def _named(name: str) -> Definition:
+    return next(each for each in DEFINITIONS.values() if each.learn.__name__ == name)

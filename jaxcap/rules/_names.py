@@ -1,0 +1,59 @@
+"""From the ways in which users name rules to `Rule`s."""
+
+import collections
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from jaxcap import rules as built_in
+from jaxcap.core.checks import choice, function_name
+from jaxcap.core.fit import Fit
+from jaxcap.rules._rule import Rule
+
+# A name from `jaxcap.rules`, a function of that form, or a `functools.partial` of one.
+RuleLike: TypeAlias = str | Callable[..., Fit]
+Rules: TypeAlias = RuleLike | Iterable[RuleLike] | Mapping[str, RuleLike]
+
+
+def bind(rule: RuleLike, **more: Any) -> Rule:
+    function, options = unwrapped(rule)
+    return Rule.of(function, options | more)
+
+
+def bind_all(rules: Rules) -> dict[str, Rule]:
+    """`{label: rule}` from a rule, a list of rules or such a mapping."""
+    if isinstance(rules, Mapping):
+        labels, parts = list(map(str, rules)), list(map(unwrapped, rules.values()))
+    else:
+        listed: Any = [rules] if isinstance(rules, str) or not hasattr(rules, "__iter__") else rules
+        parts = list(map(unwrapped, listed))
+        names = [function_name(function) for function, _ in parts]
+        labels = [
+            _spelled_out(name, options) if options and names.count(name) > 1 else name
+            for name, (_, options) in zip(names, parts, strict=True)
+        ]
+    if not labels:
+        raise ValueError("rules is empty")
+    label, count = collections.Counter(labels).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{count} rules are called {label!r}; pass them as {{label: rule}}")
+    return {label: Rule.of(*part) for label, part in zip(labels, parts, strict=True)}
+
+
+def unwrapped(rule: RuleLike) -> tuple[Callable[..., Fit], dict[str, Any]]:
+    """The function and its options."""
+    if isinstance(rule, str):
+        by_name = {name: getattr(built_in, name) for name in built_in.__all__}
+        return choice("rule", rule, by_name), {}
+    if not callable(rule):
+        raise ValueError(f"a rule is a name or a function, not {rule!r}")
+    if isinstance(rule, functools.partial) and not rule.args:
+        function, options = unwrapped(rule.func)
+        return function, options | rule.keywords
+    return rule, {}
+
+
+def _spelled_out(name: str, options: dict[str, Any]) -> str:
+    shown = (f"{k}={function_name(v) if inspect.isfunction(v) else v}" for k, v in options.items())
+    return f"{name}({', '.join(shown)})"

@@ -1,0 +1,207 @@
+"""`Rule`: a built-in rule or the user's own, with its options. It is bound once, at the door."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct
+
+from jaxcap import objectives
+from jaxcap.compiling.programs import call, is_small
+from jaxcap.compiling.snapshots import shapes_of, snapshot
+from jaxcap.core.checks import flag, function_name, is_transformed, keywords_of, seed_key
+from jaxcap.core.fit import Fit, Status, first_status
+from jaxcap.core.patterns import Patterns, clean
+from jaxcap.core.types import static
+from jaxcap.objectives.potential import Potential
+from jaxcap.rules._definition import LEFT_OUT, Definition, Facts, definition_of
+
+T = TypeVar("T")
+_SUPPLIED = ("x", "y", "mask", "key")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """Once `traced`, it is a pytree, and rules that differ only in numbers share their code.
+
+    Attributes:
+        numbers: a built-in rule's options that change without compiling again.
+        own: the user's function with its options, and once traced its snapshot.
+        definition: that of a built-in rule.
+        fixed: its other options, as pairs.
+        redoes: whether the plain rule is compiled beside a fast path, for the fits that the fast
+            path cannot vouch for. If not, those get the status `LEFT_OUT`.
+    """
+
+    numbers: dict[str, Any]
+    own: Any = None
+    definition: Definition | None = static(None)
+    fixed: tuple[tuple[str, Any], ...] = static(())
+    fit_bias: bool = static(False)
+    redoes: bool = static(True)
+
+    @classmethod
+    def of(cls, function: Callable[..., Fit], options: dict[str, Any]) -> "Rule":
+        if (definition := definition_of(function)) is None:
+            return cls({}, functools.partial(function)).with_options(**options)
+        defaults = definition.learn.__kwdefaults__ or {}
+        return cls({}, None, definition).with_options(**defaults | options)
+
+    @property
+    def name(self) -> str:
+        return function_name(self.definition.learn if self.definition else self.own.func)
+
+    @property
+    def facts(self) -> Facts:
+        return self.definition.facts if self.definition else Facts()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """All of a built-in rule's, or those that the user's function was given."""
+        return self.numbers | dict(self.fixed) if self.definition else self.own.keywords
+
+    @property
+    def option_names(self) -> list[str]:
+        names = list(self.definition.checks) if self.definition else keywords_of(self.own, after=2)
+        return [name for name in names if name not in (*_SUPPLIED, "fit_bias")]
+
+    @property
+    def potential_names(self) -> list[str]:
+        """The parameters of its potential, if it has one."""
+        if (name := self._potential_option()) is None:
+            return []
+        potential = self.options[name]
+        return list(potential.parameter_names) or keywords_of(potential.function, after=1)
+
+    def with_options(self, **given: Any) -> "Rule":
+        if supplied := [name for name in _SUPPLIED if name in given]:
+            raise ValueError(
+                f"a rule's {supplied[0]} is supplied for each fit, and cannot be fixed"
+            )
+        fit_bias = flag("fit_bias", given.pop("fit_bias", self.fit_bias))
+        if self.definition is None:
+            own = functools.partial(self.own.func, **self.own.keywords | given)
+            return dataclasses.replace(self, own=own, fit_bias=fit_bias)
+        options = self.options | self.definition.checked(given)
+        fixed = {name: options.pop(name) for name in self.definition.static}
+        return Rule(options, None, self.definition, tuple(fixed.items()), fit_bias)
+
+    def with_potential(self, **numbers: Any) -> "Rule":
+        """With other values for some of `potential_names`."""
+        name = self._potential_option()
+        assert name is not None
+        old = self.options[name]
+        if not old.name:
+            return self.with_options(**{name: functools.partial(old.function, **numbers)})
+        return self.with_options(**{name: objectives.MAKERS[old.name](**old.numbers() | numbers)})
+
+    def traced(self, p: int, n: int, dtype: Any, key: Array | None = None) -> "Rule":
+        """Ready to compile for `p` patterns of `n` inputs. The user's code is read now."""
+        if self.definition is None:
+            function, numbers = self._own_function(), {}
+        else:
+            numbers = {
+                name: value.traced(dtype) if isinstance(value, Potential) else value
+                for name, value in self.numbers.items()
+            }
+            if not any(map(callable, jax.tree.leaves(self.fixed))):
+                return dataclasses.replace(self, numbers=numbers)
+            function = self._as_own  # an optimiser is the user's code too
+        rows = ShapeDtypeStruct((p, n), dtype), ShapeDtypeStruct((p,), dtype)
+        keywords = shapes_of({**numbers, "key": seed_key(0) if key is None else key})
+        try:
+            own = snapshot(function, *rows, mask=ShapeDtypeStruct((p,), bool), **keywords)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            error.add_note(
+                "A rule runs compiled at one shape: use jax.numpy, and weight by `mask`."
+            )
+            raise
+        return Rule(numbers, own, fit_bias=self.fit_bias)
+
+    def fit(self, patterns: Patterns, key: Array) -> Fit:
+        """The plain rule, inside compiled code."""
+        if self.definition is not None:
+            return finished(self.apply(self.definition.learn, patterns, key), patterns.x.dtype)
+        x = jnp.where(patterns.mask[:, None], patterns.x, 0)
+        fit = self.own(x, patterns.y, mask=patterns.mask, key=key, **self.numbers)
+        if not isinstance(fit, Fit):
+            raise TypeError("a rule must return a jaxcap.Fit, as in `return jaxcap.Fit(weights)`")
+        shapes = [jnp.shape(part) for part in (fit.weights, fit.bias, fit.status, fit.steps)]
+        if shapes != [(patterns.n,), (), (), ()]:
+            raise ValueError(
+                f"a rule must return weights of shape ({patterns.n},) and a scalar bias, status "
+                f"and steps, not the shapes {shapes}"
+            )
+        result = finished(fit, x.dtype)
+        if jax.debug_nans.value:  # which must get to see a NaN
+            return dataclasses.replace(result, weights=jnp.asarray(fit.weights, x.dtype))
+        return result
+
+    def apply(self, method: Callable[..., T], patterns: Patterns, *arguments: Any) -> T:
+        """One of a built-in rule's functions, with options cast so that they promote nothing."""
+
+        def cast(leaf: Any) -> Array:
+            leaf = jnp.asarray(leaf)
+            return (
+                leaf.astype(patterns.x.dtype) if jnp.issubdtype(leaf.dtype, np.floating) else leaf
+            )
+
+        patterns = dataclasses.replace(patterns, fit_bias=self.fit_bias)
+        return method(patterns, *arguments, **jax.tree.map(cast, self.numbers), **dict(self.fixed))
+
+    def fit_data(self, x: Any, y: Any, mask: Any, key: Array) -> Fit:
+        """One fit to checked arrays, from outside compiled code."""
+        arguments = self.traced(len(x), x.shape[1], x.dtype, key), x, y, mask, key
+        optimise = not is_small(x.size)
+        if not optimise and arguments[0].facts.first_attempt and not is_transformed(arguments):
+            fit: Fit = call(_fit_data, *arguments, optimise=False, is_first_attempt=True)
+            if int(fit.status) != LEFT_OUT:
+                return fit
+        return call(_fit_data, *arguments, optimise=optimise, is_first_attempt=False)
+
+    def _potential_option(self) -> str | None:
+        return next((k for k, value in self.options.items() if isinstance(value, Potential)), None)
+
+    def _own_function(self) -> Callable[..., Fit]:
+        options = self.own.keywords | ({"fit_bias": True} if self.fit_bias else {})
+        try:
+            inspect.signature(self.own.func).bind(
+                None, None, mask=None, key=None, **self.own.keywords
+            )
+        except TypeError as error:
+            raise TypeError(
+                f"{self.name} must have the form rule(x, y, mask=None, key=None, fit_bias=False): "
+                f"{error}"
+            ) from None
+        return functools.partial(self.own.func, **options)
+
+    def _as_own(self, x: Array, y: Array, mask: Array, key: Array, **numbers: Any) -> Fit:
+        return dataclasses.replace(self, numbers=numbers).fit(Patterns(x, y, mask), key)
+
+
+def _fit_data(
+    rule: Rule, x: Array, y: Array, mask: Array, key: Array, is_first_attempt: bool
+) -> Fit:
+    patterns, finite = clean(x, y, mask)
+    if is_first_attempt and rule.facts.first_attempt:
+        return finished(rule.apply(rule.facts.first_attempt, patterns, key), x.dtype, finite)
+    return finished(rule.fit(patterns, key), x.dtype, finite)
+
+
+def finished(fit: Fit, dtype: Any, finite: Any = np.True_) -> Fit:
+    """Fixed dtypes, and zeros with a status in place of anything non-finite."""
+    finite &= jnp.isfinite(fit.weights).all() & jnp.isfinite(fit.bias)
+    is_lost = ~finite & (jnp.int32(fit.status) != LEFT_OUT)
+    return dataclasses.replace(
+        fit,
+        weights=jnp.where(finite, fit.weights, 0).astype(dtype),
+        bias=jnp.where(finite, fit.bias, 0).astype(dtype),
+        status=first_status((is_lost, Status.NON_FINITE), (True, fit.status)),
+        steps=jnp.int32(fit.steps),
+    )
