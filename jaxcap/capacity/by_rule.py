@@ -18,6 +18,7 @@ from jaxcap.experiments.retrying import with_retry
 from jaxcap.numerics.loads import Loads
 from jaxcap.rules._all_loads import fit_loads, loads_for
 from jaxcap.rules._definition import LEFT_OUT
+from jaxcap.rules._padding import check_padding
 from jaxcap.rules._rule import Rule
 
 
@@ -45,7 +46,9 @@ def program_by_rule(
     """Its "verdicts" and "status" are those at `sizes`."""
     counts, places = np.unique(sizes, return_inverse=True)
     loads = loads_for(rule, Loads.of(counts, question.p), question.n)
-    parameters = question, rule.traced(question.p, question.n, dtype), loads, places
+    traced = rule.traced(question.p, question.n, dtype)
+    check_padding(rule, traced, int(counts[0]), question.p, question.n, dtype)
+    parameters = question, traced, loads, places
     return with_retry(_trial, parameters, seed, question.n, dtype)
 
 

@@ -23,8 +23,10 @@ from jaxcap.compiling.snapshots import own_code_digest, tracing_once
 from jaxcap.core.checks import as_seed, flag, optional, real, step_count, whole_number
 from jaxcap.core.precision import computing_in, exactly, float_dtype
 from jaxcap.core.random import released_streams
-from jaxcap.core.task import Task
+from jaxcap.core.target import target
+from jaxcap.core.task import Task, refuse_even
 from jaxcap.core.types import ArrayLike
+from jaxcap.engine import hosts
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import refuse_traced, run
 from jaxcap.experiments.arguments import as_task, input_count
@@ -91,7 +93,7 @@ def capacity_curve(
     given = SimpleNamespace(**locals())
     with on_suitable_device(given) as dtype:
         empty, programs = plan_curve(given, dtype)
-        curve = run(empty, programs, empty._assemble, trials, checkpoint)
+        curve = run(empty, programs, empty._assemble, trials, given.checkpoint)
     curve._warn_of_breakdowns("count as not stored")
     return curve
 
@@ -100,6 +102,8 @@ def capacity_curve(
 def on_suitable_device(given: SimpleNamespace) -> Iterator[np.dtype]:
     """Proofs need float64 unless the user says otherwise, so they leave a TPU for its host."""
     needs_proofs = given.dtype is None and given.rule is None and given.exact is not False
+    if needs_proofs and not target().has_float64 and not hosts.is_first():
+        given.checkpoint = None  # each host then works alone, and only the first may write
     with exactly() if needs_proofs else contextlib.nullcontext():
         yield float_dtype(given.dtype)
 
@@ -174,6 +178,9 @@ def _checked_question(
     is_binary = binary.is_binary(given.weights, fit_bias=fit_bias, signs=signs, unit=unit)
     if is_ridge and kappas.any():
         raise ValueError("kappa applies to a perceptron only")
+    if is_binary and task._has_integer_fields() and not kappas.all():
+        n += given.n is None and n % 2 == 0
+        refuse_even(n)
     if isinstance(task, Data) and task.groups is not None:
         task._check_size(n, 1)
         sizes = column_sizes(int(task.groups.max()) + 1, n, given.alphas, given.features)

@@ -1,5 +1,7 @@
 """Where the share of storable sets falls through one half, with an interval over whole trials."""
 
+import itertools
+
 import numpy as np
 
 from jaxcap.capacity.verdicts import NO, YES
@@ -20,10 +22,20 @@ def half_size(sizes: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
     resampled = np.random.default_rng(0).multinomial(trials, counts / trials, _RESAMPLES) / trials
     low = np.quantile(_crossings(sizes, resampled @ (kinds == YES).T), 0.025, method="lower")
     high = np.quantile(_crossings(sizes, resampled @ (kinds != NO).T), 0.975, method="higher")
+    low, high = _outwards(sizes, low, high)
     shares = stored_share(verdicts)
     is_known = ~np.isnan(shares)
     middle = _crossings(sizes[is_known], shares[None, is_known])[0] if is_known.any() else np.nan
     return np.array([middle, low, high] if trials >= LEAST_TRIALS else [middle, np.nan, np.nan])
+
+
+def _outwards(sizes: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Between two sizes with others left out, the curve may fall anywhere."""
+    for start, end in itertools.pairwise(sizes):
+        if end - start > 1:
+            low = start if start < low < end else low
+            high = end if start < high < end else high
+    return low, high
 
 
 def stored_share(verdicts: np.ndarray) -> np.ndarray:

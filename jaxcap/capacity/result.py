@@ -42,7 +42,8 @@ class CapacityCurve(Result):
         alphas: the realised loads.
         alpha_c: the load at which half of the sets are stored; NaN if it lies outside the range.
         alpha_c_interval: its 95% interval, from resampling whole trials. It also spans every way
-            that the undecided sets could turn out. With fewer than six trials it is NaN.
+            that the undecided sets could turn out and, for a rule, the gap between its loads.
+            With fewer than six trials it is NaN.
         exact: whether failures are proved. If not, they are a rule's: the curve is a lower bound.
         n: the number of inputs.
         features: with groups, the number of columns kept at each load; else None.
@@ -148,6 +149,16 @@ class CapacityCurve(Result):
                 ax.axvline(
                     limit, color=color if self.grid else plotting.THEORY, lw=1, ls="--", label=name
                 )
+
+    def _is_covers_problem(self) -> bool:
+        """Exact verdicts on plain random labels, where counting gives α_c at every N."""
+        settings, task = self.settings, task_from_settings(self.settings["task"])
+        is_plain = (
+            settings["kappa"] == 0
+            and settings["unit"] == "perceptron"
+            and "weights" not in settings
+        )
+        return self.exact and is_plain and task is not None and _has_fair_random_labels(task)
 
     @property
     def _sizes(self) -> Sizes:

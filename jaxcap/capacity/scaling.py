@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _Z_95 = 1.959964
+_EXPONENTS = (1, 1 / 2, 1 / 3)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,7 +29,8 @@ class CapacityScaling(Result):
     """Capacity curves at several N, and the fit α_c(N) = `alpha_c` + `slope` / N.
 
     `alpha_c_interval` is the 95% interval of the extrapolation, widened if the points scatter
-    about the line by more than their own intervals allow. It trusts the form of the fit.
+    about the line by more than their own intervals allow. Only for Cover's problem is the form of
+    the fit known. Elsewhere the interval also spans corrections in N^(−1/2) and N^(−1/3).
     Its measure is "largest_load", the largest that each trial stores, with shape (n, trial).
 
     >>> jaxcap.capacity_scaling([10, 20], alphas=[1, 2, 4], trials=200).ns
@@ -60,14 +62,18 @@ class CapacityScaling(Result):
         line = np.array([0, 1 / self.ns.min()])
         ax.plot(line, self.alpha_c + self.slope * line, color=plotting.THEORY, lw=1, label="fit")
         plotting.markers(ax, 1 / self.ns, values, _Z_95 * errors, "measured", measured)
-        reach = self.alpha_c_interval[1] - self.alpha_c
-        plotting.markers(ax, [0], [self.alpha_c], [reach], "extrapolated", limit)
+        reach = np.abs(np.array(self.alpha_c_interval) - self.alpha_c)[:, None]
+        plotting.markers(ax, [0], [self.alpha_c], reach, "extrapolated", limit)
         plotting.finish(ax, "$1/N$", r"capacity $\alpha_c$")
         return ax
 
     @classmethod
     def _of(
-        cls, curves: list[CapacityCurve], alpha_c: float, reach: float, slope: float
+        cls,
+        curves: list[CapacityCurve],
+        alpha_c: float,
+        interval: tuple[float, float],
+        slope: float,
     ) -> "CapacityScaling":
         arrays = (
             {"largest_load": np.array(list(map(_largest_loads, curves)))}
@@ -75,7 +81,6 @@ class CapacityScaling(Result):
             else {}
         )
         settings = {name: value for name, value in curves[0].settings.items() if name != "seed"}
-        interval = alpha_c - reach, alpha_c + reach
         return cls(
             curves=curves,
             alpha_c=alpha_c,
@@ -106,8 +111,9 @@ class CapacityScaling(Result):
     @classmethod
     def _from_saved(cls, content: dict[str, Any]) -> "CapacityScaling":
         curves = [CapacityCurve._from_saved(curve) for curve in content.pop("curves")]
-        scaling = cls._of(curves, content["alpha_c"], np.nan, content["slope"])
-        return dataclasses.replace(scaling, alpha_c_interval=tuple(content["alpha_c_interval"]))
+        return cls._of(
+            curves, content["alpha_c"], tuple(content["alpha_c_interval"]), content["slope"]
+        )
 
     def __repr__(self) -> str:
         low, high = self.alpha_c_interval
@@ -176,16 +182,23 @@ def _crosses(curve: CapacityCurve) -> bool:
 def _extrapolated(curves: list[CapacityCurve]) -> CapacityScaling:
     """NaN where the curves do not yet tell."""
     if not all(map(_crosses, curves)):
-        return CapacityScaling._of(curves, np.nan, np.nan, np.nan)
+        return CapacityScaling._of(curves, np.nan, (np.nan, np.nan), np.nan)
     values, errors = _points(curves)
     inverse = 1 / np.array([curve.n for curve in curves])
     if curves[0].verdicts.shape[1] < LEAST_TRIALS:
         slope, limit = np.polyfit(inverse, values, 1).tolist()
-        return CapacityScaling._of(curves, limit, np.nan, slope)
-    (slope, limit), covariance = np.polyfit(inverse, values, 1, w=1 / errors, cov="unscaled")
-    misfit = np.sum(((values - limit - slope * inverse) / errors) ** 2) / max(len(curves) - 2, 1)
-    reach = _Z_95 * float(np.sqrt(covariance[1, 1] * max(misfit, 1)))
-    return CapacityScaling._of(curves, float(limit), reach, float(slope))
+        return CapacityScaling._of(curves, limit, (np.nan, np.nan), slope)
+    exponents = _EXPONENTS[: 1 if curves[0]._is_covers_problem() else None]
+    limits, reaches, slopes = np.transpose([_line(inverse**k, values, errors) for k in exponents])
+    interval = float(np.min(limits - reaches)), float(np.max(limits + reaches))
+    return CapacityScaling._of(curves, float(limits[0]), interval, float(slopes[0]))
+
+
+def _line(x: np.ndarray, values: np.ndarray, errors: np.ndarray) -> tuple[float, float, float]:
+    """A weighted fit's value at x = 0, the reach of its 95% interval, and its slope."""
+    (slope, limit), covariance = np.polyfit(x, values, 1, w=1 / errors, cov="unscaled")
+    misfit = np.sum(((values - limit - slope * x) / errors) ** 2) / max(len(x) - 2, 1)
+    return limit, _Z_95 * np.sqrt(covariance[1, 1] * max(misfit, 1)), slope
 
 
 def _points(curves: list[CapacityCurve]) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from jaxcap.capacity.verdicts import NAMES, NO, YES
 from jaxcap.core.checks import choice, flag, one_per_input, optional, step_count, weight_signs
 from jaxcap.core.fit import ON_INTERVALS
 from jaxcap.core.precision import exactly
-from jaxcap.core.tables import as_table, as_two_classes
+from jaxcap.core.tables import as_table, as_two_classes, check_same_order
 from jaxcap.core.types import ArrayLike
 
 
@@ -59,6 +59,7 @@ def separability(
     References:
         Gordan, Math. Ann. 6, 23 (1873), for the two alternatives.
     """
+    check_same_order(x=x, y=y)
     table = as_table(x)
     labellings, is_single = _as_labellings(y, len(table))
     max_steps = optional(step_count)("max_steps", max_steps)

@@ -32,6 +32,9 @@ def _reproduce(arguments: argparse.Namespace) -> None:
     names = arguments.names or FIGURES
     pending = reproduce_each(names, arguments.seed, arguments.trials, arguments.n, None)
     folder = writable_folder(arguments.out)
+    summary = folder / "report.md"
+    if summary.is_file() and not summary.read_bytes().startswith(report.TITLE.encode()):
+        raise OSError(f"{summary} is not jaxcap's, and is left as it is; name another folder")
     # Each figure is drawn while the next one compiles.
     with concurrent.futures.ThreadPoolExecutor(1) as painter:
         saving = {
@@ -39,7 +42,7 @@ def _reproduce(arguments: argparse.Namespace) -> None:
         }
     for saved in saving.values():
         saved.result()
-    with files.replacing(folder / "report.md") as file:
+    with files.replacing(summary) as file:
         file.write(report.as_markdown(list(saving), arguments.format).encode())
     print(report.as_text(list(saving)))
     print(f"\nThe pictures, their arrays and report.md are in {folder}")

@@ -101,12 +101,14 @@ def _sweep_and_unsaved(*arguments: Any, **options: Any) -> tuple[Sweep, str]:
 
 
 def _check_replaceable(out: Path, fits: int) -> None:
-    """Any saved result may be a checkpoint."""
+    """Only a sweep with no more fits may go. Any saved result may be a checkpoint."""
     files.check_writable(out)
+    if not out.exists() or not out.stat().st_size:
+        return
     try:
         found = load(out)
-    except (ValueError, FileNotFoundError):
-        return
+    except ValueError as error:
+        raise OSError(f"{error}. It is left as it is; remove it or name another file") from error
     if not isinstance(found, Sweep) or found["status"].size > fits:
         held = f"{found.trials} trials" if isinstance(found, Sweep) else f"a {type(found).__name__}"
         raise OSError(f"{out} holds {held}, which this sweep would lose; remove it or name another")

@@ -65,7 +65,10 @@ def load(path: Path, devices: tuple[Any, ...]) -> tuple[jax.stages.Compiled, int
             lapack.prepare_lapack_call("potrf", np.float32)
         by_id = {device.id: device for device in devices}
         used = [by_id[index] for index in entry.device_ids]
-        program = serialize_executable.deserialize_and_load(*entry.serialized, used[0].client, used)
+        code, inputs, outputs = entry.serialized
+        program = serialize_executable.deserialize_and_load(
+            code, inputs, outputs, used[0].client, used
+        )
     except Exception:  # from the disk, pickle or XLA
         return None
     with contextlib.suppress(OSError):

@@ -2,6 +2,8 @@
 
 import functools
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 from jaxcap.core.checks import positive
 from jaxcap.core.target import target
@@ -24,7 +26,21 @@ def limit(on_host: bool = False) -> float:
 def _host_memory() -> int:
     import psutil  # slow to import
 
-    return psutil.virtual_memory().total
+    return min([psutil.virtual_memory().total, *cgroup_limits(Path("/"))])
+
+
+def cgroup_limits(root: Path) -> Iterator[int]:
+    """Those that a container or a batch job sets, on this process's group and the ones above it."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # versions 1 and 2
+        for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+            if (text := _text(root / "sys/fs/cgroup" / controllers / folder / name)).isdigit():
+                yield int(text)
+
+
+def _text(path: Path) -> str:
+    return path.read_text().strip() if os.access(path, os.R_OK) else ""
 
 
 def working_budget() -> float:

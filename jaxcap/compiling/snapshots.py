@@ -5,6 +5,7 @@ function reads has changed. A `Snapshot` stands in for the function, and is know
 its lowered code. What that code does not show is never reused.
 """
 
+import concurrent.futures
 import contextlib
 import contextvars
 import dataclasses
@@ -22,7 +23,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from jaxcap.core.checks import is_key
-from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.precision import computing_in, standard_arithmetic
 from jaxcap.core.target import target
 from jaxcap.core.types import PyTree, static
 
@@ -43,6 +44,8 @@ class _Code:
     printer: str | None  # unique, if it prints: the digest does not show what
     holds_data: bool  # it has arrays or callbacks compiled in, which must not reach the disk
     evaluate: Callable[..., PyTree] = dataclasses.field(compare=False, repr=False)
+    # The arguments by position and the keywords by name that it does not read.
+    ignored: frozenset[int | str] = dataclasses.field(default=frozenset(), compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """How it appears in the name of a program on disk."""
@@ -116,6 +119,13 @@ def fingerprint(array: Any) -> str:
 def snapshots_in(tree: PyTree) -> list[Snapshot]:
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Snapshot))
     return [node for node in nodes if isinstance(node, Snapshot)]
+
+
+def has_nan(options: PyTree) -> Any:
+    """NaN marks a traced option that failed its check. What users' code reads is left out."""
+    nodes = jax.tree.leaves(options, is_leaf=lambda node: isinstance(node, Snapshot))
+    marks = [jnp.isnan(node).any() for node in nodes if not isinstance(node, Snapshot)]
+    return jnp.any(jnp.array(marks, bool))
 
 
 def own_code_digest(tree: PyTree) -> str | None:
@@ -200,7 +210,12 @@ def _trace(
     platform = {"gpu": "cuda"}.get(target().platform, target().platform)
     digest = _digest(staged.lower(lowering_platforms=(platform,)).as_text() + str(outputs))
     primitives, has_arrays = _contents(jaxpr)
+    is_wide = (
+        jnp.result_type(float) == np.float64 and getattr(function, "func", 0) is not _in_float32
+    )
     asks_python = bool(primitives & {"pure_callback", "io_callback"})
+    if asks_python and is_wide and not _callbacks_get_64_bits():
+        return _trace(functools.partial(_in_float32, function), options, call)
     prints = bool(primitives & {"debug_callback", "debug_print"})
     return list(traced.consts), _Code(
         _unique() if asks_python else digest,  # what Python will answer cannot be known
@@ -209,7 +224,37 @@ def _trace(
         printer=_unique() if prints else None,
         holds_data=has_arrays or asks_python or prints,
         evaluate=evaluate,
+        ignored=_ignored(jaxpr, call),
     )
+
+
+def _callbacks_get_64_bits() -> bool:
+    """They run in another thread, which a scope with x64 does not reach."""
+    with concurrent.futures.ThreadPoolExecutor(1) as other:
+        return other.submit(jnp.result_type, float).result() == np.float64
+
+
+def _in_float32(
+    function: Callable[..., PyTree], /, *arguments: PyTree, **keywords: PyTree
+) -> PyTree:
+    def cast(tree: PyTree, old: Any, new: Any) -> PyTree:
+        return jax.tree.map(
+            lambda a: a.astype(new) if isinstance(a, Array) and a.dtype == old else a, tree
+        )
+
+    arguments, keywords = cast((arguments, keywords), np.float64, np.float32)
+    with computing_in(np.float32):
+        results = function(*arguments, **keywords)
+    return cast(results, np.float32, np.float64)
+
+
+def _ignored(jaxpr: Any, call: PyTree) -> frozenset[int | str]:
+    operands = [*jaxpr.outvars, *(each for equation in jaxpr.eqns for each in equation.invars)]
+    read, inputs = set(map(id, operands)), reversed(jaxpr.invars)
+    is_read = [_is_input(leaf) and id(next(inputs)) in read for leaf in jax.tree.leaves(call)[::-1]]
+    arguments, keywords = jax.tree.unflatten(jax.tree.structure(call), is_read[::-1])
+    named = [*enumerate(arguments), *keywords.items()]
+    return frozenset(name for name, part in named if not any(jax.tree.leaves(part)))
 
 
 def _contents(jaxpr: Any) -> tuple[set[str], bool]:

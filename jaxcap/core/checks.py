@@ -60,17 +60,30 @@ def as_numbers(name: str, value: Any) -> Any:
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
     try:
-        given = keeping_masks(value)
+        given = _frame_of_numbers(keeping_masks(value))
         array: Any = given if isinstance(given, jax.Array) else np.asarray(given)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: its rows differ in length") from error
     if array.dtype.kind == "c":
         raise ValueError(f"{name} must be real, not complex")
-    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
-        array = _numbers_from_objects(name, array, getattr(value, "columns", None))
+    if isinstance(array, np.ndarray):
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        if array.dtype.kind not in "biuf" and not is_narrow(array):
+            array = _numbers_from_objects(name, array, getattr(value, "columns", None))
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         return np.where(given.mask, np.nan, array)
     return array
+
+
+def _frame_of_numbers(value: Any) -> Any:
+    """NumPy would make objects of a frame that has both booleans and numbers."""
+    kinds = (
+        {getattr(each, "kind", "O") for each in getattr(value, "dtypes", [])}
+        if hasattr(value, "columns")
+        else set()
+    )
+    is_mixed = "b" in kinds and len(kinds) > 1 and kinds <= set("biuf")
+    return value.to_numpy(float, na_value=np.nan) if is_mixed else value
 
 
 def _numbers_from_objects(name: str, array: np.ndarray, columns: Any) -> np.ndarray:
@@ -105,13 +118,18 @@ def check_finite(name: str, array: Any, mask: Any = True) -> None:
         raise ValueError(f"{name} has NaN or infinity in {where}{MISSING}")
 
 
+def is_narrow(array: Any) -> bool:
+    """Whether it is in float32 or less."""
+    return jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize <= 4
+
+
 def as_inputs(x: Any, finite: bool = True) -> Array:
     """Patterns as a float matrix. Integers and booleans become the default float."""
     x = as_matrix("x", x)
     if finite:
         check_finite("x", x)
     dtype = jnp.result_type(float)
-    if jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize <= 4:
+    if is_narrow(x):
         dtype = np.dtype(np.float32)
     elif isinstance(x, np.ndarray) and dtype == np.float32:
         _warn_if_blurred(x)
@@ -146,26 +164,6 @@ def one_per_input(name: str, vector: Any, n: int) -> Any:
     return vector
 
 
-def as_training_set(x: Any, y: Any, mask: Any) -> tuple[Array, Any, Any]:
-    """Checked patterns, labels and mask. Rows that are switched off may hold anything."""
-    x = as_matrix("x", x)
-    y = one_per_row("y", as_numbers("y", y), len(x))
-    mask = np.ones(len(x), bool) if mask is None else as_numbers("mask", mask)
-    one_per_row("mask", mask, len(x))
-    if not is_traced(mask) and not np.isin(mask, (0, 1)).all():
-        raise ValueError("mask must hold booleans, one per row, not row numbers or weights")
-    mask = mask.astype(bool)
-    check_finite("x", x, mask)
-    check_finite("y", y, mask)
-    if not is_traced(y, mask):
-        labels = set(np.unique(np.asarray(y)[np.asarray(mask)]).tolist())
-        if not (labels <= {-1, 1} or labels <= {0, 1}):
-            raise ValueError(
-                f"y must hold two labels, ±1, 0/1 or booleans, but has {describe_labels(labels)}"
-            )
-    return as_inputs(x, finite=False), y, mask
-
-
 def describe_labels(labels: Any) -> str:
     shown = ", ".join(map(repr, sorted(labels)[:5]))
     return f"{len(labels)}: {shown}{', …' * (len(labels) > 5)}"
@@ -191,13 +189,14 @@ def step_count(name: str, value: Any) -> Any:
     return value if is_traced(value) else whole_number(name, value, least=0)
 
 
-def number_that(holds: Callable[[float], bool], wanted: str) -> Check:
-    """A check for one finite number, which may be traced."""
+def number_that(holds: Callable[[Any], Any], wanted: str) -> Check:
+    """A check for one finite number. A traced one that fails it becomes NaN."""
 
     def check(name: str, value: Any) -> Any:
         number = as_numbers(name, value)
         if number.ndim == 0 and is_traced(number):
-            return number
+            number = number if jnp.issubdtype(number.dtype, jnp.floating) else number.astype(float)
+            return jnp.where(jnp.isfinite(number) & holds(number), number, np.nan)
         if number.ndim != 0 or not (np.isfinite(number) and holds(float(number))):
             raise ValueError(f"{name} must be {wanted}, not {value!r}")
         return float(number)
@@ -222,7 +221,8 @@ def weight_signs(name: str, value: Any) -> Any:
     signs = as_numbers(name, value)
     if signs.ndim > 1 or not (is_traced(signs) or np.isin(signs, (-1, 0, 1)).all()):
         raise ValueError(f"{name} must be +1, −1 or 0 (free), for each weight or once for all")
-    return signs.astype(np.float32)
+    signs = signs.astype(np.float32)
+    return jnp.where(signs == jnp.sign(signs), signs, np.nan) if is_traced(signs) else signs
 
 
 def optional(check: Check) -> Check:

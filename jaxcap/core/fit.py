@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.core.checks import as_inputs, check_finite, choice, is_traced
-from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.precision import in_precision_of
 from jaxcap.core.types import ArrayLike, Count, Scalar
 
 # A unit answers +1 where its field w·x + b lies strictly inside this interval.
@@ -53,7 +53,10 @@ class Status(StatusCode):
             ),
             Status.RANK_DEFICIENT: "the patterns are linearly dependent; the fit is still usable",
             Status.NOT_SEPARABLE: "no weights store this set; for few errors, use min_errors",
-            Status.NON_FINITE: "look for NaN, overflow or underflow in the input or the potential",
+            Status.NON_FINITE: (
+                "look for NaN, overflow or underflow in the input or the potential; under jit, "
+                "also for labels or options that a plain call refuses"
+            ),
             Status.IMPRECISE: "precision ran out; use float64, or standardise the columns of x",
             Status.UNBOUNDED: "the weights grow without bound; add a positive penalty",
         }[self]
@@ -82,7 +85,7 @@ class Fit:
         trajectory: what `minimize(record=True)` recorded; otherwise None.
 
     >>> jaxcap.Fit(jnp.array([1.0, -1.0]), bias=0.5).predict([[2, 0], [0, 2]])
-    Array([ 1, -1], dtype=int32)
+    array([ 1, -1], dtype=int32)
     """
 
     weights: Array
@@ -92,7 +95,7 @@ class Fit:
     unit: str = dataclasses.field(default="perceptron", kw_only=True, metadata={"static": True})
     trajectory: Any = dataclasses.field(default=None, kw_only=True)
 
-    @standard_arithmetic
+    @in_precision_of("x")
     def activation(self, x: ArrayLike) -> Array:
         """How far the field of each row of `x` lies on the +1 side; negative on the other."""
         x = as_inputs(x)
@@ -103,7 +106,7 @@ class Fit:
             )
         return activation(jnp.asarray(x) @ jnp.asarray(self.weights) + self.bias, self.unit)
 
-    @standard_arithmetic
+    @in_precision_of("x")
     def predict(self, x: ArrayLike) -> Array:
         """The unit's answer, +1 or −1, to each row of `x`. On the boundary it is −1."""
         check_finite("the fit", jnp.append(jnp.asarray(self.weights), self.bias))

@@ -6,11 +6,12 @@ from jax import Array
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import or_one, wide_norm
 from jaxcap.core.patterns import Patterns, as_patterns
-from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.precision import in_precision_of
+from jaxcap.core.steps import counted
 from jaxcap.core.types import ArrayLike
 
 
-@standard_arithmetic
+@in_precision_of("x")
 def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """The stability of each pattern: γ = y (w·x + b) / |w| for a perceptron.
 
@@ -25,7 +26,7 @@ def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = N
         One γ for each row. Rows that are switched off give +∞, so that `min` passes over them.
 
     >>> jaxcap.stabilities(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
-    Array([ 3., -4.], dtype=float32)
+    array([ 3., -4.])
     """
     patterns, finite = as_patterns(x, y, mask)
     gamma = jnp.where(finite, pattern_stabilities(fit, patterns), jnp.nan)
@@ -34,7 +35,7 @@ def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = N
     return jnp.zeros_like(gamma).at[jnp.arange(len(gamma))].add(gamma)
 
 
-@standard_arithmetic
+@in_precision_of("x")
 def training_error(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """The share of the patterns whose stability is not positive.
 
@@ -45,10 +46,13 @@ def training_error(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None 
         A number from 0 to 1, which is 0 if all rows are switched off.
 
     >>> jaxcap.training_error(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
-    Array(0.5, dtype=float32)
+    np.float64(0.5)
     """
     patterns, finite = as_patterns(x, y, mask)
-    return jnp.where(finite, error_share(pattern_stabilities(fit, patterns), patterns), jnp.nan)
+    gamma = pattern_stabilities(fit, patterns)
+    return counted(
+        "training_error", jnp.where(finite, error_share(gamma, patterns), jnp.nan), gamma
+    )
 
 
 def pattern_stabilities(fit: Fit, patterns: Patterns) -> Array:

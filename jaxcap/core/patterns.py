@@ -16,10 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.core.checks import as_training_set, one_per_input
+from jaxcap.core.checks import one_per_input
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import norm, or_one, power_of_two
 from jaxcap.core.precision import epsilon
+from jaxcap.core.tables import as_training_set
 from jaxcap.core.types import ArrayLike, Count, Scalar, static
 
 # A fit counts as precise while rounding is expected to change it by less than this share.
@@ -185,8 +186,9 @@ class Patterns:
 
 
 def clean(x: Array, y: Array, mask: Array) -> tuple[Patterns, Array]:
-    """Patterns from checked arrays, and whether they were finite. If not, they are left empty."""
-    finite = jnp.all(~mask | (jnp.isfinite(x).all(axis=1) & jnp.isfinite(y)))
+    """Patterns from checked arrays, and whether they were sound. If not, they are left empty."""
+    has_two_labels = jnp.all(~mask | (y == 1) | (y == 0)) | jnp.all(~mask | (jnp.abs(y) == 1))
+    finite = jnp.all(~mask | jnp.isfinite(x).all(axis=1)) & has_two_labels
     mask = mask & finite
     labels = jnp.where(mask, jnp.where(y > 0, 1, -1), 0).astype(x.dtype)
     return Patterns(jnp.where(mask[:, None], x, 0), labels, mask), finite

@@ -1,18 +1,30 @@
-"""The user's own data, as the functions that run on the host take it."""
+"""The user's own data: tables, labels and groups."""
 
+import contextlib
+import enum
+import itertools
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxcap.core.checks import (
     MISSING,
+    as_inputs,
     as_matrix,
+    as_numbers,
     check_finite,
     describe_labels,
     is_missing,
+    is_narrow,
+    is_traced,
     keeping_masks,
     one_per_row,
 )
+
+_GAP = 30
 
 
 def as_table(x: Any, name: str = "x", may_round: bool = False) -> np.ndarray:
@@ -26,40 +38,112 @@ def as_table(x: Any, name: str = "x", may_round: bool = False) -> np.ndarray:
     return table
 
 
+def as_training_set(x: Any, y: Any, mask: Any) -> tuple[Array, Any, Any]:
+    """Checked patterns, labels and mask. Rows that are switched off may hold anything."""
+    check_same_order(x=x, y=y, mask=mask)
+    x = as_matrix("x", x)
+    mask = np.ones(len(x), bool) if mask is None else as_numbers("mask", mask)
+    one_per_row("mask", mask, len(x))
+    if not is_traced(mask) and not np.isin(mask, (0, 1)).all():
+        raise ValueError("mask must hold booleans, one per row, not row numbers or weights")
+    is_on = mask.astype(bool)
+    check_finite("x", x, is_on)
+    if is_traced(mask, *jax.tree.leaves(y)):
+        y = one_per_row("y", as_numbers("y", y), len(x))
+        if mask.dtype != bool:  # a bad mask cannot raise here, but can spoil the labels
+            y = jnp.where(mask == is_on, y, np.nan)
+        return as_inputs(x, finite=False), y, is_on
+    return as_inputs(x, finite=False), as_two_classes(y, len(x), mask=np.asarray(is_on)), is_on
+
+
+def check_same_order(**named: Any) -> None:
+    """Rows are paired by position, which is wrong if their indices say otherwise."""
+    indexed = [(name, each.index) for name, each in named.items() if hasattr(each, "iloc")]
+    for (one, first), (other, second) in itertools.pairwise(indexed):
+        if not first.equals(second) and len(first) == len(second) and first.isin(second).all():
+            raise ValueError(
+                f"{one} and {other} have the same index in different orders; pass "
+                f"{other}.loc[{one}.index], or {other}.to_numpy() to pair them by position"
+            )
+
+
+def without_rounding(table: np.ndarray, dtype: Any) -> np.ndarray:
+    """A float64 table without the directions that only its rounding to `dtype` has given it."""
+    lengths = np.linalg.norm(table, axis=0)
+    if not (is_narrow(np.empty(0, dtype)) and lengths.any()):
+        return table
+    unit = table[:, lengths > 0] / lengths[lengths > 0]
+    noise = 2 * float(jnp.finfo(dtype).eps) * (1 + (unit.shape[1] / len(unit)) ** 0.5)
+    gram = unit.T @ unit if len(unit) > unit.shape[1] else unit @ unit.T
+    with contextlib.suppress(np.linalg.LinAlgError):  # a quick proof of full rank
+        np.linalg.cholesky(gram - noise**2 * np.eye(len(gram)))
+        return table
+    _, spreads, axes = np.linalg.svd(unit, full_matrices=False)
+    rank = np.sum(spreads > noise)
+    # Without a clear gap, the small directions may be the data's own.
+    if (
+        rank in (0, len(spreads))
+        or spreads[rank - 1] < _GAP * spreads[rank]
+        or spreads[rank] < 1e-12
+    ):
+        return table
+    cleaned = np.zeros_like(table)
+    cleaned[:, lengths > 0] = unit @ axes[:rank].T @ axes[:rank] * lengths[lengths > 0]
+    return cleaned
+
+
 def first_equal_rows(table: np.ndarray) -> np.ndarray:
     """For each row, the number of the first one that equals it."""
     _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
     return firsts[kinds.ravel()]
 
 
-def as_categories(name: str, values: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values in order, and the index among them of each row's."""
-    values = keeping_masks(values)
+def as_categories(
+    name: str, values: Any, rows: int, mask: Any = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in order, and the index among them of each row's that is in `mask`."""
+    values = _as_column(keeping_masks(values))
     array = one_per_row(name, np.asarray(values), rows)
     is_absent = np.ma.getmaskarray(values if np.ma.isMA(values) else array)
-    if array.dtype.kind not in "biu":
+    if array.dtype.kind == "f" or is_narrow(array):
+        is_absent = is_absent | ~np.isfinite(array)
+    elif array.dtype.kind not in "biu":
         # As objects, since NumPy turns a NaN in a list of text into text.
-        is_absent = is_absent | np.fromiter(map(is_missing, np.asarray(values, object)), bool)
-    if np.any(is_absent):
+        is_absent = is_absent | np.fromiter(map(is_missing, np.asarray(values, object).flat), bool)
+    if np.any(is_absent := is_absent & mask):
         raise ValueError(f"{name} has NaN or no value in row {np.argmax(is_absent)}{MISSING}")
+    array = array[np.broadcast_to(mask, rows)]
+    if array.dtype == object and all(isinstance(each, enum.Enum) for each in array):
+        order = np.array([list(each.__class__.__members__).index(each.name) for each in array])
+        _, firsts, indices = np.unique(order, return_index=True, return_inverse=True)
+        return array[firsts], indices
     try:
         return np.unique(array, return_inverse=True)
     except TypeError:
         raise ValueError(f"{name} mixes text with numbers, so its values have no order") from None
 
 
-def as_two_classes(y: Any, rows: int, name: str = "y") -> np.ndarray:
+def _as_column(values: Any) -> Any:
+    """A tuple or an enum in a list is one name, and a matrix with one column is that column."""
+    if isinstance(values, list | tuple) and values and isinstance(values[0], tuple | enum.Enum):
+        return np.fromiter(values, object)
+    return np.asanyarray(values)[:, 0] if np.shape(values)[1:] == (1,) else values
+
+
+def as_two_classes(y: Any, rows: int, name: str = "y", mask: Any = True) -> np.ndarray:
     """±1 from any two labels, the larger being +1. A lone label is +1 unless it is a number ≤ 0."""
-    labels, indices = as_categories(name, y, rows)
+    labels, indices = as_categories(name, y, rows, mask)
     if len(labels) > 2:
         raise ValueError(
             f"{name} must hold two labels, but has {describe_labels(labels.tolist())}; "
             "set one class against the rest, as in y == label"
         )
-    if len(labels) == 2:
-        return 2.0 * indices - 1
-    lone = labels.tolist()[0]
-    return np.full(rows, -1.0 if isinstance(lone, int | float) and lone <= 0 else 1.0)
+    is_off = [isinstance(each, int | float) and each <= 0 for each in labels.tolist()]
+    signs = np.zeros(rows)
+    signs[np.broadcast_to(mask, rows)] = (
+        2 * indices - 1 if len(labels) == 2 else 1 - 2 * any(is_off)
+    )
+    return signs
 
 
 def padded(array: np.ndarray, *least: int) -> np.ndarray:

@@ -15,6 +15,10 @@ class Target(NamedTuple):
         return self.platform == "cpu"
 
     @property
+    def has_float64(self) -> bool:
+        return self.platform in ("cpu", "gpu", "cuda", "rocm")
+
+    @property
     def local_device(self) -> Any:
         return next(each for each in self.devices if each.process_index == jax.process_index())
 
@@ -30,6 +34,15 @@ def target() -> Target:
         return Target(jax.default_backend(), tuple(jax.devices()))
     device = jax.local_devices(backend=pinned)[0] if isinstance(pinned, str) else pinned
     return Target(device.platform, (device,))
+
+
+def host_device() -> Any:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError as error:
+        raise RuntimeError(
+            "this needs float64, and so JAX's CPU back end: add it, as in JAX_PLATFORMS=tpu,cpu"
+        ) from error
 
 
 def on_one_device() -> AbstractContextManager[Any]:

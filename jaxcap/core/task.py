@@ -14,6 +14,8 @@ from jaxcap.core.fit import Fit
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.random import released_streams
 
+TEST_ROWS = 2000
+
 
 class Sample(NamedTuple):
     """One trial's patterns and ±1 labels, with the teacher's weights if there is one.
@@ -31,6 +33,19 @@ class Draw(NamedTuple):
     sample: Sample
     test: Callable[[Fit, Any], Array] | None = None  # (fit, rows trained on) -> its fresh error
     is_valid: Array | bool = True  # a user's function may draw NaN, or other labels
+
+
+def held_out(x: Array, fields: Array) -> Callable[[Fit, Any], Array]:
+    """A test on fresh patterns, whose right answer is +1 where `fields` is positive."""
+    return lambda fit, _: jnp.mean((fit.activation(x) > 0) != (fields > 0), dtype=x.dtype)
+
+
+def refuse_even(n: int) -> None:
+    if n % 2 == 0:
+        raise ValueError(
+            f"with ±1 weights on {n} inputs of ±1 many fields are exactly zero, and count as "
+            f'errors; take an odd n, such as {n + 1}, or inputs="gaussian"'
+        )
 
 
 def check_draws(is_valid: np.ndarray | Array | bool) -> None:
@@ -112,12 +127,27 @@ class Task(abc.ABC):
         """What the theory needs to know, if there is a theory of this task."""
         return None
 
+    def _counts_errors(self) -> bool:
+        """Whether its test counts errors, rather than giving their chance by a smooth formula."""
+        return True
+
+    def _revision(self) -> int:
+        """Raised when a change alters its measures, so that old checkpoints are refused."""
+        return 1
+
+    def _has_integer_fields(self) -> bool:
+        """Whether all inputs are ±1, so that ±1 weights give a field of zero at even N."""
+        return False
+
     def _check_size(self, n: int, p: int) -> None:  # noqa: B027
         """Refuse sizes that this task cannot supply."""
 
     def _own_n(self) -> int | None:
         """The number of inputs, if the task has one of its own."""
         return None
+
+    def _usual_n(self) -> int:
+        return 100
 
     def _rows_near(self, needed: int, wanted: int) -> int:
         """How many rows up to `wanted` it can draw, without changing the first `needed`."""

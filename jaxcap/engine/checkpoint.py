@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import io
 import time
 import warnings
@@ -85,7 +86,7 @@ class _File:
 
     def __init__(self, path: Path, empty: Result) -> None:
         self._path, self._empty = path, empty
-        self._last_seen: tuple[int, ...] | None = None
+        self._last_seen: bytes | None = None
 
     def read(self) -> bytes | None:
         files.check_writable(self._path)
@@ -121,11 +122,9 @@ class _File:
             )
         return found
 
-    def _stamp(self) -> tuple[int, ...] | None:
-        if not self._path.exists():
-            return None
-        status = self._path.stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns
+    def _stamp(self) -> bytes | None:
+        """By content, since network drives and backups change times and file numbers."""
+        return hashlib.sha256(self._path.read_bytes()).digest() if self._path.exists() else None
 
 
 def _first_change(name: str, old: Any, new: Any) -> str:

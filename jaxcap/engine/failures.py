@@ -19,6 +19,14 @@ def has_failed(status: Array | np.ndarray) -> Array | np.ndarray:
     return functools.reduce(operator.and_, (status != answer for answer in _ANSWERS))
 
 
+def has_broken_down(status: Array | np.ndarray) -> Array | np.ndarray:
+    """Where a fit has left no weights worth measuring."""
+    return (status == Status.DIVERGED) | (status == Status.NON_FINITE)
+
+
+LEFT_OUT_OF_MEANS = "means leave out those that are DIVERGED or NON_FINITE"
+
+
 def count_failures(statuses: Mapping[str, np.ndarray], also: Collection[Status] = ()) -> str:
     """The failures under each label with their remedies, and the answers named in `also`."""
     known = {status.value: f"{status.name} ({status.remedy})" for status in Status}

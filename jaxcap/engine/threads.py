@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Iterator
 
@@ -13,7 +12,10 @@ _limiting = threading.RLock()
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within the process's affinity and its container's quota."""
+    import loky  # slow to import
+
+    return loky.cpu_count()
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jax import Array
@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxcap.core.checks import MISSING, is_missing, keeping_masks, seed_key
 from jaxcap.core.fit import Fit
-from jaxcap.core.tables import as_categories
+from jaxcap.core.tables import as_categories, check_same_order, without_rounding
 from jaxcap.core.types import ArrayLike
 from jaxcap.rules._names import RuleLike, unwrapped
 
@@ -27,6 +27,18 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     @abc.abstractmethod
     def decision_function(self, X: ArrayLike) -> np.ndarray: ...
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Change any of the constructor's arguments, or one option as `rule_options__penalty`."""
+        named = [name for name in parameters if name.startswith("rule_options__")]
+        options = {name.partition("__")[2]: parameters.pop(name) for name in named}
+        super().set_params(**parameters)
+        if options:
+            self.rule_options = (self.rule_options or {}) | options
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "status_") or hasattr(self, "n_units_")
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """For each row of `X`, the class with the highest score."""
@@ -43,9 +55,13 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         self, X: ArrayLike, y: ArrayLike
     ) -> tuple[np.ndarray, np.ndarray, functools.partial[Fit], Array]:
         """The checked patterns, each one's class by index, the rule with its options, and a key."""
+        for learnt in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, learnt)
         _refuse_missing_labels(y)
         _refuse_missing_inputs(X)
-        x, labels = validate_data(self, X, y, dtype=np.float64)
+        check_same_order(X=X, y=y)
+        x, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        x = without_rounding(x.astype(np.float64, copy=False), x.dtype)
         check_classification_targets(labels)
         self.classes_, indices = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:

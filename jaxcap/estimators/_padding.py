@@ -1,7 +1,7 @@
 """Fits at rounded shapes, so that folds and subsets of columns share compiled programs.
 
-Any rule ignores masked rows. Columns of zeros are added only for the rules whose answers they
-do not change once the options are adapted. The others, a user's too, keep their exact width.
+A built-in rule ignores masked rows. Columns of zeros are added only for the rules whose answers
+they do not change once the options are adapted. A user's rule gets the data as it is.
 """
 
 import dataclasses
@@ -38,6 +38,8 @@ def fit_padded(rule: Rule, x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
 
 
 def _fit(rule: Rule, x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
+    if rule.definition is None:
+        return jax.tree.map(np.asarray, rule.fit_data(x, y, y != 0, key))
     y = padded(y, _LEAST_ROWS)
     if (weights := rule.options.get("sample_weight")) is not None:
         rule = rule.with_options(sample_weight=padded(np.asarray(weights, x.dtype), _LEAST_ROWS))

@@ -1,18 +1,22 @@
 """One unit, trained by any rule, as a classifier."""
 
+import dataclasses
 import warnings
 from typing import Any, Self
 
 import numpy as np
+from jax import Array
 from sklearn.exceptions import ConvergenceWarning
 
-from jaxcap.core.fit import Status, activation
+from jaxcap import objectives
+from jaxcap.core.fit import Fit, Status, activation
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.types import ArrayLike
 from jaxcap.estimators._base import Classifier, RandomState
 from jaxcap.estimators._padding import fit_padded
 from jaxcap.estimators._weights import ClassWeight, WeightsIfUsable, row_weights, takes_weights
 from jaxcap.rules._names import RuleLike, bind
+from jaxcap.rules._rule import Rule
 
 _SOFT_MARGIN = 'rule="minimize" with a "penalty" in rule_options'
 
@@ -20,8 +24,10 @@ _SOFT_MARGIN = 'rule="minimize" with a "penalty" in rule_options'
 class RuleClassifier(Classifier):
     """One unit trained by any rule; with several classes, one for each against the rest.
 
-    The default is a true hard-margin classifier, whose intercept is not penalised. On classes that
-    no hyperplane separates it warns. For those, "minimize" with a penalty is a soft margin.
+    The default is a true hard-margin classifier, whose intercept is not penalised. Where no
+    hyperplane separates a class, its `status_` is `NOT_SEPARABLE` and its unit has a soft margin:
+    the squared hinge, with C = 1 for columns of mean variance 1. To choose another, take
+    "minimize" with a penalty.
 
     Args:
         rule: a name from `jaxcap.rules`, or a function of that form.
@@ -91,7 +97,7 @@ class RuleClassifier(Classifier):
         positives, x = range(len(self.classes_) == 2, len(self.classes_)), x.astype(dtype)
         labels = (np.where(indices == k, 1, -1).astype(dtype) for k in positives)
         with computing_in(dtype):
-            fits = [fit_padded(rule, x, each, key) for each in labels]
+            fits = [_hard_or_soft(rule, x, each, key) for each in labels]
         self.coef_ = np.stack([fit.weights for fit in fits])
         self.intercept_ = np.stack([fit.bias for fit in fits])
         self.n_iter_ = np.stack([fit.steps for fit in fits])
@@ -100,7 +106,8 @@ class RuleClassifier(Classifier):
         self._has_scale = rule.facts.has_scale(rule.options)
 
         for k, status in zip(positives, self.status_, strict=True):
-            if status not in (Status.OK, Status.RANK_DEFICIENT):
+            is_softened = status == Status.NOT_SEPARABLE and _can_soften(rule)
+            if status not in (Status.OK, Status.RANK_DEFICIENT) and not is_softened:
                 message = f"the fit for class {self.classes_[k]} ended as {status.name}: "
                 hint = f"; for a soft margin, {_SOFT_MARGIN}" * (status == Status.NOT_SEPARABLE)
                 warnings.warn(message + status.remedy + hint, ConvergenceWarning, stacklevel=2)
@@ -118,3 +125,19 @@ class RuleClassifier(Classifier):
             with computing_in(float_dtype(None)):
                 scores = np.asarray(activation(scores, self._unit)) / np.where(lengths, lengths, 1)
         return scores[:, 0] if len(self.classes_) == 2 else scores
+
+
+def _can_soften(rule: Rule) -> bool:
+    is_hard_margin = rule.definition is not None and rule.name == "max_stability"
+    return is_hard_margin and rule.options.get("signs") is None
+
+
+def _hard_or_soft(rule: Rule, x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
+    """On overlapping classes the worst pattern alone would place a hard margin."""
+    fit = fit_padded(rule, x, y, key)
+    if fit.status != Status.NOT_SEPARABLE or not _can_soften(rule):
+        return fit
+    penalty = float(x.var(axis=0).mean() or 1) / x.shape[1]
+    options: dict[str, Any] = {"potential": objectives.gardner_derrida(), "penalty": penalty}
+    soft = fit_padded(bind("minimize", fit_bias=rule.fit_bias, **options), x, y, key)
+    return dataclasses.replace(soft, status=soft.status or fit.status, steps=fit.steps + soft.steps)

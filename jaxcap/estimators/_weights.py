@@ -45,6 +45,11 @@ def row_weights(
         weights = weights * of_class[indices]
     if not weights.any():
         raise ValueError("every row's weight is zero, so there is nothing to fit")
+    if (is_empty := np.bincount(indices, weights) == 0).sum() > len(classes) - 2:
+        raise ValueError(
+            f"every weight of the class {classes[is_empty].tolist()[0]!r} is zero, which leaves "
+            "only one class, and a classifier needs two"
+        )
     return weights
 
 

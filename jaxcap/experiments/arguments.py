@@ -22,7 +22,7 @@ def as_task(task: str | Task) -> Task:
 
 
 def input_count(n: int | None, task: Task) -> int:
-    return (task._own_n() or 100) if n is None else whole_number("n", n)
+    return (task._own_n() or task._usual_n()) if n is None else whole_number("n", n)
 
 
 def as_loads(alphas: ArrayLike) -> np.ndarray:

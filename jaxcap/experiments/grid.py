@@ -143,4 +143,6 @@ def _as_values(name: str, given: ArrayLike) -> np.ndarray:
     if values.ndim != 1 or not values.size:
         raise ValueError(f"{label} must be a flat list of numbers, not of shape {values.shape}")
     check_finite(label, values)
+    if values.dtype == np.float32:  # 0.1 is meant, and not 0.10000000149
+        values = values.astype(str)
     return values.astype(int if values.dtype.kind in "biu" else float)

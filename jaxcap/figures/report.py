@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from jaxcap.figures.claims import SIGMAS
 from jaxcap.figures.reproduction import FIGURES, Reproduction
 
+TITLE = "# The papers, reproduced by jaxcap"
+
 
 def as_text(reproductions: Sequence[Reproduction]) -> str:
     lines = [f"  {'verdict':8} {'measured':20} {'needs':14} claim"]
@@ -23,7 +25,7 @@ def as_text(reproductions: Sequence[Reproduction]) -> str:
 def as_markdown(reproductions: Sequence[Reproduction], picture_format: str) -> str:
     settings = ", ".join(f"{name} = {value}" for name, value in reproductions[0].settings.items())
     lines = [
-        "# The papers, reproduced by jaxcap",
+        TITLE,
         "",
         f"Settings: {settings}.",
         "",

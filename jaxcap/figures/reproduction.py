@@ -57,6 +57,7 @@ class Reproduction:
 
         choice("format", format, dict.fromkeys(FORMATS))
         folder = writable_folder(folder)
+        files.check_own(folder / f"{self.name}.npz", self._KIND)
         files.write(folder / f"{self.name}.npz", self._KIND, dataclasses.asdict(self))
         with files.replacing(folder / f"{self.name}.{format}") as file:
             self._draw(Figure).savefig(file, format=format, dpi=150)

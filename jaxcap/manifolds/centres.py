@@ -28,21 +28,24 @@ def correlation(centres: np.ndarray) -> float:
     return float(cosines[~np.eye(len(centres), dtype=bool)].mean())
 
 
-def shared_directions(centres: np.ndarray, seed: int) -> np.ndarray:
+def shared_directions(centres: np.ndarray) -> np.ndarray:
     """Orthonormal columns whose removal leaves the least `correlation`. There may be none.
 
     For K = 1, 2, … it finds the K directions whose removal minimises the summed cos², from the
-    K − 1 before and one more. A K that collapses a centre is passed over. The centres must have
-    mean 0.
+    K − 1 before and one of the leading principal axes of what they leave. So the data alone decide
+    the answer. A K that collapses a centre is passed over. The centres must have mean 0.
     """
     _, spreads, axes = np.linalg.svd(centres, full_matrices=False)
     axes = axes[spreads > _NEGLIGIBLE * spreads[0]]
-    centres, rng = centres @ axes.T, np.random.default_rng(seed)
+    centres = centres @ axes.T
     found, scores = [np.zeros((len(axes), 0))], [correlation(centres)]
     starts = _STARTS_FOR_FEW if len(centres) <= _FEW_GROUPS else _STARTS
     with blas_threads(1):  # threads only slow products this small
         while len(found) < len(axes) and not _keeps_rising(scores):
-            mixes = rng.normal(size=(starts, len(centres))) @ centres
+            left = _directions(without(centres, found[-1]))[0]
+            mixes = np.linalg.svd(left, full_matrices=False)[2][
+                : min(starts, len(axes) - len(found) + 1)
+            ]
             tries = [_minimised(centres, np.column_stack([found[-1], mix])) for mix in mixes]
             # The lowest cost may come from shrinking one centre to nothing, and its group's
             # radius would be huge. So the choice goes by the centre that shrinks most.

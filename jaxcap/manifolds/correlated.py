@@ -16,7 +16,13 @@ from jaxcap.core.types import ArrayLike, static
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
 from jaxcap.manifolds.capacity_result import ManifoldCapacity
-from jaxcap.manifolds.draws import GroupLabels, Labelling, about_mean, as_labelling
+from jaxcap.manifolds.draws import (
+    GroupLabels,
+    Labelling,
+    about_mean,
+    as_labelling,
+    with_narrow_gaps,
+)
 from jaxcap.manifolds.groups import Manifolds, as_groups
 from jaxcap.results.files import PathLike
 from jaxcap.solvers.cone.projection import Points, gram_pays, ladder, prepare, project
@@ -53,9 +59,9 @@ def capacity(
         kappa: the margin, for weights of variance 1. It is in the units of x, so that for points
             of length 1 it is Gardner's κ.
         labels: "balanced" (half of the groups positive), "random" (fair coins), or your own: a
-            dictionary from group to either of two labels, a label for each group in the sorted
-            order of their names, or a stack of such rows, which the draws take in turn.
-        center: subtract the mean of all points first, which stands in for a threshold.
+            dictionary or series from group to either of two labels, a label for each group in the
+            sorted order of their names, or a stack of such rows, which the draws take in turn.
+        center: subtract the mean of the groups' centres first, which stands in for a threshold.
         checkpoint: a file that keeps the finished draws, from which the same call goes on.
 
     Returns:
@@ -77,13 +83,17 @@ def capacity(
         **{"data": data.fingerprint(), "seed": seed, "kappa": kappa, "center": center},
         **{"labels": labels if labelling.given is None else labelling.given, "dtype": dtype.name},
     }
+    if center and np.ptp(np.bincount(data.members)):
+        settings["origin"] = "mean centre"  # so that no checkpoint mixes it with the mean point
     empty = ManifoldCapacity(groups=data.names, n=data.rows.shape[1], arrays={}, settings=settings)
 
-    rows = _in_own_span(data.rows)
+    rows = _in_own_span(data.rows if kappa else with_narrow_gaps(data.rows, center))
     has_room = 8 * len(rows) ** 2 <= memory.working_budget()
     with_gram = gram_pays(*rows.shape) and dtype == np.float64 and has_room
     with computing_in(dtype):
-        points = call(_points, rows, optimise=False, center=center, with_gram=with_gram)
+        points = call(
+            _points, rows, data.members, optimise=False, center=center, with_gram=with_gram
+        )
     # Each program is compiled only if some draw fails in the one before it.
     program = None
     for each in [points._replace(gram=None), points][: 1 + with_gram]:
@@ -113,8 +123,8 @@ def _in_own_span(rows: np.ndarray) -> np.ndarray:
     return np.transpose(np.linalg.qr(rows.T, mode="r")) if rows.shape[1] > 2 * len(rows) else rows
 
 
-def _points(rows: Array, center: bool, with_gram: bool) -> Points:
-    return prepare(about_mean(rows) if center else rows, with_gram)
+def _points(rows: Array, members: Array, center: bool, with_gram: bool) -> Points:
+    return prepare(about_mean(rows, members) if center else rows, with_gram)
 
 
 def _one_draw(draws: _Draws, key: Array, index: Array, vectorize: bool) -> dict[str, Array]:

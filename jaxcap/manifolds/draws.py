@@ -54,10 +54,14 @@ def as_labelling(
     if names is None:
         raise ValueError("given labels need groups that are not traced")
     given: Any = labels
-    if isinstance(labels, Mapping):
-        if missing := [name for name in names.tolist() if name not in labels]:
+    if _has_names(labels, names):
+        # Groups that are named by tuples or enums are known by their text.
+        named = {str(name): each for name, each in given.items()} | dict(given.items())
+        if missing := [name for name in names.tolist() if name not in named]:
             raise ValueError(f"labels has no entry for the group {missing[0]!r}")
-        given = [labels[name] for name in names.tolist()]
+        given = [named[name] for name in names.tolist()]
+        if np.ndim(labels) == 2:  # type: ignore[arg-type]
+            given = np.transpose(given)
     table = np.ma.atleast_2d(np.ma.asarray(given))
     if table.ndim != 2 or table.shape[1] != len(names) or not len(table):
         raise ValueError(
@@ -70,9 +74,43 @@ def as_labelling(
     return Labelling(members, given, False)
 
 
-def about_mean(rows: Array) -> Array:
-    """The rows less their mean. One that is the mean but for rounding becomes exactly 0."""
+def _has_names(labels: Any, names: np.ndarray) -> bool:
+    """A dictionary has, and so has a series or a frame unless pandas numbered it by itself."""
+    if not hasattr(labels, "iloc"):
+        return isinstance(labels, Mapping)
+    return list(labels.keys()) != list(range(len(names)))
+
+
+def with_narrow_gaps(rows: Any, center: bool) -> Any:
+    """Columns rescaled so that none is lost beside much larger ones. It holds only for κ = 0.
+
+    As the ratio between two sets of columns grows, N* soon reaches a limit. So a wider gap in
+    their sizes than rounding can bridge is narrowed to one at which that limit is reached.
+    """
+    xp = jnp if isinstance(rows, Array) else np
+    fixed = jax.lax.stop_gradient(rows) if xp is jnp else rows
+    largest = xp.abs(fixed).max(axis=0)
+    sizes = xp.ptp(fixed, axis=0) if center else largest
+    sizes = xp.where(
+        sizes > 8 * epsilon(rows) * largest, sizes, 0
+    )  # else constant but for rounding
+    order = xp.argsort(-sizes)
+    powers = xp.log2(xp.where(sizes[order] > 0, sizes[order], 1))
+    excess = xp.floor(xp.maximum(powers[:-1] - powers[1:] + np.log2(epsilon(rows)) / 3, 0))
+    raised = xp.cumsum(xp.concatenate([xp.zeros_like(powers[:1]), excess * (sizes[order][1:] > 0)]))
+    exponents = xp.where(sizes > 0, raised[xp.argsort(order)], 0)
+    return rows * xp.ldexp(
+        xp.ones_like(sizes), xp.minimum(exponents, xp.finfo(rows.dtype).maxexp - 1).astype(np.int32)
+    )
+
+
+def about_mean(rows: Array, members: Array | np.ndarray) -> Array:
+    """The rows less the mean of the groups' centres, so that no group counts for its size.
+
+    A row that is that mean but for rounding becomes exactly 0.
+    """
+    shares = 1 / jnp.bincount(members, length=len(rows))[members].astype(rows.dtype)
     rows = rows - rows[0]  # so that a large offset does not round the mean
-    rows = rows - rows.mean(axis=0)
+    rows = rows - shares @ rows / shares.sum()
     lengths = jax.lax.stop_gradient(wide_norm(rows))
     return jnp.where((lengths < 8 * epsilon(rows) * lengths[0])[:, None], 0, rows)

@@ -44,7 +44,7 @@ def geometry(
 ) -> ManifoldGeometry:
     """Each group's mean-field capacity, radius and dimension.
 
-    The mean of all points is subtracted. A group with centre c is then described by its points
+    The mean of the centres is subtracted. A group with centre c is then described by its points
     s = (x − c)/|c|, in D = min(samples, features) dimensions. For a Gaussian vector t = (t′, t₀),
     let v be the nearest vector with (s, 1)·v ≤ −κ for all s. The mix of points that holds v in
     place is the anchor s̃. Over all t,
@@ -57,7 +57,7 @@ def geometry(
     Args:
         x, groups: as in `capacity`.
         draws: how many vectors t to average over, for each group.
-        seed: gives the draws, and the starts of the search for shared directions.
+        seed: gives the draws.
         kappa: the margin, in units of the length of the group's centre.
         decorrelate: first remove the directions that make the centres most correlated.
         checkpoint: a file that keeps the finished groups, from which the same call goes on.
@@ -79,18 +79,18 @@ def geometry(
     kappa, decorrelate = non_negative("kappa", kappa), flag("decorrelate", decorrelate)
     data, dtype = as_groups(x, groups), float_dtype(None)
     middles, offsets = _centres_and_offsets(data)
-    _check_off_origin(middles, data.names, "the mean of all points")
+    _check_off_origin(middles, data.names, "the mean of all centres")
 
     most = max(map(len, offsets))
     blank = np.zeros((len(offsets), most, min(most, middles.shape[1])))
     sizes = np.minimum([len(points) for points in offsets], middles.shape[1])
     memory.check_trial(8.0 * draws * blank.shape[2], _REMEDY)
 
-    among = middles - middles.mean(axis=0)
+    among = middles
     correlation, shared = centres.correlation(among), np.zeros((among.shape[1], 0))
     if decorrelate:
         with compiling_meanwhile(_program(blank, sizes, kappa, draws, seed, dtype), dtype):
-            shared = centres.shared_directions(among, seed)
+            shared = centres.shared_directions(among)
         middles = centres.without(middles, shared)
         offsets = [centres.without(points, shared) for points in offsets]
         _check_off_origin(middles, data.names, "the origin, unless decorrelate=False")
@@ -99,6 +99,8 @@ def geometry(
         **{"data": data.fingerprint(), "draws": draws, "seed": seed, "kappa": kappa},
         **{"decorrelate": decorrelate, "dtype": dtype.name},
     }
+    if decorrelate or np.ptp(np.bincount(data.members)):
+        settings["revision"] = 2  # so that checkpoints of another origin or search are refused
     empty = ManifoldGeometry(
         groups=data.names,
         center_correlation=correlation,
@@ -128,7 +130,7 @@ def _program(
 
 
 def _centres_and_offsets(data: Groups) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Each centre from the mean of all points, and each group's points from its centre."""
+    """Each centre from the mean of them all, and each group's points from its centre."""
     sizes, rows = np.bincount(data.members), data.rows
     scale = np.max(rows.max(axis=0) - rows.min(axis=0))  # the results do not depend on it
     middles, offsets = [], []
@@ -138,7 +140,7 @@ def _centres_and_offsets(data: Groups) -> tuple[np.ndarray, list[np.ndarray]]:
         mean = from_first.mean(axis=0)
         middles.append((points[0] - rows[0]) / scale + mean)
         offsets.append(from_first - mean)
-    return middles - np.average(middles, axis=0, weights=sizes), offsets
+    return middles - np.mean(middles, axis=0), offsets
 
 
 def _check_off_origin(middles: np.ndarray, names: np.ndarray, place: str) -> None:

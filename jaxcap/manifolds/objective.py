@@ -16,9 +16,15 @@ from jaxcap.core.checks import (
     one_per_row,
     whole_number,
 )
-from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.precision import in_precision_of, standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar
-from jaxcap.manifolds.draws import GroupLabels, Labelling, about_mean, as_labelling
+from jaxcap.manifolds.draws import (
+    GroupLabels,
+    Labelling,
+    about_mean,
+    as_labelling,
+    with_narrow_gaps,
+)
 from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
 from jaxcap.solvers.cone.projection import Projection, prepare, project
 
@@ -42,8 +48,7 @@ def critical_dimension(
 
     Args:
         x, groups, kappa, labels, center: as in `capacity`. `x`, `groups` and `kappa` may be traced.
-            It computes in the precision of `x`; float32 loses directions in which the points
-            vary over 1000 times less than in others.
+            It computes in the precision of `x`.
         key: a JAX key. Use a new one at each step of training; None means a fixed one.
         draws: how many labellings and Gaussian vectors to average over.
 
@@ -61,8 +66,20 @@ def critical_dimension(
         Wakhloo, Sussman and Chung, Phys. Rev. Lett. 131, 027301 (2023).
     """
     draws, kappa = whole_number("draws", draws), non_negative("kappa", kappa)
-    given, groups = as_rows(x, groups)
-    rows = as_inputs(given)
+    return _of_rows(*as_rows(x, groups), key, draws, kappa, labels, center)
+
+
+@in_precision_of("x")
+def _of_rows(
+    x: ArrayLike,
+    groups: Any,
+    key: Array | None,
+    draws: int,
+    kappa: Scalar,
+    labels: GroupLabels,
+    center: bool,
+) -> Array:
+    rows = as_inputs(x)
     if is_traced(groups):
         groups = one_per_row("groups", groups, len(rows))
         names, members = None, jnp.unique(groups, size=len(rows), return_inverse=True)[1]
@@ -77,7 +94,8 @@ def _mean_square(
     rows: Array, labelling: Labelling, key: Array, kappa: Scalar, draws: int, center: bool
 ) -> Array:
     signs, ts = jax.vmap(lambda index: labelling.draw(key, index, rows))(jnp.arange(draws))
-    rows = about_mean(rows) if center else rows
+    rows = jnp.where(kappa == 0, with_narrow_gaps(rows, center), rows)
+    rows = about_mean(rows, labelling.members) if center else rows
     return _squares(rows, jnp.asarray(kappa, rows.dtype), signs, ts).mean()
 
 

@@ -17,7 +17,7 @@ from jaxcap.core.checks import as_numbers, as_seed, choice, step_count, whole_nu
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike, Count, static
-from jaxcap.engine.failures import has_failed, warn_of_failures
+from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, has_broken_down, has_failed, warn_of_failures
 from jaxcap.engine.mapping import over
 from jaxcap.engine.program import Program, trial_keys, trial_set
 from jaxcap.engine.run import refuse_traced, run
@@ -29,6 +29,7 @@ from jaxcap.networks.recall import IS_SYNCHRONOUS, relax
 from jaxcap.results import curves, files, plotting
 from jaxcap.results.result import Result
 from jaxcap.rules._names import Rules, bind_all
+from jaxcap.rules._padding import check_padding
 from jaxcap.rules._rule import Rule
 
 if TYPE_CHECKING:
@@ -70,7 +71,11 @@ class Basins(Result):
 
     @property
     def overlap(self) -> np.ndarray:
-        """Between the final state and the cued pattern, averaged over the cues."""
+        """Between the final state and the cued pattern, averaged over the cues.
+
+        Unless the task is known to be unbiased, a pattern's on and off nodes have half of the
+        weight each, so that a network with every node off scores 0.
+        """
         return self["overlap"]
 
     @property
@@ -106,6 +111,11 @@ class Basins(Result):
     def _axes_of(self, name: str) -> list[str]:
         return [axis for axis in self.axes if (name, axis) != ("status", "noise")]
 
+    def _has_broken_down(self, name: str) -> np.ndarray:
+        if name == "status" or "status" not in self:
+            return super()._has_broken_down(name)
+        return np.broadcast_to(has_broken_down(self["status"])[..., None, :], self[name].shape)
+
     def __repr__(self) -> str:
         grid = "".join(f"{len(values)} values of {name}, " for name, values in self.grid.items())
         return (
@@ -128,6 +138,7 @@ class _Memories:
     p: int = static()
     cues: int = static()
     is_synchronous: bool = static()
+    is_biased: bool = static()
 
 
 def basins(
@@ -179,7 +190,12 @@ def basins(
             memory_rule(axes.rule_at(rule, point), p, n, dtype),
             axes.task_at(task, point)._traced(n, p, dtype),
         )
-        memories = _Memories(*traced, loads, levels, max_steps, n, p, cues, is_synchronous)
+        check_padding(axes.rule_at(rule, point), traced[0], int(loads.min()), p, n - 1, dtype)
+        model = axes.task_at(task, point)._model()
+        is_biased = model is None or bool(model.input_mean != 0)
+        memories = _Memories(
+            *traced, loads, levels, max_steps, n, p, cues, is_synchronous, is_biased
+        )
         return Program(_run_trial, memories, seed)
 
     programs = []
@@ -201,6 +217,8 @@ def basins(
         **{"max_steps": max_steps, "dtype": dtype.name},
         **{"grid": axes.meanings, "program": own_code_digest(traced)},
     }
+    if any(each.parameters.is_biased for each in programs[0]):
+        settings["overlap"] = "balanced"
     empty = Basins(
         rules=tuple(by_label),
         alphas=loads / n,
@@ -215,7 +233,7 @@ def basins(
         return jax.tree.map(lambda *by_rule: np.stack(by_rule), *map(axes.stack, results))
 
     result = run(empty, programs, assemble, trials, checkpoint)
-    warn_of_failures(dict(zip(by_label, result["status"], strict=True)), "means include them")
+    warn_of_failures(dict(zip(by_label, result["status"], strict=True)), LEFT_OUT_OF_MEANS)
     return result
 
 
@@ -232,11 +250,21 @@ def _run_trial(plan: _Memories, key: Array, trial: Array, vectorize: bool) -> di
         cued = states[jnp.arange(plan.cues) % rows]
         cues = jnp.where(is_flipped, -cued, cued).reshape(-1, plan.n)
         ends = relax(couplings, cues, order_key, plan.max_steps, is_synchronous=plan.is_synchronous)
-        overlaps = jnp.mean(ends.states.reshape(is_flipped.shape) * cued, axis=-1)
+        agreements = ends.states.reshape(is_flipped.shape) * cued
+        overlaps = _balanced(agreements, cued) if plan.is_biased else agreements.mean(axis=-1)
+        status = statuses[jnp.argmax(jnp.int32(has_failed(statuses)) + has_broken_down(statuses))]
+        recalled = jnp.mean(overlaps >= _RECALLED, axis=-1, dtype=states.dtype)
         return {
-            "overlap": overlaps.mean(axis=-1),
-            "recalled": jnp.mean(overlaps >= _RECALLED, axis=-1, dtype=states.dtype),
-            "status": statuses[jnp.argmax(has_failed(statuses))],
+            "overlap": jnp.where(has_broken_down(status), jnp.nan, overlaps.mean(axis=-1)),
+            "recalled": jnp.where(has_broken_down(status), jnp.nan, recalled),
+            "status": status,
         }
 
     return over(vectorize, one_memory, plan.loads) | {"is_valid": is_valid}
+
+
+def _balanced(agreements: Array, patterns: Array) -> Array:
+    """The mean of the overlaps on a pattern's on nodes and on its off nodes, if it has both."""
+    sides = jnp.stack([patterns > 0, patterns < 0])[:, None]
+    means = jnp.sum(agreements * sides, axis=-1) / jnp.maximum(sides.sum(axis=-1), 1)
+    return (means.sum(axis=0) / sides.any(axis=-1).sum(axis=0)).astype(agreements.dtype)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxcap.compiling.programs import call, is_small
 from jaxcap.core.checks import as_key, choice, step_count
 from jaxcap.core.fit import StatusCode
-from jaxcap.core.precision import epsilon
+from jaxcap.core.precision import epsilon, in_precision_of
 from jaxcap.core.types import ArrayLike, Count
 from jaxcap.networks._states import as_couplings, as_cues
 from jaxcap.numerics.iterate import iterate
@@ -48,6 +48,7 @@ class _Walk(NamedTuple):
     status: Array
 
 
+@in_precision_of("couplings")
 def recall(
     couplings: ArrayLike,
     cues: ArrayLike,

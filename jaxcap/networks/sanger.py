@@ -10,7 +10,7 @@ from jaxcap.core import random
 from jaxcap.core.checks import as_inputs, as_key, positive, step_count, whole_number
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.norms import norm, or_one, unit_length
-from jaxcap.core.precision import tolerance
+from jaxcap.core.precision import in_precision_of, tolerance
 from jaxcap.core.types import ArrayLike, Count, Scalar
 from jaxcap.networks._states import flattened, without_diagonal
 from jaxcap.numerics.iterate import iterate
@@ -34,6 +34,7 @@ class _State(NamedTuple):
     change: Array  # the largest of the last step
 
 
+@in_precision_of("patterns")
 def sanger(
     patterns: ArrayLike,
     n_features: int | None = None,

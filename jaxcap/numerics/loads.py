@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_USUAL = 16
-
 from jaxcap.core.types import PyTree, static
 from jaxcap.numerics.iterate import scan_first
+
+_USUAL = 16
 
 
 @jax.tree_util.register_dataclass

@@ -153,9 +153,13 @@ def _log_exponential(gamma: Array, sharpness: Scalar) -> Array:
 
 
 def _log_logistic(gamma: Array, sharpness: Scalar) -> Array:
-    # Far out, ln ln(1 + eᵘ) is u to working precision, long before ln(1 + eᵘ) underflows.
+    # Far out, ln(1 + eᵘ) underflows and the derivatives of its logarithm overflow, so a series
+    # in eᵘ takes over.
     u = -sharpness * gamma
-    return jnp.where(u > -36, jnp.log(jax.nn.softplus(jnp.maximum(u, -36))), u)
+    is_far = u < -12
+    small = jnp.exp(jnp.where(is_far, u, -12))
+    far = u - small / 2 + 5 * small**2 / 24
+    return jnp.where(is_far, far, jnp.log(jax.nn.softplus(jnp.where(is_far, 0, u))))
 
 
 def _log_step(gamma: Array, kappa: Scalar, width: Scalar) -> Array:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # An index along each axis, or a slice along those that are drawn.
 _Selection = dict[str, Any]
+_DIVERGED = "diverged fits, left out"
 
 
 def places(axes: Mapping[str, np.ndarray], values: Mapping[str, Any]) -> dict[str, int]:
@@ -96,6 +97,7 @@ def _curves(
     for each, label, look in zip(series, labels, looks, strict=True):
         index = tuple(each.values())
         plotting.markers(ax, result._positions(x, each), means[index], errors[index], label, look)
+    _mark_breakdowns(result, name, ax, x, list(zip(series, looks, strict=True)))
     if theory:
         _draw_theory(result, name, ax, x, list(zip(series, labels, looks, strict=True)))
     if result.grid:
@@ -104,6 +106,20 @@ def _curves(
     ax.set_xscale(_scale(x, axes[x]))
     plotting.finish(ax, _axis_label(x), plotting.measure_label(name))
     return ax
+
+
+def _mark_breakdowns(
+    result: "Result", name: str, ax: "Axes", x: str, series: list[tuple[Any, plotting.Look]]
+) -> None:
+    """A cross at the top, wherever a mean is of fewer fits or of none."""
+    has_lost, row = np.asarray(result._has_broken_down(name).any(axis=-1)), 0
+    for selection, look in series:
+        if len(places := result._positions(x, selection)[has_lost[tuple(selection.values())]]):
+            heights = np.full(len(places), 0.98 - 0.03 * row)
+            ax.plot(places, heights, "x", color=look.color, transform=ax.get_xaxis_transform())
+            row += 1
+    if row:
+        ax.plot([], [], "x", color=plotting.THEORY, label=_DIVERGED)
 
 
 def _draw_theory(
@@ -160,6 +176,12 @@ def heat_map(
         means = means.T
     (across, columns), (up, rows) = (np.unique(axes[axis], return_index=True) for axis in (x, y))
     mesh = ax.pcolormesh(_edges(x, across), _edges(y, up), means[rows][:, columns])
+    has_lost = np.asarray(result._has_broken_down(name).any(axis=-1))[tuple(selection.values())]
+    if has_lost.any():
+        in_order = has_lost if list(axes).index(x) < list(axes).index(y) else has_lost.T
+        at_x, at_y = np.nonzero(in_order)
+        ax.plot(axes[x][at_x], axes[y][at_y], "x", color="tab:red", label=_DIVERGED)
+        ax.legend(fontsize=8)
     title = describe(axes, selection, [axis for axis in axes if axis not in (x, y)])
     ax.set_title(plotting.plain(title), fontsize=10)
     ax.set(xlabel=_axis_label(x), xscale=_scale(x, across))

@@ -12,6 +12,7 @@ import math
 import os
 import re
 import shutil
+import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -63,10 +64,27 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(target)
+            _rename(partial, target)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows and network drives refuse it for a moment while another program reads the file."""
+    for pause in (0.05, 0.2, 0.8):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    return os.replace(source, target)
+
+
+def check_own(path: Path, kind: str) -> None:
+    """Refuse to replace a file unless it is known to hold a result of this kind."""
+    if path.is_file() and path.stat().st_size:
+        with reading(path, lambda size: None) as (found, _):
+            if found != kind:
+                raise ValueError(f"it holds a {found}, which a {kind} must not replace")
 
 
 def remove_leftovers(path: Path) -> None:
@@ -101,6 +119,7 @@ def encoded(content: Any) -> tuple[Any, dict[str, Any]]:
         if isinstance(value, np.ndarray | jax.Array):
             # The arrays that people look for keep their plain names.
             entry = name.removeprefix("/arrays").removeprefix("/")
+            entry = re.sub(r"\.npy|\x00|\\", "_", entry)  # which NumPy or zip would read otherwise
             while entry in (*arrays, _HEADER, "file", "allow_pickle"):
                 entry += "_"
             arrays[entry] = np.asarray(value)

@@ -96,7 +96,11 @@ class Result(abc.ABC):
 
     def _has_value(self, name: str) -> np.ndarray:
         """Which of a measure's entries count in its mean."""
-        return np.ones(self[name].shape, bool)
+        return ~self._has_broken_down(name)
+
+    def _has_broken_down(self, name: str) -> np.ndarray:
+        """Which of a measure's entries are missing because a fit diverged."""
+        return np.zeros(self[name].shape, bool)
 
     def _positions(self, axis: str, at: Mapping[str, Any]) -> np.ndarray:
         """Where a curve's points lie along this axis, at these indices of the others."""
@@ -113,7 +117,10 @@ class Result(abc.ABC):
 
     def _dimensions(self, name: str) -> list[str]:
         shared = [*self._axes_of(name), self._TRIAL]
-        return [*shared, *(f"{name}_{k}" for k in range(self[name].ndim - len(shared)))]
+        own = [f"{name}_{k}" for k in range(self[name].ndim - len(shared))]
+        while any(axis in self.arrays or axis in shared for axis in own):
+            own = [axis + "_" for axis in own]
+        return shared + own
 
     def _place(self, axis: str, name: str) -> int:
         return [*self._axes_of(name), self._TRIAL].index(axis)

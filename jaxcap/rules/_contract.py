@@ -7,9 +7,11 @@ from typing import Any, Concatenate, ParamSpec, Protocol
 
 from jax import Array
 
-from jaxcap.core.checks import Check, as_key, as_training_set
+from jaxcap.core.checks import Check, as_key
 from jaxcap.core.fit import Fit
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.precision import in_precision_of
+from jaxcap.core.tables import as_training_set
 from jaxcap.rules._definition import DEFINITIONS, Definition
 from jaxcap.rules._rule import Rule
 
@@ -39,6 +41,7 @@ def rule(
     """
 
     def decorate(learn: Callable[..., Fit]) -> Any:
+        @in_precision_of("x")
         def public(
             x: Any, y: Any, mask: Any = None, key: Any = None, fit_bias: bool = False, **given: Any
         ) -> Fit:

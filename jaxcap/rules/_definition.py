@@ -30,6 +30,7 @@ class Facts(NamedTuple):
         couplings: `couplings(states, count, key)` fits all the nodes of a memory at once.
         ignores_zero_columns: more inputs that are always zero change no weight.
         starts_at_random: unless `initial` is given, with standard normal weights.
+        is_stepwise: its weights change in steps with the patterns and the options.
         has_scale: given the options, whether the size of a field means something.
     """
 
@@ -41,6 +42,7 @@ class Facts(NamedTuple):
     couplings: Callable[[Array, Array, Array], Array] | None = None
     ignores_zero_columns: bool = False
     starts_at_random: bool = False
+    is_stepwise: bool = False
     has_scale: Callable[[Mapping[str, Any]], bool] = lambda options: False
 
 

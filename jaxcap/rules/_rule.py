@@ -13,10 +13,11 @@ from jax import Array, ShapeDtypeStruct
 
 from jaxcap import objectives
 from jaxcap.compiling.programs import call, is_small
-from jaxcap.compiling.snapshots import shapes_of, snapshot
+from jaxcap.compiling.snapshots import has_nan, shapes_of, snapshot
 from jaxcap.core.checks import flag, function_name, is_transformed, keywords_of, seed_key
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.patterns import Patterns, clean
+from jaxcap.core.steps import decisive
 from jaxcap.core.types import static
 from jaxcap.objectives.potential import Potential
 from jaxcap.rules._definition import LEFT_OUT, Definition, Facts, definition_of
@@ -153,7 +154,10 @@ class Rule:
             )
 
         patterns = dataclasses.replace(patterns, fit_bias=self.fit_bias)
-        return method(patterns, *arguments, **jax.tree.map(cast, self.numbers), **dict(self.fixed))
+        numbers = jax.tree.map(cast, self.numbers)
+        if self.facts.is_stepwise:
+            patterns, numbers = decisive(f"the input of {self.name}", (patterns, numbers))
+        return method(patterns, *arguments, **numbers, **dict(self.fixed))
 
     def fit_data(self, x: Any, y: Any, mask: Any, key: Array) -> Fit:
         """One fit to checked arrays, from outside compiled code."""
@@ -189,6 +193,7 @@ def _fit_data(
     rule: Rule, x: Array, y: Array, mask: Array, key: Array, is_first_attempt: bool
 ) -> Fit:
     patterns, finite = clean(x, y, mask)
+    finite &= ~has_nan(rule.numbers)
     if is_first_attempt and rule.facts.first_attempt:
         return finished(rule.apply(rule.facts.first_attempt, patterns, key), x.dtype, finite)
     return finished(rule.fit(patterns, key), x.dtype, finite)

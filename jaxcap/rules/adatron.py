@@ -25,7 +25,7 @@ _PASSES_PER_CHECK = 4
 
 
 @rule(
-    rate=number_that(lambda rate: 0 < rate < 2, "between 0 and 2"),
+    rate=number_that(lambda rate: (rate > 0) & (rate < 2), "between 0 and 2"),
     tolerance=positive,
     max_passes=step_count,
 )

@@ -26,7 +26,7 @@ def _known_prior(name: str, value: str) -> str:
 @rule(
     ("prior",),
     prior=_known_prior,
-    noise=number_that(lambda noise: 0 <= noise < 0.5, "at least 0 and below 1/2"),
+    noise=number_that(lambda noise: (noise >= 0) & (noise < 0.5), "at least 0 and below 1/2"),
     tolerance=positive,
     max_steps=step_count,
 )

@@ -29,7 +29,7 @@ def clipped_hebb(patterns: Patterns, key: Array) -> Fit:
         fields.
 
     >>> jaxcap.rules.clipped_hebb([[3, 1], [1, 2]], [1, -1]).weights
-    Array([ 1., -1.], dtype=float32)
+    array([ 1., -1.])
 
     References:
         Sompolinsky, Phys. Rev. A 34, 2571 (1986).
@@ -56,6 +56,7 @@ def _signs(sums: Array) -> Array:
 declare(
     clipped_hebb,
     Facts(
+        is_stepwise=True,
         all_loads=side_by_side(clipped_hebb),
         is_quick=True,
         theory=Theory(errors_from(clipped_hebb_errors)),

@@ -41,7 +41,7 @@ def feature_matrix(patterns: Patterns, key: Array) -> Fit:
     >>> np.round(f[:, 0] @ f[:, 1:], 4) + 0
     array([0. , 0.5, 0. ])
     >>> np.round(jaxcap.rules.feature_matrix(x, y).weights, 4) + 0
-    Array([0. , 0.5, 0. ], dtype=float32)
+    array([0. , 0.5, 0. ])
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.

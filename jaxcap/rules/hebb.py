@@ -21,7 +21,7 @@ def hebb(patterns: Patterns, key: Array) -> Fit:
     other's, and the boundary lies half-way between the two.
 
     >>> jaxcap.rules.hebb([[1, 1], [1, -1]], [1, -1]).weights
-    Array([0., 2.], dtype=float32)
+    array([0., 2.])
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.

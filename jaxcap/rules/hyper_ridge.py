@@ -24,6 +24,7 @@ from jaxcap.numerics.least_squares import Whitening, whitening_factors
 from jaxcap.numerics.linalg import cholesky_solve
 from jaxcap.numerics.span import is_wide
 from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
 
 _HINGE_MARGIN = 0.02
 _FINAL_RATE = 0.05  # as a share of the first
@@ -56,7 +57,7 @@ def hyper_ridge(
 
     >>> xor = jaxcap.tasks.xor()
     >>> jaxcap.rules.hyper_ridge(xor.x, xor.y).predict(xor.x)
-    Array([-1,  1,  1, -1], dtype=int32)
+    array([-1,  1,  1, -1], dtype=int32)
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
@@ -96,7 +97,7 @@ def gaussian_bump(
     >>> xor = jaxcap.tasks.xor()
     >>> fit = jaxcap.rules.gaussian_bump(xor.x, xor.y)
     >>> np.round(2 ** -((xor.x @ fit.weights + fit.bias) ** 2), 1)
-    Array([0., 1., 1., 0.], dtype=float32)
+    array([0., 1., 1., 0.])
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
@@ -212,3 +213,6 @@ def _as_fit(patterns: Patterns, white: _White, unit: Array, steps: Array) -> Fit
         (is_stored, Status.OK), (is_precise, Status.MAX_STEPS), (True, Status.IMPRECISE)
     )
     return Fit(weights, bias, status, steps, unit="hyper_ridge")
+
+
+declare(hyper_ridge, Facts(is_stepwise=True))

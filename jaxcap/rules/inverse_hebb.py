@@ -34,7 +34,7 @@ def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
     >>> -np.linalg.inv(z.T @ z / len(z))[0, 1:]
     array([ 1., -1.])
     >>> np.round(jaxcap.rules.inverse_hebb(x, y).weights, 4)
-    Array([ 1., -1.], dtype=float32)
+    array([ 1., -1.])
 
     The code never forms C, which would lose half the digits. By the inverse of a block matrix,
     (C⁻¹)_00 is one over the mean square residual of the regression of the label on the inputs,

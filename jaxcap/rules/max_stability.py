@@ -56,7 +56,7 @@ def max_stability(
 
     >>> x, y = [[100], [101]], [-1, 1]
     >>> jaxcap.stabilities(jaxcap.rules.max_stability(x, y, fit_bias=True), x, y)
-    Array([0.5, 0.5], dtype=float32)
+    array([0.5, 0.5])
 
     References:
         Gardner, J. Phys. A 21, 257 (1988).

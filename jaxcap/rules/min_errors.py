@@ -55,7 +55,7 @@ def min_errors(patterns: Patterns, key: Array, *, steps: Count = 500) -> Fit:
 
     >>> x, y = [[1], [2], [3], [4], [5]], [0, 1, 0, 1, 1]
     >>> jaxcap.training_error(jaxcap.rules.min_errors(x, y, fit_bias=True), x, y)
-    Array(0.2, dtype=float32)
+    np.float64(0.2)
 
     References:
         Amaldi and Kann, Theor. Comput. Sci. 147, 181 (1995), on the hardness of the problem.
@@ -122,4 +122,4 @@ def _is_impossible(patterns: Patterns) -> Array:
     return frame.checked(frame.patterns, margin.solve(frame.patterns, kappa=0.0).gap).is_impossible
 
 
-declare(min_errors, Facts(ignores_zero_columns=True))
+declare(min_errors, Facts(is_stepwise=True, ignores_zero_columns=True))

@@ -108,6 +108,7 @@ _MINOVER = Iteration(_prepare, _init, _step, _finish)
 declare(
     minover,
     Facts(
+        is_stepwise=True,
         all_loads=_MINOVER._replace(step=_step_by_overlaps).fit_all_loads,
         theory=Theory(optimal_curve),
         ignores_zero_columns=True,

@@ -34,7 +34,7 @@ def perceptron(
 
     >>> fit = jaxcap.rules.perceptron([[1, 0], [0, 1]], [1, -1], initial=[0, 0])
     >>> fit.weights, int(fit.steps)
-    (Array([ 1., -1.], dtype=float32), 2)
+    (array([ 1., -1.]), 2)
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
@@ -166,4 +166,7 @@ def _all_loads(
     return jax.vmap(finish)(sizes, in_lanes(run, sizes, start)), None
 
 
-declare(perceptron, Facts(all_loads=_all_loads, ignores_zero_columns=True, starts_at_random=True))
+declare(
+    perceptron,
+    Facts(is_stepwise=True, all_loads=_all_loads, ignores_zero_columns=True, starts_at_random=True),
+)

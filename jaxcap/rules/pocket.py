@@ -31,7 +31,7 @@ def pocket(patterns: Patterns, key: Array, *, max_steps: int = 5000) -> Fit:
 
     >>> x, y = [[1], [2], [3], [4], [5]], [0, 1, 0, 1, 1]
     >>> jaxcap.training_error(jaxcap.rules.pocket(x, y, fit_bias=True), x, y)
-    Array(0.2, dtype=float32)
+    np.float64(0.2)
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
@@ -150,4 +150,7 @@ def _step_by_overlaps(problem: _Problem, state: _State) -> _State:
 
 
 _POCKET = Iteration(_prepare, _init, _step, _finish)
-declare(pocket, Facts(all_loads=_POCKET._replace(step=_step_by_overlaps).fit_all_loads))
+declare(
+    pocket,
+    Facts(is_stepwise=True, all_loads=_POCKET._replace(step=_step_by_overlaps).fit_all_loads),
+)

@@ -25,7 +25,7 @@ def pseudo_inverse(patterns: Patterns, key: Array, *, ridge: Scalar | None = Non
 
     >>> fit = jaxcap.rules.pseudo_inverse([[1, 0], [1, 1]], [1, 0])
     >>> np.round(fit.weights, 4)
-    Array([ 1., -2.], dtype=float32)
+    array([ 1., -2.])
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.

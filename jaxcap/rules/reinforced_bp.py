@@ -11,12 +11,13 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import epsilon
 from jaxcap.core.types import Count, Scalar
 from jaxcap.rules._contract import rule
+from jaxcap.rules._definition import Facts, declare
 from jaxcap.solvers.message_passing import messages, reinforced
 
 
 @rule(
     kappa=real,
-    rate=optional(number_that(lambda rate: 0 < rate < 1, "between 0 and 1")),
+    rate=optional(number_that(lambda rate: (rate > 0) & (rate < 1), "between 0 and 1")),
     max_steps=step_count,
 )
 def reinforced_bp(
@@ -73,3 +74,6 @@ def reinforced_bp(
     found = reinforced.solve(messages.as_graph(longer, level), count_errors, key, rate, max_steps)
     status = first_status((found.errors > 0, Status.MAX_STEPS))
     return Fit(*as_unit(found.best), status, found.steps)
+
+
+declare(reinforced_bp, Facts(is_stepwise=True))

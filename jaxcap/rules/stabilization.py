@@ -45,7 +45,7 @@ def stabilized_inverse_hebb(
     >>> x, y = [[1, 1, -1], [1, -1, 1]], [1, -1]
     >>> fit = jaxcap.rules.stabilized_inverse_hebb(x, y)
     >>> np.round(jaxcap.stabilities(fit, x, y), 3)
-    Array([1.414, 1.414], dtype=float32)
+    array([1.414, 1.414])
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
@@ -79,7 +79,7 @@ def stabilize(
 
     >>> fit = jaxcap.rules.stabilize([[1, 0], [0, 1]], [1, -1], initial=[1, 1])
     >>> np.round(fit.weights, 3)
-    Array([ 0.707, -0.707], dtype=float32)
+    array([ 0.707, -0.707])
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.

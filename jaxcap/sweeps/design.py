@@ -24,8 +24,9 @@ from jaxcap.experiments.grid import Grid
 from jaxcap.numerics.loads import Loads, round_up
 from jaxcap.rules._all_loads import loads_for
 from jaxcap.rules._names import Rules, bind_all
+from jaxcap.rules._padding import check_padding
 from jaxcap.rules._rule import Rule
-from jaxcap.sweeps.measures import OwnMeasures, checked_measures, traced_measure
+from jaxcap.sweeps.measures import OwnMeasures, check_rows_seen, checked_measures, traced_measure
 from jaxcap.sweeps.trial import Learner, Plan
 
 # Up to so much work in one trial, and in all, a sweep compiles for about as long as it runs.
@@ -87,7 +88,7 @@ class Design:
         return [dataclasses.replace(self, rules=rules) for rules in kinds.values()]
 
     def own_code(self, layouts: list[list[Layout]]) -> str | None:
-        """The digest of the user's functions, from the layouts of designs that share out the rules."""
+        """The digest of the user's functions, from the layouts of all the design's parts."""
         traced: list[Any] = []
         for same_n in zip(*layouts, strict=True):
             learners = {label: each for at in same_n for label, each in at.learners.items()}
@@ -153,6 +154,7 @@ class Design:
                     Learner(rule, own_loads, self._measures(rule, tasks[0], n, p, dtype))
                 )
             by_label[label] = learners[-len(points) :]
+            check_padding(self.grid.rule_at(given, points[-1]), rule, int(counts[0]), p, n, dtype)
 
         task_stacks, task_order = stacked(tasks)
         learner_stacks, learner_order = stacked(learners)
@@ -164,7 +166,10 @@ class Design:
         if not self.measures:
             return {}
         fit, sample = _example.eval_shape(rule, task, n, p, dtype)
-        return {name: traced_measure(name, f, fit, sample) for name, f in self.measures.items()}
+        traced = {name: traced_measure(name, f, fit, sample) for name, f in self.measures.items()}
+        for name, measure in traced.items():
+            check_rows_seen(name, measure, fit, sample, min(self.sizes[n]))
+        return traced
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))

@@ -4,14 +4,20 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
+from jaxcap.core.checks import is_transformed
 from jaxcap.core.fit import Fit
 from jaxcap.core.measures import error_share, pattern_stabilities
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.task import Draw, Sample
+from jaxcap.core.types import PyTree
+from jaxcap.engine.failures import has_broken_down
 
 MEASURES = ("training_error", "stored", "min_stability", "status", "steps", "generalization_error")
 _RESERVED = (*MEASURES, "is_unsure", "is_valid", "rule", "alpha", "trial")
@@ -27,7 +33,14 @@ def checked_measures(measures: OwnMeasures | None) -> dict[str, Callable[..., An
         raise ValueError("measures must map names to functions of (fit, x, y, mask)")
     if taken := set(measures) & set(_RESERVED):
         raise ValueError(f"measures: {min(taken)!r} is built in; choose another name")
-    return {str(name): measure for name, measure in measures.items()}
+    named = {str(name): measure for name, measure in measures.items()}
+    if marked := [name for name in named if name.startswith("$")]:
+        raise ValueError(
+            f"measures: files keep names like {marked[0]!r} for themselves; drop the $"
+        )
+    if len(named) < len(measures):
+        raise ValueError("measures: two names are the same as text")
+    return named
 
 
 def traced_measure(name: str, measure: Callable[..., Any], fit: Fit, sample: Sample) -> Snapshot:
@@ -41,15 +54,44 @@ def traced_measure(name: str, measure: Callable[..., Any], fit: Fit, sample: Sam
     return snapshot(measure, fit, x, y, mask, **({"teacher": teacher} if is_asked else {}))
 
 
+def check_rows_seen(name: str, measure: Snapshot, fit: Fit, sample: Sample, rows: int) -> None:
+    """Refuse a measure that never reads `mask`, and takes in the rows of larger loads."""
+    p, ignored = sample.y.shape[0], measure.code.ignored
+    _, ignores_x, ignores_y, ignores_mask = (place in ignored for place in range(4))
+    if rows == p or not ignores_mask or (ignores_x and ignores_y) or is_transformed(measure):
+        return
+    rng = np.random.default_rng(0)
+
+    def like(shapes: PyTree) -> PyTree:
+        return jax.tree.map(lambda s: rng.standard_normal(s.shape).astype(s.dtype), shapes)
+
+    fit, (x, y, teacher), mask = like(fit), like(sample), np.arange(p) < rows
+    other = np.where(mask[:, None], x, 3 * like(sample.x)), np.where(mask, np.sign(y), 1)
+    one, two = (
+        np.asarray(call(_measured, measure, fit, *each, mask, teacher, optimise=False))
+        for each in [(x, np.sign(y)), other]
+    )
+    # An array with an entry for each row can still be cut to size.
+    if p not in one.shape and one.dtype != object and not np.array_equal(one, two, equal_nan=True):
+        raise ValueError(
+            f"the measure {name!r} ignores mask, so it takes in the patterns of larger loads too; "
+            "reduce with where=mask"
+        )
+
+
+def _measured(measure: Snapshot, fit: Fit, x: Array, y: Array, mask: Array, teacher: Any) -> Any:
+    return measure(fit, x, y, mask, teacher=teacher)
+
+
 def measure(own: Mapping[str, Snapshot], drawn: Draw, fit: Fit, rows: Array) -> dict[str, Array]:
     """Every measure of a fit to the first `rows` patterns."""
     x, y, teacher = drawn.sample
     patterns = Patterns.of(x, y).first(rows)
     gamma = pattern_stabilities(fit, patterns)
-    error = error_share(gamma, patterns)
+    error, is_lost = error_share(gamma, patterns), has_broken_down(jnp.asarray(fit.status))
     results = {
         "training_error": error,
-        "stored": error == 0,
+        "stored": (error == 0) & ~is_lost,
         "min_stability": gamma[gamma.argmin()],  # see `stabilities` on the derivative of `min`
         "status": jnp.asarray(fit.status),
         "steps": jnp.asarray(fit.steps),
@@ -63,4 +105,9 @@ def measure(own: Mapping[str, Snapshot], drawn: Draw, fit: Fit, rows: Array) -> 
         if isinstance(value, Mapping) or value is None:
             raise ValueError(f"the measure {name!r} must return a number or an array")
         results[name] = jnp.asarray(value)
-    return results
+    return {
+        name: jnp.where(is_lost, jnp.nan, value)
+        if jnp.issubdtype(value.dtype, jnp.floating)
+        else value
+        for name, value in results.items()
+    }

@@ -13,7 +13,7 @@ from jaxcap.core.precision import computing_in
 from jaxcap.core.random import released_streams
 from jaxcap.core.target import on_one_device
 from jaxcap.core.task import Task
-from jaxcap.engine.failures import count_failures
+from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, count_failures, has_broken_down
 from jaxcap.experiments.arguments import pattern_counts
 from jaxcap.experiments.grid import Grid
 from jaxcap.experiments.settings import rule_from_settings, task_from_settings
@@ -140,6 +140,12 @@ class Sweep(Result):
     def _n_at(self, at: Mapping[str, Any]) -> int:
         return int(self.n[at["n"]] if "n" in self.grid else self.n)
 
+    def _has_broken_down(self, name: str) -> np.ndarray:
+        """Counts and flags, such as "stored", have a value for every fit."""
+        values, is_lost = self[name], np.asarray(has_broken_down(self["status"]))
+        is_lost = is_lost.reshape(is_lost.shape + (1,) * (values.ndim - is_lost.ndim))
+        return np.broadcast_to(is_lost & (values.dtype.kind == "f"), values.shape)
+
     def _positions(self, axis: str, at: Mapping[str, Any]) -> np.ndarray:
         if axis != "alpha":
             return self.axes[axis]
@@ -170,6 +176,6 @@ class Sweep(Result):
             f"{self._task} task",
             grid and f"grid: {grid}",
             f"measures: {', '.join(self.arrays)}",
-            failures and f"some fits did not end OK, and means include them. {failures}",
+            failures and f"some fits did not end OK, and {LEFT_OUT_OF_MEANS}. {failures}",
         ]
         return "\n  ".join(filter(None, lines))

@@ -10,15 +10,16 @@ from jax import Array, lax
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
-from jaxcap.compiling.snapshots import tracing_once
+from jaxcap.compiling.snapshots import has_nan, tracing_once
 from jaxcap.core.checks import as_key, as_seed, whole_number
 from jaxcap.core.fit import Status
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.random import released_streams
+from jaxcap.core.steps import counted
 from jaxcap.core.target import target
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike
-from jaxcap.engine.failures import warn_of_failures
+from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, warn_of_failures
 from jaxcap.engine.mapping import over
 from jaxcap.engine.run import refuse_traced, run
 from jaxcap.experiments.retrying import with_retry
@@ -62,8 +63,9 @@ def sweep(
             much faster, and correlates the loads within a trial.
         dtype: float32 or float64; by default float64, except on TPU.
         measures: more measures, as `{name: function(fit, x, y, mask)}`, each giving a number or
-            an array. `x` and `y` hold the rows of all loads, and `mask` marks this one's: reduce
-            with `where=mask`. A function with a parameter `teacher` is given the task's teacher.
+            an array. `x` and `y` hold the rows of all loads, and `mask` marks this one's: one that
+            reduces without `where=mask` is refused. A function with a parameter `teacher` is
+            given the task's teacher.
         checkpoint: a file that keeps the finished trials. The same call resumes from it, and one
             with more trials extends it. A file from other settings is refused.
         grid: `{option: values}` for `n`, and for numeric options of the rules, their potentials
@@ -79,7 +81,7 @@ def sweep(
     """
     design = Design.checked(rules, n, alphas, task, nested, measures, grid)
     result = run_sweep(design, trials, seed, dtype, checkpoint)
-    warn_of_failures(result._statuses(), "means include them", also=NOTED)
+    warn_of_failures(result._statuses(), LEFT_OUT_OF_MEANS, also=NOTED)
     return result
 
 
@@ -93,8 +95,8 @@ def run_sweep(
 ) -> Sweep:
     """`sweep`, without its warning.
 
-    On CPU each kind of rule is a program of its own, unless `one_program` is set. They then compile side
-    by side, and serve again in any other list of rules.
+    On CPU each kind of rule is a program of its own, unless `one_program` is set. They then
+    compile side by side, and serve again in any other list of rules.
     """
     trials, seed, dtype = whole_number("trials", trials), as_seed(seed), float_dtype(dtype)
     parts = design.by_kind_of_rule() if target().is_cpu and not one_program else [design]
@@ -127,6 +129,8 @@ def _empty_result(design: Design, seed: int, dtype: np.dtype, own_code: str | No
         "grid": grid.meanings,
         "program": own_code,
     }
+    revision = max(grid.task_at(design.task, point)._revision() for point in grid.points())
+    settings |= {"task_revision": revision} if revision > 1 else {}
     return Sweep(
         rules=tuple(design.rules),
         alphas=design.alphas,
@@ -176,9 +180,14 @@ def make_sweep(
             raise ValueError("dtype float64 needs jax.config.update('jax_enable_x64', True)")
         with released_streams(), tracing_once():
             layouts = design.layouts(default if width is None else width, key=key)
-            return design.joined(
+            results = design.joined(
                 [call(_all_trials, each.plan, each.places, key, trials=trials) for each in layouts]
             )
+        plans = [each.plan for each in layouts]
+        for name in ("training_error", "generalization_error")[: 1 + design.task._counts_errors()]:
+            if name in results:
+                results[name] = counted(name, results[name], plans)
+        return results
 
     return swept
 
@@ -193,9 +202,8 @@ def _all_trials(
 
         # A gradient redoes each trial, so that it never holds the factorisations of them all.
         results = over(vectorize, jax.checkpoint(one), jnp.arange(trials, dtype=jnp.int32))
-        if "is_valid" in results:
-            is_valid = results.pop("is_valid")
-            results["status"] = jnp.where(is_valid, results["status"], Status.NON_FINITE)
+        is_valid = results.pop("is_valid", True) & ~has_nan((plan.tasks, plan.learners))
+        results["status"] = jnp.where(is_valid, results["status"], Status.NON_FINITE)
         trial_axis = results["status"].ndim - 1
         return {name: jnp.moveaxis(values, 0, trial_axis) for name, values in results.items()}
 

@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from jaxcap.core.checks import choice, flag
 from jaxcap.core.fit import Fit
 from jaxcap.core.random import normal, signs
-from jaxcap.core.tables import as_categories, as_table, as_two_classes
+from jaxcap.core.tables import as_categories, as_table, as_two_classes, check_same_order
 from jaxcap.core.task import Draw, Sample, Task
 from jaxcap.core.types import ArrayLike, Count, static
 
@@ -55,6 +55,7 @@ def from_data(
     >>> x[y > 0]
     Array([[2., 1.]], dtype=float32)
     """
+    check_same_order(x=x, y=y, groups=groups)
     table = as_table(x)
     labels = ("random" if y is None else "true") if labels is None else labels
     needs_y = choice("labels", labels, _NEEDS_Y)

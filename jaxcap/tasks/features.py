@@ -11,14 +11,13 @@ from jax.typing import DTypeLike
 
 from jaxcap.compiling.snapshots import Snapshot, snapshot
 from jaxcap.core.checks import is_traced, positive
-from jaxcap.core.fit import Fit
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.random import normal
-from jaxcap.core.task import DataModel, Draw, Sample, Task
+from jaxcap.core.steps import decisive
+from jaxcap.core.task import TEST_ROWS, DataModel, Draw, Sample, Task, held_out
 from jaxcap.core.types import Scalar, static
 from jaxcap.tasks.labels import LabelNoise
 
-_TEST_ROWS = 2000
 _BLOCK = 32  # latent inputs are drawn this many at a time
 _MOST_LATENT = 10**6
 
@@ -90,19 +89,19 @@ class RandomFeatures(Task):
 
     def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
         layer_key, train_key, test_key, noise_key = jax.random.split(key, 4)
-        latent = jnp.maximum(jnp.round(jnp.float32(self.ratio) * n), 1).astype(jnp.int32)
+        latent = jnp.maximum(jnp.round(decisive("ratio", jnp.float32(self.ratio)) * n), 1).astype(
+            jnp.int32
+        )
 
         train = _fields(layer_key, train_key, p, n + 1, latent)
-        test = _fields(layer_key, test_key, _TEST_ROWS, n + 1, latent)
+        test = _fields(layer_key, test_key, TEST_ROWS, n + 1, latent)
         activation = self.activation if self.traced is None else jnp.vectorize(self.traced)
         features = activation(jnp.vstack([train, test])[:, 1:].astype(dtype))
         x, test_x = jnp.split(jnp.asarray(features, dtype), [p])
         y = self.labels.draw(noise_key, train[:, 0], 1.0)
-
-        def held_out_error(fit: Fit, _: Array) -> Array:
-            return jnp.mean((fit.activation(test_x) > 0) != (test[:, 0] > 0), dtype=dtype)
-
-        return Draw(Sample(x, y.astype(dtype)), held_out_error, jnp.isfinite(features).all())
+        return Draw(
+            Sample(x, y.astype(dtype)), held_out(test_x, test[:, 0]), jnp.isfinite(features).all()
+        )
 
     def _check_size(self, n: int, p: int) -> None:
         if not is_traced(self.ratio) and self.ratio * n > _MOST_LATENT:

@@ -9,14 +9,17 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.core import random
-from jaxcap.core.checks import as_matrix, check_finite, choice, number_that, real
+from jaxcap.core.checks import as_matrix, check_finite, choice, is_traced, number_that, real
+from jaxcap.core.steps import decisive
 from jaxcap.core.types import ArrayLike, Scalar, static
 
-signed_mean = number_that(lambda mean: -1 < mean < 1, "between −1 and 1")
+signed_mean = number_that(lambda mean: abs(mean) < 1, "between −1 and 1")
 _MEAN_CHECKS = {
     "binary": signed_mean,
     "gaussian": real,
-    "sparse": number_that(lambda mean: 0 < mean < 1, "the share of ones, between 0 and 1"),
+    "sparse": number_that(
+        lambda mean: (mean > 0) & (mean < 1), "the share of ones, between 0 and 1"
+    ),
 }
 
 
@@ -45,6 +48,10 @@ class Inputs:
         matrix = np.array(as_matrix("covariance", covariance), float)
         return cls(kind, mean, matrix, _square_root(matrix))
 
+    def is_skewed(self) -> bool:
+        """Whether a field may be far from Gaussian unless N is large."""
+        return self.kind != "gaussian" and (is_traced(self.mean) or bool(self.mean != 0))
+
     def options(self) -> dict[str, Any]:
         correlated = {} if self.covariance is None else {"covariance": self.covariance}
         return {"inputs": self.kind, "input_mean": self.mean, **correlated}
@@ -54,6 +61,7 @@ class Inputs:
         mean = jnp.float32(self.mean)
         if self.kind == "gaussian":
             return self._correlate(random.normal(key, (p, n), jnp.float32)) + mean
+        mean = decisive("input_mean", mean)
         if self.kind == "sparse":
             return random.coin(key, (p, n), mean).astype(jnp.float32)
         return lax.cond(

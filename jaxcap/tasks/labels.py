@@ -9,9 +9,10 @@ from jax import Array
 
 from jaxcap.core.checks import is_traced, number_that, positive
 from jaxcap.core.random import coin
+from jaxcap.core.steps import decisive
 from jaxcap.core.types import Scalar
 
-_chance = number_that(lambda value: 0 <= value <= 1, "a probability, from 0 to 1")
+_chance = number_that(lambda value: (value >= 0) & (value <= 1), "a probability, from 0 to 1")
 
 
 @jax.tree_util.register_dataclass
@@ -40,7 +41,9 @@ class LabelNoise:
 
     def draw(self, key: Array, fields: Array, spread: Scalar) -> Array:
         """±1 for each of the teacher's `fields`, whose standard deviation is `spread`."""
-        flip = self.noise
+        flip, fields = self.noise, decisive("the teacher's field", fields)
         if self.sharpness is not None:
             flip = jax.nn.sigmoid(-jnp.float32(self.sharpness) * jnp.abs(fields) / spread)
-        return jnp.where((fields > 0) ^ coin(key, fields.shape, flip), 1, -1)
+        return jnp.where(
+            (fields > 0) ^ coin(key, fields.shape, decisive("the label noise", flip)), 1, -1
+        )

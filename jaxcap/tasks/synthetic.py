@@ -15,7 +15,8 @@ from jaxcap.core.checks import choice
 from jaxcap.core.fit import ON_INTERVALS, Fit
 from jaxcap.core.norms import norm, unit_length
 from jaxcap.core.random import normal, signs
-from jaxcap.core.task import DataModel, Draw, Sample, Task
+from jaxcap.core.steps import decisive
+from jaxcap.core.task import TEST_ROWS, DataModel, Draw, Sample, Task, held_out, refuse_even
 from jaxcap.core.types import ArrayLike, Scalar, static
 from jaxcap.tasks.gaussian_fields import both_above, standardised
 from jaxcap.tasks.inputs import Inputs, biased_signs, signed_mean
@@ -66,8 +67,9 @@ def teacher(
 ) -> Task:
     """Random inputs labelled by a perceptron with random weights and no threshold.
 
-    A sweep's `generalization_error` is the chance of disagreeing with the noiseless teacher,
-    computed for Gaussian fields: arccos(R)/π for unbiased white inputs.
+    A sweep's `generalization_error` is the chance of disagreeing with the noiseless teacher.
+    It is computed for Gaussian fields, and is arccos(R)/π for unbiased white inputs. For sparse
+    or biased ±1 inputs it is counted on 2000 fresh patterns.
 
     Args:
         inputs: as in `random`.
@@ -76,8 +78,8 @@ def teacher(
         covariance: as in `random`.
         sharpness: gives logistic labels instead: +1 with the chance 1/(1 + exp(−sharpness · s)),
             where s is the teacher's field divided by its standard deviation.
-        weights: the teacher's, "gaussian" or "binary" (±1). With ±1 inputs too take N odd, since
-            a field of zero gives the label −1.
+        weights: the teacher's, "gaussian" or "binary" (±1). On ±1 inputs a ±1 teacher needs
+            an odd N, by default 101, so that no field is zero.
 
     Returns:
         A task for `sweep`, `capacity_curve` and the functions in `theory`.
@@ -91,12 +93,16 @@ def teacher(
     """
     choice("kind of weights", weights, _TEACHER_WEIGHTS)
     labels = LabelNoise.checked(noise, sharpness)
-    return Teacher(Inputs.checked(inputs, input_mean, covariance), labels, weights)
+    checked = Inputs.checked(inputs, input_mean, covariance)
+    return Teacher(checked, labels, weights, checked.is_skewed())
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _Synthetic(Task):
     inputs: Inputs
+
+    def _has_integer_fields(self) -> bool:
+        return self.inputs.kind == "binary"
 
     def _own_n(self) -> int | None:
         return None if self.inputs.root is None else len(self.inputs.root)
@@ -113,7 +119,8 @@ class RandomLabels(_Synthetic):
 
     def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
         input_key, label_key = jax.random.split(key)
-        x, y = self.inputs.draw(input_key, n, p), biased_signs(label_key, (p,), self.label_mean)
+        label_mean = decisive("label_mean", self.label_mean)
+        x, y = self.inputs.draw(input_key, n, p), biased_signs(label_key, (p,), label_mean)
         return Draw(Sample(x.astype(dtype), y.astype(dtype)))
 
     def _options(self) -> dict[str, Any]:
@@ -131,17 +138,40 @@ class RandomLabels(_Synthetic):
 class Teacher(_Synthetic):
     labels: LabelNoise
     weights: str = static()
+    holds_out: bool = static()
 
     def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
-        input_key, noise_key, teacher_key = jax.random.split(key, 3)
+        input_key, noise_key, teacher_key, test_key = jax.random.split(key, 4)
         x = self.inputs.draw(input_key, n, p)
         weights = _TEACHER_WEIGHTS[self.weights](teacher_key, (n,), jnp.float32)
         y = self.labels.draw(noise_key, x @ weights, norm(self.inputs.fluctuations(weights)))
-        weights = weights.astype(dtype)
-        return Draw(
-            Sample(x.astype(dtype), y.astype(dtype), weights),
-            lambda fit, _: self._disagreement(fit, weights),
-        )
+        sample = Sample(x.astype(dtype), y.astype(dtype), true := weights.astype(dtype))
+        if self.holds_out:
+            fresh = self.inputs.draw(test_key, n, TEST_ROWS)
+            return Draw(sample, held_out(fresh.astype(dtype), fresh @ weights))
+        return Draw(sample, lambda fit, _: self._disagreement(fit, true))
+
+    def _counts_errors(self) -> bool:
+        return self.holds_out
+
+    def _revision(self) -> int:
+        return 1 + self.holds_out
+
+    def _usual_n(self) -> int:
+        return 100 + self._can_tie()
+
+    def _can_tie(self) -> bool:
+        return self.weights == "binary" and self._has_integer_fields()
+
+    def _check_size(self, n: int, p: int) -> None:
+        super()._check_size(n, p)
+        if self.weights == "binary" and self.inputs.kind == "sparse":
+            raise ValueError(
+                "a ±1 teacher's field on 0/1 inputs is often zero, which is no label; take "
+                'weights="gaussian", or ±1 inputs with an input_mean'
+            )
+        if self._can_tie():
+            refuse_even(n)
 
     def _disagreement(self, fit: Fit, teacher: Array) -> Array:
         """The chance that the two answers differ, for jointly Gaussian fields."""

@@ -15,6 +15,7 @@ from jaxcap.theory._tools import (
 )
 
 _REACH = 8.0  # Φ rounds to 1 not far beyond this
+_WHOLE_SUBSPACE = 1e100  # a larger radius changes nothing, but its square would overflow
 
 
 def ball_capacity(radius: ArrayLike, dimension: ArrayLike, kappa: ArrayLike = 0.0) -> Values:
@@ -43,6 +44,7 @@ def ball_capacity(radius: ArrayLike, dimension: ArrayLike, kappa: ArrayLike = 0.
         zero_or_above("dimension", dimension),
         zero_or_above("kappa", kappa),
     )
+    radius = np.minimum(radius, _WHOLE_SUBSPACE)
     tilt = np.arctan(radius)
 
     def cost(z: Floats) -> Floats:

@@ -155,7 +155,8 @@ def _separable_load(kappa: Floats, data: DataModel) -> Floats:
 
     angle = bisect(loss_of_capacity, np.zeros_like(kappa), np.pi / 2)
     with np.errstate(divide="ignore", over="ignore"):
-        load = shares[spans].sum() * np.sin(angle) ** 2 / fields.margin_cost(labels, angle, kappa)
+        cost = np.abs(fields.margin_cost(labels, angle, kappa))  # it may underflow to just below 0
+        load = shares[spans].sum() * np.sin(angle) ** 2 / cost
     return np.where((kappa == 0) & fields.is_noiseless(labels), np.inf, load)
 
 

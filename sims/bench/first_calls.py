@@ -56,7 +56,7 @@ def first_calls_at_other_sizes() -> Rows:
 
 
 def _race(name: str, scale: float, old: str) -> tuple[np.ndarray, str]:
-    """First and warm seconds of the release, of jaxcap with nothing on disk, and of a later process."""
+    """First and warm seconds of the release, of jaxcap with an empty disk, and of a later run."""
     rounds = []
     for _ in range(_ROUNDS):
         with tempfile.TemporaryDirectory() as folder:

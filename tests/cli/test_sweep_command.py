@@ -1,5 +1,6 @@
 import io
 import os
+from pathlib import Path
 import sys
 from functools import partial
 
@@ -109,3 +110,29 @@ def test_bad_input_gets_one_line_and_writes_nothing(arguments, message, capsys):
     error = capsys.readouterr().err
     assert message in error
     assert (error.count("\n"), os.listdir()) == (1, [])
+
+
+@pytest.mark.parametrize("kind", ["text", "other arrays", "too large", "later format"])
+def test_out_leaves_alone_what_it_cannot_read(kind, capsys, monkeypatch):
+    if kind == "text":
+        Path("a.npz").write_text("my thesis")
+    elif kind == "other arrays":
+        np.savez("a.npz", x=[1, 2])
+    else:
+        with monkeypatch.context() as later:
+            later.setattr(
+                "jaxcap.results.files.FORMAT_VERSION", 99 if kind == "later format" else 3
+            )
+            jaxcap.sweep("hebb", n=10, alphas=[1], trials=2).save("a.npz")
+    if kind == "too large":
+        monkeypatch.setenv("JAXCAP_MEMORY_GB", "1e-9")
+    before = Path("a.npz").read_bytes()
+    assert main("sweep hebb --n 10 --alphas 1 --trials 3 --out a.npz".split()) == 2
+    assert "left as it is" in capsys.readouterr().err and Path("a.npz").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["report.md", "flake-1.npz"])
+def test_reproduce_leaves_the_users_files_alone(name):
+    Path(name).write_text("mine")
+    assert main("reproduce flake-1 --out .".split()) == 2
+    assert Path(name).read_text() == "mine"

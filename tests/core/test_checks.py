@@ -19,10 +19,9 @@ X, Y = [[1.0, 2.0], [3.0, 4.0], [5.0, 7.0]], [1, -1, 1]
         ({"x": [[1, 2], [np.nan, 4], [5, 6]]}, "x has NaN or infinity in row 1, column 0"),
         ({"x": pd.DataFrame({"a": [1, 2, 3], "kind": list("uvw")})}, "'u' in row 0, column 'kind'"),
         ({"x": np.ones((3, 2), complex)}, "x must be real"),
-        ({"y": [[1], [-1], [1]]}, r"y must have shape \(3,\)"),
-        ({"y": [1, np.nan, 1]}, "y has NaN or infinity in row 1"),
+        ({"y": [[1, 1], [-1, 1], [1, 1]]}, r"y must have shape \(3,\)"),
+        ({"y": [1, np.nan, 1]}, "y has NaN or no value in row 1"),
         ({"y": [-1, 0, 1]}, "y must hold two labels.* has 3"),
-        ({"y": [1, 2, 1]}, "y must hold two labels"),
         ({"mask": [True, False]}, r"mask must have shape \(3,\)"),
         ({"mask": [0, 1, 2]}, "mask must hold booleans"),
         ({"key": 3}, "key must be one JAX key"),
@@ -37,10 +36,11 @@ def test_bad_input_names_its_cause(arguments, message):
 
 
 @pytest.mark.parametrize("origin", [20260101, 1.7e9])
-def test_differences_that_float32_drops_get_a_warning(origin):
+def test_differences_that_float32_drops_get_a_warning_under_jit(origin):
     x = np.arange(6)[:, None] + [0, origin]
+    assert rules.hebb(x, [0, 0, 0, 1, 1, 1]).weights.tolist() == [9, 9]
     with pytest.warns(RuntimeWarning, match="float32 blurs the differences in column 1"):
-        rules.hebb(x, [0, 0, 0, 1, 1, 1])
+        jax.jit(lambda y: rules.hebb(x, y))(np.arange(6) > 2)
 
 
 def test_a_potential_written_for_numpy_is_told_what_to_use():

@@ -30,7 +30,7 @@ def by_nnls(rows, groups, draws, labels="balanced", kappa=0.0):
     with computing_in(np.float64):
         drawn = [call(Labelling.draw, labelling, seed_key(0), k, rows) for k in range(draws)]
     signs, ts = (np.array(part) for part in zip(*drawn, strict=True))
-    rows = rows - rows.mean(axis=0)
+    rows = rows - np.mean([rows[groups == k].mean(axis=0) for k in np.unique(groups)], axis=0)
     shifts = [nearest(y[:, None] * rows, t, kappa)[0] for y, t in zip(signs, ts, strict=True)]
     return np.sum(np.square(shifts), axis=1)
 
@@ -117,7 +117,7 @@ def test_every_form_of_input_gives_the_same_draws_and_saves(form):
 
 
 def test_float16_is_widened_and_units_do_not_matter():
-    narrow = (X * 1000).astype(np.float16)
+    narrow = (clouds(0, axes=7) * 1000).astype(np.float16)  # of full rank
     expected = manifolds.capacity(narrow.astype(float), draws=5).dimensions
     for x in (
         narrow,

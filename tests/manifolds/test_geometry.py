@@ -20,7 +20,8 @@ X = clouds(0)
 
 def by_nnls(groups, draws, kappa=0.0):
     """The definition, on the draws of seed 0: each group's capacity, radius and dimension."""
-    origin, axes = np.concatenate(groups).mean(axis=0), max(min(g.shape) for g in groups)
+    origin = np.mean([points.mean(axis=0) for points in groups], axis=0)
+    axes = max(min(points.shape) for points in groups)
     for index, points in enumerate(groups):
         s = (points - points.mean(axis=0)) / np.linalg.norm(points.mean(axis=0) - origin)
         if s.shape[1] > len(s):  # Gram–Schmidt's axes: each points the way its own point does
@@ -109,7 +110,7 @@ def test_planted_shared_directions_are_found():
     planted = np.linalg.qr(rng.normal(size=(60, 2)))[0]
     middles = rng.normal(size=(16, 60)) + 12 * rng.normal(size=(16, 2)) @ planted.T
     middles -= middles.mean(axis=0)
-    found = centres.shared_directions(middles, seed=0)
+    found = centres.shared_directions(middles)
     assert_allclose(found.T @ found, np.eye(found.shape[1]), atol=1e-12)
     assert np.linalg.svd(planted.T @ found)[1].min() > 0.9
     rest = centres.without(middles, found)
@@ -120,21 +121,20 @@ def test_planted_shared_directions_are_found():
     assert np.linalg.norm(rest, axis=1).min() > 0.3 * np.sqrt(60)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3))])
-def test_no_centre_is_collapsed_to_lower_the_correlation(seed):
+def test_no_centre_is_collapsed_to_lower_the_correlation():
     """The lowest correlation of these centres comes from removing nearly all of one of them."""
     images, digit = load_digits(return_X_y=True)
     rows = np.array_split(np.random.default_rng(0).permutation(len(digit)), 2)[1]
     middles = np.stack([images[rows[digit[rows] == k][:20]].mean(axis=0) for k in range(10)])
     middles -= middles.mean(axis=0)
-    rest = centres.without(middles, centres.shared_directions(middles, seed))
+    rest = centres.without(middles, centres.shared_directions(middles))
     lengths = np.linalg.norm(rest, axis=1)
     assert lengths.min() > np.median(lengths) / 6
     assert centres.correlation(rest) < centres.correlation(middles)
 
 
 def test_centres_that_share_nothing_lose_nothing():
-    assert centres.shared_directions(np.eye(6, 9) - np.eye(6, 9).mean(axis=0), 0).shape == (9, 0)
+    assert centres.shared_directions(np.eye(6, 9) - np.eye(6, 9).mean(axis=0)).shape == (9, 0)
 
 
 def test_the_costs_gradient_matches_finite_differences():
@@ -149,7 +149,7 @@ def test_the_costs_gradient_matches_finite_differences():
 def test_decorrelating_is_removing_those_directions_from_the_points():
     x = X + 10 * np.linspace(-1, 1, 6)[:, None, None] * np.eye(30)[0]
     middles = x.mean(axis=1) - x.mean(axis=(0, 1))
-    result, found = manifolds.geometry(x), centres.shared_directions(middles, seed=0)
+    result, found = manifolds.geometry(x), centres.shared_directions(middles)
     assert result.shared_directions == found.shape[1] >= 1
     unit = middles / np.linalg.norm(middles, axis=1, keepdims=True)
     assert_allclose(result.center_correlation, (np.abs(unit @ unit.T).sum() - 6) / 30)

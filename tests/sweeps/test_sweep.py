@@ -115,7 +115,7 @@ def test_failures_are_counted_in_one_warning():
     assert len(caught) == 1
     assert caught[0].filename == __file__
     assert np.all(result["status"][0] == Status.NON_FINITE)
-    assert np.all(result["training_error"][0] == 1)
+    assert np.isnan(result["training_error"][0]).all()
     assert "NON_FINITE" in repr(result)
 
 

@@ -4,6 +4,9 @@ A yes is rechecked in exact arithmetic. A no rests on HiGHS's branch and bound, 
 which is given constraints that are no stricter than the true ones.
 """
 
+import time
+from typing import Any
+
 import numpy as np
 import scipy
 
@@ -15,7 +18,8 @@ _MAX_NODES = 1_000_000
 _LARGEST_WHOLE = 10_000  # a step of 1 in such a row is far above HiGHS's tolerances
 _SLACK = 1e-6  # of a row's largest entry: more than its rounding and the entries that HiGHS drops
 _MOST_CUTS = 50
-_INFEASIBLE = 2
+_AT_A_LIMIT, _INFEASIBLE = 1, 2
+_DEAF_SECONDS = 1.0
 
 
 def solve(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, np.ndarray | None]:
@@ -24,7 +28,7 @@ def solve(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, n
     constraints = [_constraint(row, level) for row in rows]
     for _ in range(_MOST_CUTS):
         matrix, least = map(np.array, zip(*constraints, strict=True))
-        result = scipy.optimize.milp(
+        result = _interruptible_milp(
             np.zeros(n),
             integrality=np.ones(n),
             bounds=scipy.optimize.Bounds(0, 1),
@@ -53,6 +57,21 @@ def critical_sizes(rows: np.ndarray, level: float, max_nodes: int | None) -> tup
 
     stored, failed = bisect(np, decide, len(rows)).tolist()
     return stored, failed
+
+
+def _interruptible_milp(cost: np.ndarray, options: dict[str, Any], **problem: Any) -> Any:
+    """HiGHS does not hear Ctrl-C, so a long search starts again in a process that can be killed."""
+    began = time.monotonic()
+    result = scipy.optimize.milp(cost, options=options | {"time_limit": _DEAF_SECONDS}, **problem)
+    if result.status != _AT_A_LIMIT or time.monotonic() - began < _DEAF_SECONDS:
+        return result
+    import loky  # slow to import
+
+    worker = loky.ProcessPoolExecutor(1)
+    try:
+        return worker.submit(scipy.optimize.milp, cost, options=options, **problem).result()
+    finally:
+        worker.shutdown(kill_workers=True)
 
 
 def _constraint(row: np.ndarray, level: float) -> tuple[np.ndarray, float]:

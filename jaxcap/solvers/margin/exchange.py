@@ -1,8 +1,8 @@
 """The hard margin of a large set on which few patterns are tight, in NumPy.
 
-The weights are w = Σ a y x, for the a ≥ 0 that minimise |w|²/2 − Σ a. Each round takes in a block of
-the most violated patterns, and lets go of those whose a falls to zero. It factorises only the tight
-patterns' Gram matrix, where an interior-point step needs that of all the columns.
+The weights are w = Σ a y x, for the a ≥ 0 that minimise |w|²/2 − Σ a. Each round takes in a
+block of the most violated patterns, and lets go of those whose a falls to zero. It factorises
+only the tight patterns' Gram matrix, where an interior-point step needs that of all the columns.
 
 Nothing here is a proof: the caller must check what it gets.
 
@@ -39,7 +39,7 @@ def solve_by_exchange(
     tight pattern, any number may be.
     """
     (p, n), bias = x.shape, 0.0
-    # The threshold moves as the weight of a large constant input, and is then fixed at its new place.
+    # The threshold moves as the weight of a large constant input, and is then fixed there.
     pull = 100 * fit_bias * np.vdot(x, x) / p
     gram, most_tight, rounds = np.zeros((0, 0)), _MOST_TIGHT * n, _MOST_ROUNDS
     if guess is None:
@@ -80,7 +80,7 @@ def _extended(gram: np.ndarray, x: np.ndarray, y: np.ndarray, pull: float) -> np
 def _descend(
     gram: np.ndarray, strengths: np.ndarray, targets: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Go down to a minimum at which all that are left are positive: which, they, and their matrix."""
+    """Go down to a minimum where all that are left are positive: which, they and their matrix."""
     kept = np.arange(len(gram))
     while len(kept):
         factor = np.linalg.cholesky(gram.T).T

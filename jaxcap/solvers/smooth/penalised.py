@@ -36,6 +36,7 @@ class _Direction(NamedTuple):
     slope: Array  # of the loss along `way`
     is_noise: Array  # the slope is below its rounding
     is_hidden: Array  # the curvature along `way` is below the Hessian's rounding
+    is_slack: Array  # so is that along some other direction, in which the weights may be wrong
     is_saddle: Array  # the loss clearly curves downwards in some direction
     is_curved: Array  # for each pattern, whether it feels a curvature
 
@@ -104,20 +105,25 @@ def _direction(landscape: Penalised, unit: Array, width: Array) -> _Direction:
     # Where there is no penalty a kinked loss can be straight. There a slope made of rounding must
     # not be followed, and a real one needs a damping, which fades with it.
     is_free, squares = stiffness == 0, landscape.counts @ rows**2
-    is_rounding = (width > 0) & (jnp.abs(gradient) < landscape.rounding(unit, slopes, width))
+    rounding = landscape.rounding(unit, slopes, width)
+    is_rounding = (width > 0) & (jnp.abs(gradient) < rounding)
     gradient = jnp.where(is_free & is_rounding, 0, gradient)
     steepness = norm(is_free * gradient / jnp.sqrt(or_one(squares * landscape.counts.sum())))
     least = newton.least_damping(hessian)
     damping = least + is_free * _FREE_DAMPING * steepness * squares
 
-    targets = -jnp.column_stack([gradient, widening @ rows])
+    # A gradient of rounding's size shows whether a wrong weight would be felt at all.
+    probe = rounding * jnp.sin(jnp.arange(len(unit), dtype=unit.dtype) ** 2 + 1)
+    targets = -jnp.column_stack([gradient, widening @ rows, probe])
     factor, solution = newton.damped_solve(hessian, damping, targets)
-    way, drift = solution.T
+    way, drift, slack = solution.T
     slope = gradient @ way
     is_noise = -slope <= newton.slope_rounding(landscape, unit, way, (slopes, curvatures), width)
     is_hidden = newton.is_hidden(~is_free * least, factor, way, slope)
     is_saddle = jnp.any(curvatures < 0) & (factor > epsilon(unit) ** -0.5)
-    return _Direction(way, drift, slope, is_noise, is_hidden, is_saddle, curvatures != 0)
+    is_slack = (width == 0) & (norm(slack[:-1]) > newton.accuracy(unit) * norm(unit))
+    is_slack &= newton.is_hidden(~is_free * least, factor, slack, probe @ slack)
+    return _Direction(way, drift, slope, is_noise, is_hidden, is_slack, is_saddle, curvatures != 0)
 
 
 def _line_search(
@@ -140,7 +146,7 @@ def _is_precise(landscape: Penalised, unit: Array, direction: _Direction, width:
     way, allowed = direction.way, newton.accuracy(unit)
     # After the line to no smoothing has been followed, about the square of its length is left.
     error = norm(way[:-1]) + (width * norm(direction.drift[:-1])) ** 2 / or_one(norm(unit))
-    weights_hold = (error <= allowed * norm(unit)) & ~direction.is_hidden
+    weights_hold = (error <= allowed * norm(unit)) & ~direction.is_hidden & ~direction.is_slack
     size = 1 + landscape.largest(landscape.rows @ unit)
     # With no penalty the minimum may be a whole region, within which a step is no error.
     change = landscape.largest(direction.is_curved * (landscape.rows @ way))

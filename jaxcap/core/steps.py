@@ -1,0 +1,70 @@
+"""Step functions, whose derivative of zero says nothing about the slope of their mean."""
+
+import functools
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxcap.core.checks import is_traced
+from jaxcap.core.types import PyTree
+
+_ADVICE = "differentiate jaxcap.theory.predict or a smooth measure, or take differences over a grid"
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def decisive(what: str, value: Any) -> Any:
+    """`value`, on which something discrete depends. Differentiating it is an error."""
+    return value
+
+
+@decisive.defjvp
+def _refuse(what: str, *_: Any) -> NoReturn:
+    raise TypeError(f"the result changes in steps with {what}, so it has no derivative; {_ADVICE}")
+
+
+def counted(name: str, count: Array, causes: PyTree) -> Array:
+    """`count`, with no derivative in `causes`: `grad` raises, and forward mode gives NaN.
+
+    Results that stand beside it keep their derivatives, so the error has to wait for the
+    backward pass, which alone shows whether the count is used.
+    """
+    moving = [
+        leaf
+        for leaf in jax.tree.leaves(causes)
+        if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
+    ]
+    return _counted(name, count, moving) if moving else count
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _counted(name: str, count: Array, causes: list[Array]) -> Array:
+    return count
+
+
+@_counted.defjvp
+def _counted_jvp(name: str, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    count, moves = primals[0], [jnp.sum(each).astype(primals[0].dtype) for each in tangents[1]]
+    move = jnp.broadcast_to(functools.reduce(jnp.add, moves), count.shape)
+    return _counted(name, *primals), _no_slope.bind(move, name=name)
+
+
+def _unknown(move: Array, name: str) -> Array:
+    return jnp.full_like(move, jnp.nan)
+
+
+def _refuse_if_used(cotangent: Any, _: Any, name: str) -> list[None]:
+    if not isinstance(cotangent, ad.Zero):
+        raise TypeError(f"{name} counts errors, so it has no derivative; {_ADVICE}")
+    return [None]
+
+
+_no_slope = Primitive("no_slope")
+_no_slope.def_impl(_unknown)
+_no_slope.def_abstract_eval(lambda move, name: move)
+mlir.register_lowering(_no_slope, mlir.lower_fun(_unknown, multiple_results=False))
+ad.deflinear2(_no_slope, _refuse_if_used)
+batching.defvectorized(_no_slope)

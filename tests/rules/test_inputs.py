@@ -1,0 +1,101 @@
+"""Data as users have it: its precision, its labels, and the checks that tracing could skip."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_breast_cancer
+
+import jaxcap
+from jaxcap import Status, objectives, rules
+from jaxcap.core.checks import as_numbers
+
+X = np.random.default_rng(0).normal(size=(4, 6))
+
+
+def test_raw_data_in_float64_is_fitted_in_float64():
+    x, y = load_breast_cancer(return_X_y=True)
+    fit = rules.max_stability(x, y, fit_bias=True)
+    assert fit.status == Status.OK and jaxcap.training_error(fit, x, y) == 0
+    assert np.array_equal(fit.predict(x) > 0, y)
+    margin = jaxcap.separability(x, y, fit_bias=True).margin
+    assert jaxcap.stabilities(fit, x, y).min() == pytest.approx(margin, rel=1e-4)
+    assert not jax.config.jax_enable_x64
+
+
+@pytest.mark.parametrize("form", [np.ndarray.tolist, pd.DataFrame, np.int32, np.float64])
+def test_only_a_narrow_float_chooses_float32(form):
+    x, y = np.round(9 * X), [1, -1, 1, 1]
+    np.testing.assert_allclose(
+        rules.pseudo_inverse(form(x), y).weights, np.linalg.pinv(x) @ y, 1e-11
+    )
+    assert rules.pseudo_inverse(np.float32(x), y).weights.dtype == np.float32
+
+
+def test_a_tracer_inside_a_potential_keeps_its_gradient():
+    def length(kappa):
+        fit = rules.minimize(X, [1, -1, 1, 1], potential=lambda g: (g - kappa) ** 2, penalty=0.1)
+        return jnp.linalg.norm(fit.weights)
+
+    assert jax.grad(length)(1.0) == pytest.approx(float(length(1.0)), rel=1e-3)  # w ∝ κ
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_twin_columns_get_twin_weights_or_a_status(dtype):
+    rng = np.random.default_rng(0)
+    x, y = np.tile(rng.normal(size=(60, 4)), 2).astype(dtype), rng.choice([-1, 1], 60)
+    fit = rules.minimize(x, y, potential=objectives.logistic(), penalty=1e-8)
+    if dtype == np.float32:
+        assert fit.status == Status.IMPRECISE
+    else:
+        np.testing.assert_allclose(fit.weights[:4], fit.weights[4:], rtol=1e-6)
+
+
+@pytest.mark.parametrize("y", [[2, 1, 2, 1], list("baba"), np.array([1, 0, 1, 0], ">i4")])
+def test_any_two_labels(y):
+    np.testing.assert_array_equal(rules.hebb(X, y).weights, rules.hebb(X, [1, -1, 1, -1]).weights)
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"y": [2, 1, 2, 1]},
+        {"y": [0.5, -2, 3, 1]},
+        {"y": [1, 0, 1, -1]},
+        {"mask": [0, 1, 2, 3]},
+        {"ridge": -0.1},
+    ],
+    ids=str,
+)
+def test_what_cannot_raise_under_jit_gives_a_status(bad):
+    good = {"y": [1, 0, 0, 1], "mask": [1, 1, 0, 1], "ridge": 0.1}
+    for given, status in [(good, Status.OK), (good | bad, Status.NON_FINITE)]:
+        arrays = {name: jnp.array(value) for name, value in given.items()}
+        assert jax.jit(rules.pseudo_inverse)(X, **arrays).status == status
+
+
+def test_a_traced_option_of_a_task_is_checked_too():
+    @jax.jit
+    def status(noise):
+        task = jaxcap.tasks.teacher(noise=noise)
+        return jaxcap.make_sweep("hebb", n=5, alphas=[1], trials=1, task=task)(None)["status"]
+
+    assert [status(0.1).item(), status(1.5).item()] == [Status.OK, Status.NON_FINITE]
+
+
+@pytest.mark.parametrize("use", [rules.hebb, jaxcap.separability, jaxcap.tasks.from_data])
+def test_an_index_in_another_order_is_refused(use):
+    with pytest.raises(ValueError, match="same index in different orders"):
+        use(pd.DataFrame(X), pd.Series([1, 1, -1, -1])[::-1])
+
+
+def test_odd_number_types_are_converted_as_a_whole(monkeypatch):
+    monkeypatch.delattr("jaxcap.core.checks._numbers_from_objects")
+    frame = pd.get_dummies(pd.DataFrame({"size": [0.5, 2], "kind": ["a", "b"]}))
+    assert as_numbers("x", frame).tolist() == [[0.5, 1, 0], [2, 0, 1]]
+    narrow = np.eye(2).astype(jnp.bfloat16)
+    assert (
+        rules.hebb(narrow, [1, -1]).weights.tolist()
+        == rules.hebb(np.eye(2), [1, -1]).weights.tolist()
+    )
