@@ -7,12 +7,12 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.datasets import load_iris
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 from sklearn.utils.validation import has_fit_parameter
 
@@ -182,22 +182,19 @@ def test_wide_data_fits_in_a_gigabyte(monkeypatch):
 
 
 def test_overlapping_classes_get_a_soft_margin():
-    from sklearn.datasets import load_iris
-    from sklearn.svm import LinearSVC
 
     x, kind = load_iris(return_X_y=True)
     model = RuleClassifier().fit(x, y := kind == 1)
     theirs = LinearSVC(C=1 / x.var(axis=0).mean(), intercept_scaling=1e3, tol=1e-12).fit(x, y)
     np.testing.assert_allclose(model.coef_, theirs.coef_, rtol=1e-3)
-    assert model.score(x, y) > 2 / 3 and model.status_ == [jaxcap.Status.NOT_SEPARABLE]
+    assert model.score(x, y) > 2 / 3
+    assert model.status_ == [Status.NOT_SEPARABLE]
 
 
 def test_a_search_varies_one_option_and_a_failed_fit_leaves_no_model():
-    from sklearn.exceptions import NotFittedError
-    from sklearn.model_selection import GridSearchCV
 
     x, y = np.arange(12.0)[:, None], np.arange(12) > 5
-    model = RuleClassifier("minimize", rule_options={"potential": jaxcap.objectives.logistic()})
+    model = RuleClassifier("minimize", rule_options={"potential": objectives.logistic()})
     best = GridSearchCV(model, {"rule_options__penalty": [0.1, 1]}, cv=2).fit(x, y).best_estimator_
     assert best.rule_options.keys() == {"potential", "penalty"}
     assert model.rule_options.keys() == {"potential"}

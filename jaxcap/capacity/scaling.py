@@ -190,7 +190,7 @@ def _extrapolated(curves: list[CapacityCurve]) -> CapacityScaling:
         return CapacityScaling._of(curves, limit, (np.nan, np.nan), slope)
     exponents = _EXPONENTS[: 1 if curves[0]._is_covers_problem() else None]
     limits, reaches, slopes = np.transpose([_line(inverse**k, values, errors) for k in exponents])
-    interval = float(np.min(limits - reaches)), float(np.max(limits + reaches))
+    interval = max(float(np.min(limits - reaches)), 0.0), float(np.max(limits + reaches))
     return CapacityScaling._of(curves, float(limits[0]), interval, float(slopes[0]))
 
 

@@ -119,6 +119,7 @@ def _mark_breakdowns(
             ax.plot(places, heights, "x", color=look.color, transform=ax.get_xaxis_transform())
             row += 1
     if row:
+        ax.margins(y=0.07 + 0.04 * row)  # so that no cross is taken for a value
         ax.plot([], [], "x", color=plotting.THEORY, label=_DIVERGED)
 
 

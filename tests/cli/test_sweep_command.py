@@ -1,8 +1,8 @@
 import io
 import os
-from pathlib import Path
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,12 +127,16 @@ def test_out_leaves_alone_what_it_cannot_read(kind, capsys, monkeypatch):
     if kind == "too large":
         monkeypatch.setenv("JAXCAP_MEMORY_GB", "1e-9")
     before = Path("a.npz").read_bytes()
-    assert main("sweep hebb --n 10 --alphas 1 --trials 3 --out a.npz".split()) == 2
-    assert "left as it is" in capsys.readouterr().err and Path("a.npz").read_bytes() == before
+    assert (
+        main(["sweep", "hebb", "--n", "10", "--alphas", "1", "--trials", "3", "--out", "a.npz"])
+        == 2
+    )
+    assert "left as it is" in capsys.readouterr().err
+    assert Path("a.npz").read_bytes() == before
 
 
 @pytest.mark.parametrize("name", ["report.md", "flake-1.npz"])
 def test_reproduce_leaves_the_users_files_alone(name):
     Path(name).write_text("mine")
-    assert main("reproduce flake-1 --out .".split()) == 2
+    assert main(["reproduce", "flake-1", "--out", "."]) == 2
     assert Path(name).read_text() == "mine"

@@ -68,7 +68,8 @@ def test_a_checkpoint_outlives_a_new_time_stamp_and_a_refused_rename(tmp_path, m
 
     monkeypatch.setattr(os, "replace", reluctant)
     checkpoint.add(first._trial_arrays())
-    assert not refusals and jaxcap.load(path).trials == 4
+    assert not refusals
+    assert jaxcap.load(path).trials == 4
 
 
 def test_a_notebook_gets_a_progress_bar(monkeypatch):

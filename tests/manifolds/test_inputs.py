@@ -33,7 +33,8 @@ def test_tiny_features_still_separate():
     near, far = (
         manifolds.capacity(clouds(6, 8, 30) * np.r_[1e-5, 1e-5, [s] * 28]) for s in (1e-9, 1e-13)
     )
-    assert far.alpha_c == pytest.approx(near.alpha_c, rel=1e-3) and not far.is_bound
+    assert far.alpha_c == pytest.approx(near.alpha_c, rel=1e-3)
+    assert not far.is_bound
 
 
 def test_rounding_is_not_structure():
@@ -86,4 +87,5 @@ def test_groups_in_any_form():
         (cells, None),
     ]:
         found = as_groups(*given)
-        assert np.array_equal(found.rows, rows) and found.members.tolist() == members
+        assert np.array_equal(found.rows, rows)
+        assert found.members.tolist() == members

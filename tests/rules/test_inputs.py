@@ -17,7 +17,8 @@ X = np.random.default_rng(0).normal(size=(4, 6))
 def test_raw_data_in_float64_is_fitted_in_float64():
     x, y = load_breast_cancer(return_X_y=True)
     fit = rules.max_stability(x, y, fit_bias=True)
-    assert fit.status == Status.OK and jaxcap.training_error(fit, x, y) == 0
+    assert fit.status == Status.OK
+    assert jaxcap.training_error(fit, x, y) == 0
     assert np.array_equal(fit.predict(x) > 0, y)
     margin = jaxcap.separability(x, y, fit_bias=True).margin
     assert jaxcap.stabilities(fit, x, y).min() == pytest.approx(margin, rel=1e-4)

@@ -18,7 +18,8 @@ def test_a_fit_that_diverged_gives_no_number():
     with pytest.warns(RuntimeWarning, match="means leave out"):
         result = jaxcap.sweep([fragile, "hebb"], n=10, alphas=[0.5, 1, 2], trials=20)
     is_sound, means = result["status"][0, 1] == Status.OK, result.mean("training_error")
-    assert 0 < is_sound.sum() < 20 and np.isnan(means[0, 2])
+    assert 0 < is_sound.sum() < 20
+    assert np.isnan(means[0, 2])
     assert means[0, 1] == pytest.approx(result["training_error"][1, 1, is_sound].mean())
     assert not result["stored"][0, 1, ~is_sound].any()
     crosses = [
@@ -78,7 +79,8 @@ def test_ties_of_binary_weights_are_kept_out():
     task = tasks.teacher(weights="binary")
     least = {"field": lambda fit, x, y, mask, teacher: jnp.min(y * (x @ teacher))}
     result = jaxcap.sweep("hebb", alphas=[1], trials=2, task=task, measures=least)
-    assert result.n == 101 and result["field"].min() > 0
+    assert result.n == 101
+    assert result["field"].min() > 0
     with pytest.raises(ValueError, match="odd n, such as 101"):
         jaxcap.sweep("hebb", n=100, alphas=[1], task=task)
     with pytest.raises(ValueError, match="odd n, such as 15"):
@@ -88,7 +90,8 @@ def test_ties_of_binary_weights_are_kept_out():
 def test_a_dead_network_recalls_nothing():
     task = tasks.random(inputs="sparse", input_mean=0.03)
     result = networks.basins("hebb", n=400, alphas=[2], noise=[0.3], trials=2, task=task)
-    assert result.recalled.max() == 0 and np.abs(result.overlap).max() < 0.1
+    assert result.recalled.max() == 0
+    assert np.abs(result.overlap).max() < 0.1
 
 
 def test_a_rules_interval_holds_the_crossing_between_its_loads():

@@ -85,7 +85,7 @@ def test_a_training_error_has_none():
     ],
 )
 def test_what_decides_a_discrete_draw_has_none(make):
-    with pytest.raises(TypeError, match="changes in steps.*predict"):
+    with pytest.raises(TypeError, match=r"changes in steps.*predict"):
         jax.grad(lambda value: swept(make(value), "min_stability"))(0.3)
 
 
