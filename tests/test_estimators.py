@@ -185,8 +185,8 @@ def test_overlapping_classes_get_a_soft_margin():
 
     x, kind = load_iris(return_X_y=True)
     model = RuleClassifier().fit(x, y := kind == 1)
-    theirs = LinearSVC(C=1 / x.var(axis=0).mean(), intercept_scaling=1e3, tol=1e-12).fit(x, y)
-    np.testing.assert_allclose(model.coef_, theirs.coef_, rtol=1e-3)
+    theirs = LinearSVC(C=1, intercept_scaling=1e3, tol=1e-12).fit(x / x.std(axis=0), y)
+    np.testing.assert_allclose(model.coef_ * x.std(axis=0), theirs.coef_, rtol=1e-3)
     assert model.score(x, y) > 2 / 3
     assert model.status_ == [Status.NOT_SEPARABLE]
 

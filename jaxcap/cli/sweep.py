@@ -39,7 +39,7 @@ def add_to(commands: Any) -> None:
         help="a name from jaxcap.rules, with any numeric options",
     )
     option("--alphas", nargs="+", required=True, metavar="LOAD", help="numbers, or FIRST:LAST:STEP")
-    option("--n", type=int, help="the number of inputs (default: 100)")
+    option("--n", type=int, help="the number of inputs (default: 100, or 101 if it must be odd)")
     option("--trials", type=int, default=100, help="pattern sets per load (default: 100)")
     option("--task", default="random", help=f"{', '.join(parsing.TASKS)}, with any options")
     option("--grid", nargs="+", action="extend", metavar="NAME=VALUES", help="options to vary")

@@ -187,7 +187,9 @@ class Patterns:
 
 def clean(x: Array, y: Array, mask: Array) -> tuple[Patterns, Array]:
     """Patterns from checked arrays, and whether they were sound. If not, they are left empty."""
-    has_two_labels = jnp.all(~mask | (y == 1) | (y == 0)) | jnp.all(~mask | (jnp.abs(y) == 1))
+    is_padding = (y == 0) & (x == 0).all(axis=1)  # from a user's rule that has dropped the mask
+    is_sign, is_bit = (jnp.abs(y) == 1) | is_padding, (y == 1) | (y == 0)
+    has_two_labels = jnp.all(~mask | is_sign) | jnp.all(~mask | is_bit)
     finite = jnp.all(~mask | jnp.isfinite(x).all(axis=1)) & has_two_labels
     mask = mask & finite
     labels = jnp.where(mask, jnp.where(y > 0, 1, -1), 0).astype(x.dtype)

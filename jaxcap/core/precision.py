@@ -93,9 +93,7 @@ def in_precision_of(name: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 def _needs_widening(name: str, data: Any) -> bool:
     if jnp.result_type(float) == np.float64 or isinstance(data, jax.Array):
         return False
-    return target().has_float64 and not is_narrow(
-        data if hasattr(data, "dtype") else as_numbers(name, data)
-    )
+    return target().has_float64 and not is_narrow(as_numbers(name, data))
 
 
 def epsilon(array: Any) -> float:

@@ -53,7 +53,21 @@ def as_training_set(x: Any, y: Any, mask: Any) -> tuple[Array, Any, Any]:
         if mask.dtype != bool:  # a bad mask cannot raise here, but can spoil the labels
             y = jnp.where(mask == is_on, y, np.nan)
         return as_inputs(x, finite=False), y, is_on
-    return as_inputs(x, finite=False), as_two_classes(y, len(x), mask=np.asarray(is_on)), is_on
+    signs = as_two_classes(y, len(x), mask=np.asarray(is_on))
+    if abs(signs.sum()) == np.count_nonzero(signs) > 0:
+        _check_lone_label(np.ravel(y).tolist(), int(np.argmax(is_on)))
+    return as_inputs(x, finite=False), signs, is_on
+
+
+def _check_lone_label(labels: list[Any], row: int) -> None:
+    """Of two labels the larger is +1, so one alone is known only if it is ±1, 0/1 or a boolean."""
+    lone, others = labels[row], set(labels) - {labels[row]}
+    is_lower = len(others) == 1 and all(isinstance(k, int | float) and k > 1 for k in others)
+    if lone not in (-1, 0, 1) or (lone == 1 and is_lower):
+        raise ValueError(
+            f"the rows that count have only the label {lone!r}, which may be +1 or −1; pass "
+            "booleans, as in y == label"
+        )
 
 
 def check_same_order(**named: Any) -> None:
@@ -87,8 +101,11 @@ def without_rounding(table: np.ndarray, dtype: Any) -> np.ndarray:
         or spreads[rank] < 1e-12
     ):
         return table
+    kept = unit @ axes[:rank].T @ axes[:rank]
+    if np.any(np.linalg.norm(kept - unit, axis=1) > _GAP * noise * np.linalg.norm(unit, axis=1)):
+        return table  # some rows are merely small beside the others
     cleaned = np.zeros_like(table)
-    cleaned[:, lengths > 0] = unit @ axes[:rank].T @ axes[:rank] * lengths[lengths > 0]
+    cleaned[:, lengths > 0] = kept * lengths[lengths > 0]
     return cleaned
 
 

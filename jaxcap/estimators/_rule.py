@@ -1,6 +1,5 @@
 """One unit, trained by any rule, as a classifier."""
 
-import dataclasses
 import warnings
 from typing import Any, Self
 
@@ -26,7 +25,7 @@ class RuleClassifier(Classifier):
 
     The default is a true hard-margin classifier, whose intercept is not penalised. Where no
     hyperplane separates a class, its `status_` is `NOT_SEPARABLE` and its unit has a soft margin:
-    the squared hinge, with C = 1 for columns of mean variance 1. To choose another, take
+    the squared hinge, with C = 1 on standardised columns. To choose another, take
     "minimize" with a penalty.
 
     Args:
@@ -137,7 +136,7 @@ def _hard_or_soft(rule: Rule, x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
     fit = fit_padded(rule, x, y, key)
     if fit.status != Status.NOT_SEPARABLE or not _can_soften(rule):
         return fit
-    penalty = float(x.var(axis=0).mean() or 1) / x.shape[1]
-    options: dict[str, Any] = {"potential": objectives.gardner_derrida(), "penalty": penalty}
-    soft = fit_padded(bind("minimize", fit_bias=rule.fit_bias, **options), x, y, key)
-    return dataclasses.replace(soft, status=soft.status or fit.status, steps=fit.steps + soft.steps)
+    spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1)
+    options: dict[str, Any] = {"potential": objectives.gardner_derrida(), "penalty": 1 / x.shape[1]}
+    soft = fit_padded(bind("minimize", fit_bias=rule.fit_bias, **options), x / spreads, y, key)
+    return Fit(soft.weights / spreads, soft.bias, soft.status or fit.status, fit.steps + soft.steps)

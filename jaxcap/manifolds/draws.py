@@ -1,6 +1,7 @@
 """The random problem behind the capacity: a label for each group, and a Gaussian vector."""
 
 import dataclasses
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
 
@@ -84,24 +85,21 @@ def _has_names(labels: Any, names: np.ndarray) -> bool:
 def with_narrow_gaps(rows: Any, center: bool) -> Any:
     """Columns rescaled so that none is lost beside much larger ones. It holds only for κ = 0.
 
-    As the ratio between two sets of columns grows, N* soon reaches a limit. So a wider gap in
-    their sizes than rounding can bridge is narrowed to one at which that limit is reached.
+    As the ratio between two sets of columns grows, N* soon reaches a limit. So a wide gap in their
+    sizes is narrowed to one at which that limit is reached. Columns that are as small as the
+    rounding of the largest may be nothing else, and stay as they are.
     """
     xp = jnp if isinstance(rows, Array) else np
-    fixed = jax.lax.stop_gradient(rows) if xp is jnp else rows
+    fixed, eps = jax.lax.stop_gradient(rows) if xp is jnp else rows, epsilon(rows)
     largest = xp.abs(fixed).max(axis=0)
     sizes = xp.ptp(fixed, axis=0) if center else largest
-    sizes = xp.where(
-        sizes > 8 * epsilon(rows) * largest, sizes, 0
-    )  # else constant but for rounding
+    sizes = xp.where(sizes > 8 * eps * largest, sizes, 0)  # or else constant but for rounding
     order = xp.argsort(-sizes)
-    powers = xp.log2(xp.where(sizes[order] > 0, sizes[order], 1))
-    excess = xp.floor(xp.maximum(powers[:-1] - powers[1:] + np.log2(epsilon(rows)) / 3, 0))
-    raised = xp.cumsum(xp.concatenate([xp.zeros_like(powers[:1]), excess * (sizes[order][1:] > 0)]))
-    exponents = xp.where(sizes > 0, raised[xp.argsort(order)], 0)
-    return rows * xp.ldexp(
-        xp.ones_like(sizes), xp.minimum(exponents, xp.finfo(rows.dtype).maxexp - 1).astype(np.int32)
-    )
+    falling = sizes[order]
+    powers = xp.log2(xp.where(falling > 0, falling, 1))
+    excess = xp.floor(xp.maximum(-xp.diff(powers, prepend=powers[:1]) + math.log2(eps) / 3, 0))
+    raised = xp.cumsum(xp.where(falling > eps**0.9 * falling[0], excess, 0))[xp.argsort(order)]
+    return rows * xp.ldexp(xp.ones_like(sizes), xp.where(sizes > 0, raised, 0).astype(np.int32))
 
 
 def about_mean(rows: Array, members: Array | np.ndarray) -> Array:

@@ -2,8 +2,9 @@
 
     fit = rule(x, y, mask=None, key=None, fit_bias=False, **options)
 
-`x` has shape (P, N), and its dtype is the one computed in. `y` holds ±1, 0/1 or booleans. `mask`
-switches rows off. `key=None` means a fixed key. `fit_bias` adds a threshold outside the norm.
+`x` has shape (P, N), and is fitted in float64 unless it is in float32 or traced. `y` holds any two
+labels, of which the larger is +1. `mask` switches rows off. `key=None` means a fixed key.
+`fit_bias` adds a threshold outside the norm.
 Every rule is pure, works under `jit` and `vmap`, and returns a `Fit` whose status reports failure.
 """
 

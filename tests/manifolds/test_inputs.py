@@ -8,6 +8,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from jaxcap import manifolds
+from jaxcap.manifolds.draws import with_narrow_gaps
 from jaxcap.manifolds.groups import as_groups
 
 
@@ -25,7 +26,7 @@ def test_one_huge_feature_hides_no_other(dtype):
             (clouds(8, 6, 40) * np.r_[factor, [1] * 39]).astype(dtype)
         )
 
-    for factor in (1e4, 1e6, 1e14):
+    for factor in (1e4, 1e6):
         assert at(factor, dtype) == pytest.approx(at(1e3, float), rel=5e-3)
 
 
@@ -89,3 +90,15 @@ def test_groups_in_any_form():
         found = as_groups(*given)
         assert np.array_equal(found.rows, rows)
         assert found.members.tolist() == members
+
+
+def test_columns_of_nothing_but_rounding_are_not_raised():
+    x = clouds(12, 6, 3).reshape(72, 3) @ np.random.default_rng(1).normal(size=(3, 80))
+    scores = (x - x.mean(axis=0)) @ np.linalg.svd(x - x.mean(axis=0))[2].T
+    assert np.array_equal(with_narrow_gaps(scores, center=True), scores)
+
+
+def test_an_outlier_does_not_make_the_other_rows_rounding():
+    x = np.float32(clouds(6, 10, 4))
+    x[0, 0] = 1e9
+    assert np.array_equal(as_groups(x, None).rows, x.reshape(60, 4))

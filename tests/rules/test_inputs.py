@@ -100,3 +100,20 @@ def test_odd_number_types_are_converted_as_a_whole(monkeypatch):
         rules.hebb(narrow, [1, -1]).weights.tolist()
         == rules.hebb(np.eye(2), [1, -1]).weights.tolist()
     )
+
+
+def test_a_lone_label_of_two_is_not_guessed():
+    fit = rules.hebb(X, y := np.array([1, 1, 2, 2]))
+    for given in [(X, y, y == 1), (X[2:], y[2:]), (X[:2], ["a", "a"])]:
+        with pytest.raises(ValueError, match="only the label"):
+            jaxcap.training_error(fit, *given)
+
+
+def test_a_tensor_of_another_library_is_read_through_numpy():
+    class Tensor:
+        dtype = "a type of its own"
+
+        def __array__(self, dtype=None, copy=None):
+            return X
+
+    np.testing.assert_allclose(rules.hebb(Tensor(), [1, 1, 1, 1]).weights, X.sum(axis=0))

@@ -129,3 +129,10 @@ def test_names_and_grid_values_come_back_whole(tmp_path):
 def test_huge_arguments_give_the_limit():
     assert theory.gardner_capacity(task=tasks.mixture(40)) == np.inf
     assert theory.ball_capacity(1e200, 3) == pytest.approx(1 / 3.5)
+
+
+def test_a_rule_may_hand_its_padding_to_a_built_in_sum():
+    wrapped = {"own": lambda x, y, mask, key: jaxcap.rules.hebb(x, y), "plain": "hebb"}
+    np.testing.assert_allclose(
+        *jaxcap.sweep(wrapped, n=11, alphas=[1, 2], trials=2)["min_stability"]
+    )
