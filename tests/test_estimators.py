@@ -61,8 +61,8 @@ def test_works_in_pipelines_and_searches_with_frames_and_text_labels():
 
 @pytest.mark.slow
 def test_they_warn_when_a_fit_falls_short():
-    with pytest.warns(ConvergenceWarning, match="class v.* ended as NOT_SEPARABLE"):
-        RuleClassifier().fit(IRIS.data, NAMES)
+    with pytest.warns(ConvergenceWarning, match="class v.* ended as MAX_STEPS"):
+        RuleClassifier("perceptron", rule_options={"max_passes": 50}).fit(IRIS.data, NAMES)
     with pytest.warns(ConvergenceWarning, match="errors remain at max_units=1"):
         ConstructiveClassifier(max_units=1).fit(IRIS.data, NAMES)
     with pytest.warns(ConvergenceWarning, match="1 rows equal others"):

@@ -144,7 +144,7 @@ def _as_column(values: Any) -> Any:
     """A tuple or an enum in a list is one name, and a matrix with one column is that column."""
     if isinstance(values, list | tuple) and values and isinstance(values[0], tuple | enum.Enum):
         return np.fromiter(values, object)
-    return np.asanyarray(values)[:, 0] if np.shape(values)[1:] == (1,) else values
+    return np.asanyarray(values)[:, 0] if np.asarray(values).shape[1:] == (1,) else values
 
 
 def as_two_classes(y: Any, rows: int, name: str = "y", mask: Any = True) -> np.ndarray:

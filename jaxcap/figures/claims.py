@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap.results.estimates import standard_error
+from jaxcap.results.estimates import Estimate
 
 SIGMAS = 3
 
@@ -61,11 +61,11 @@ def over_trials(statement: str, quantity: str, samples: Any, **limits: float) ->
     """
     samples = np.asarray(samples, float)
     per_trial = samples.reshape(-1, samples.shape[-1]).mean(axis=0)
-    mean, error = float(per_trial.mean()), float(standard_error(per_trial))
-    return Claim(statement, quantity, mean, error, **limits)
+    mean, error, _ = Estimate.of(per_trial, -1, ~np.isnan(per_trial))  # a fit may have diverged
+    return Claim(statement, quantity, float(mean), float(error), **limits)
 
 
 def lowest(samples: np.ndarray) -> np.ndarray:
     """The trials of the rule and load whose mean is least."""
     rows = samples.reshape(-1, samples.shape[-1])
-    return rows[rows.mean(axis=1).argmin()]
+    return rows[Estimate.of(rows, -1, ~np.isnan(rows)).mean.argmin()]

@@ -73,10 +73,13 @@ def bayes(
     state = posterior.solve(graph, _PRIORS[prior], noise, tolerance, max_steps)
     mean = state.beliefs.mean
     is_finite = jnp.isfinite(mean).all()
+    weights, bias = constant.split(jnp.where(is_finite, mean, 0))
     status = first_status(
-        (~is_valid | ~is_finite, Status.DIVERGED), (~state.has_settled, Status.MAX_STEPS)
+        (~is_valid | ~is_finite, Status.DIVERGED),
+        (~state.has_settled, Status.MAX_STEPS),
+        (~patterns.resolves(weights, bias), Status.IMPRECISE),
     )
-    return Fit(*constant.split(jnp.where(is_finite, mean, 0)), status, state.steps)
+    return Fit(weights, bias, status, state.steps)
 
 
 def _curve(setting: Setting) -> Floats | None:

@@ -90,6 +90,7 @@ def test_ctrl_c_stops_an_integer_programme():
     script = """
 import os, signal, threading, numpy as np, jaxcap
 rng = np.random.default_rng(0)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
     jaxcap.separability(rng.normal(size=(38, 45)), np.ones(38), weights="binary")

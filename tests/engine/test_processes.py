@@ -54,10 +54,10 @@ def wait_for(condition, process):
         time.sleep(0.05)
 
 
-def assert_alike(found, expected):
+def assert_alike(found, expected, rtol=1e-9):
     assert found.arrays.keys() == expected.arrays.keys()
     for name, array in expected.arrays.items():
-        np.testing.assert_allclose(found[name], array, rtol=1e-9, atol=1e-12)
+        np.testing.assert_allclose(found[name], array, rtol=rtol, atol=1e-12)
 
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
@@ -118,9 +118,9 @@ def test_several_devices_match_one_for_any_trial_count(start):
         found = jaxcap.load(path)
         settings = {"n": 10, "alphas": [0.5, 2], "trials": found.trials, "task": "teacher"}
         expected = jaxcap.sweep(["hebb", "max_stability"], **settings)
-        if "True" in path.name:  # an accelerator's solver takes other steps
+        if "True" in path.name:  # an accelerator has another solver, and each certifies 1.5e-8
             expected.arrays["steps"] = found["steps"]
-        assert_alike(found, expected)
+        assert_alike(found, expected, 3e-8 if "True" in path.name else 1e-9)
     curve = jaxcap.capacity_curve(n=10, alphas=[1.5, 2, 2.5], trials=11)
     np.testing.assert_equal(jaxcap.load("curve").verdicts, curve.verdicts)
 

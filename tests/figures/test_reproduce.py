@@ -44,7 +44,8 @@ def test_float32_gives_the_same_figure(figures, name):
         # The patterns are the same, so two standard errors are generous, at α = 1 too.
         gap = np.abs(narrow[measure].mean(-1) - wide[measure].mean(-1))
         error = np.hypot(wide[measure].std(-1, ddof=1), narrow[measure].std(-1, ddof=1)) / 10
-        assert np.all(gap <= 2 * error), measure
+        # Eq. 6 as printed, the third rule of figure 1, diverges and has no measures.
+        assert np.all((gap <= 2 * error)[: 2 if name == "coombes-1" else None]), measure
 
 
 def test_another_seed_does_not_compile():

@@ -150,10 +150,10 @@ def test_what_the_gram_matrix_cannot_resolve_is_redone_from_the_rows(monkeypatch
     monkeypatch.setattr(correlated, "gram_pays", lambda *_: True)
     x = X * np.where(np.arange(30) < 3, 1, 1e-6)
     rows, _ = as_rows(x)
-    points = jax.jit(standard_arithmetic(correlated._points), static_argnums=(1, 2))
+    points = jax.jit(standard_arithmetic(correlated._points), static_argnums=(2, 3))
     with computing_in(np.float64):
         labelling = as_labelling("balanced", GROUPS, np.arange(6), 10)
-        question = correlated._Draws(points(rows, True, True), labelling, 0.0, (30,))
+        question = correlated._Draws(points(rows, GROUPS, True, True), labelling, 0.0, (30,))
         trial = partial(call, correlated._one_draw, question, seed_key(0), vectorize=False)
         assert any(trial(index)["is_unsure"] for index in range(10))
     result = manifolds.capacity(x, draws=10)

@@ -248,7 +248,7 @@ def test_gradients_export_with_full_precision_products(name, shape):
 @pytest.mark.slow
 def test_a_sweeps_gradient_exports_with_full_precision_products(platform):
     def error(mean):
-        task = jaxcap.tasks.teacher(inputs="gaussian", input_mean=mean)
+        task = jaxcap.tasks.random(inputs="gaussian", input_mean=mean)
         sweep = jaxcap.make_sweep(DIFFERENTIABLE, n=8, alphas=[0.5, 2], trials=3, task=task)
         return sweep(jax.random.key(0))["min_stability"].mean()
 

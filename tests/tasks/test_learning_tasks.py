@@ -16,7 +16,7 @@ from tests.helpers import SIGMAS, assert_mean, assert_share
 KEY, N, P = jax.random.key(0), 6, 20_000
 COVARIANCE = 4 * 0.6 ** np.abs(np.subtract.outer(np.arange(N), np.arange(N)))
 NEW_TASKS = [
-    tasks.teacher(sharpness=2.0, weights="binary"),
+    tasks.teacher(inputs="gaussian", sharpness=2.0, weights="binary"),
     tasks.mixture(1.5),
     tasks.random_features(7.0, noise=0.1),
 ]

@@ -70,7 +70,8 @@ def test_the_hinge_puts_a_point_mass_at_its_margin():
 def test_each_task_agrees_with_its_own_simulation(task):
     rule = partial(jaxcap.rules.minimize, potential=LOSSES["logistic"], penalty=0.05)
     norm = {"weight_norm": lambda fit, *_: jnp.linalg.norm(fit.weights)}
-    result = jaxcap.sweep(rule, n=120, alphas=[0.8, 3], trials=24, task=task, measures=norm)
+    n = task._own_n() or 121
+    result = jaxcap.sweep(rule, n=n, alphas=[0.8, 3], trials=24, task=task, measures=norm)
     found = theory.predict(LOSSES["logistic"], result.alphas, task, penalty=0.05)
     for name in {"weight_norm", "generalization_error"} & set(result.arrays):
         for samples, expected in zip(result[name][0], getattr(found, name), strict=True):

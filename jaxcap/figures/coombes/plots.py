@@ -8,7 +8,7 @@ import numpy as np
 from jaxcap.figures.coombes import claims, sweeps
 from jaxcap.figures.figure import Arrays, Figure
 from jaxcap.results import plotting
-from jaxcap.results.estimates import standard_error
+from jaxcap.results.estimates import Estimate
 
 _LABELS = {
     "inverse_hebb": "Inverse-Hebb",
@@ -21,7 +21,8 @@ def _simulations(arrays: Arrays, measure: str) -> Iterator[tuple[Any, Any, str, 
     names = arrays["rules"].tolist()
     for name, samples, look in zip(names, arrays[measure], plotting.looks(names), strict=True):
         if name in _LABELS:
-            yield samples.mean(axis=-1), standard_error(samples), _LABELS[name], look
+            mean, error, _ = Estimate.of(samples, -1, ~np.isnan(samples))
+            yield mean, error, _LABELS[name], look
 
 
 def _draw_stabilities(figure: Any, arrays: Arrays) -> None:

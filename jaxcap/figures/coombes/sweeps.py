@@ -13,7 +13,7 @@ from jaxcap import rules, tasks, theory
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import unit_length
 from jaxcap.core.task import Draw, Sample, Task
-from jaxcap.engine.failures import warn_of_failures
+from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, warn_of_failures
 from jaxcap.figures.figure import Arrays, Settings
 from jaxcap.sweeps.design import Design
 from jaxcap.sweeps.result import NOTED, Sweep
@@ -61,7 +61,7 @@ def _sweep(settings: Settings, by_label: dict[str, Any], grid: np.ndarray, task:
 def _arrays(result: Sweep) -> Arrays:
     statuses = result._statuses()
     statuses.pop("as_printed", None)  # it is meant to diverge
-    warn_of_failures(statuses, "means include them", also=NOTED)
+    warn_of_failures(statuses, LEFT_OUT_OF_MEANS, also=NOTED)
     axes = {"rules": np.array(result.rules), "alphas": result.alphas, "n": np.array(result.n)}
     return axes | result.arrays
 
