@@ -97,7 +97,8 @@ def with_narrow_gaps(rows: Any, center: bool) -> Any:
     order = xp.argsort(-sizes)
     falling = sizes[order]
     powers = xp.log2(xp.where(falling > 0, falling, 1))
-    excess = xp.floor(xp.maximum(-xp.diff(powers, prepend=powers[:1]) + math.log2(eps) / 3, 0))
+    widest = math.log2(0.05 / eps**0.5)  # the solver squares a ratio, and must still resolve it
+    excess = xp.ceil(xp.maximum(-xp.diff(powers, prepend=powers[:1]) - widest, 0))
     raised = xp.cumsum(xp.where(falling > eps**0.9 * falling[0], excess, 0))[xp.argsort(order)]
     return rows * xp.ldexp(xp.ones_like(sizes), xp.where(sizes > 0, raised, 0).astype(np.int32))
 
