@@ -83,9 +83,9 @@ def check_same_order(**named: Any) -> None:
 
 def without_rounding(table: np.ndarray, dtype: Any) -> np.ndarray:
     """A float64 table without the directions that only its rounding to `dtype` has given it."""
-    lengths = np.linalg.norm(table, axis=0)
-    if not (is_narrow(np.empty(0, dtype)) and lengths.any()):
+    if not (is_narrow(np.empty(0, dtype)) and table.any()):
         return table
+    lengths = np.linalg.norm(table, axis=0)
     unit = table[:, lengths > 0] / lengths[lengths > 0]
     noise = 2 * float(jnp.finfo(dtype).eps) * (1 + (unit.shape[1] / len(unit)) ** 0.5)
     gram = unit.T @ unit if len(unit) > unit.shape[1] else unit @ unit.T

@@ -10,6 +10,14 @@ def progress(total: int | None, unit: str, done: int = 0) -> Any:
     """It appears after two seconds, in a terminal or a notebook, and on the first host only."""
     from tqdm import tqdm  # slow to import
 
-    is_seen = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-    is_quiet = not (is_seen and hosts.is_first())
-    return tqdm(total=total, initial=done, unit=unit, delay=2, leave=False, disable=is_quiet)
+    in_notebook = "ipykernel" in sys.modules
+    is_quiet = False if in_notebook else None  # None leaves it to tqdm, which wants a terminal
+    return tqdm(
+        total=total,
+        initial=done,
+        unit=unit,
+        delay=2,
+        leave=False,
+        file=sys.stdout if in_notebook else None,  # a notebook paints stderr as an error
+        disable=is_quiet if hosts.is_first() else True,
+    )
