@@ -69,10 +69,8 @@ def in_precision_of(name: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        place, standard = (
-            list(inspect.signature(function).parameters).index(name),
-            standard_arithmetic(function),
-        )
+        place = list(inspect.signature(function).parameters).index(name)
+        standard = standard_arithmetic(function)
 
         @functools.wraps(function)
         def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:

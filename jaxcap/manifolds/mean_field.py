@@ -86,11 +86,10 @@ def geometry(
     sizes = np.minimum([len(points) for points in offsets], middles.shape[1])
     memory.check_trial(8.0 * draws * blank.shape[2], _REMEDY)
 
-    among = middles
-    correlation, shared = centres.correlation(among), np.zeros((among.shape[1], 0))
+    correlation, shared = centres.correlation(middles), np.zeros((middles.shape[1], 0))
     if decorrelate:
         with compiling_meanwhile(_program(blank, sizes, kappa, draws, seed, dtype), dtype):
-            shared = centres.shared_directions(among)
+            shared = centres.shared_directions(middles)
         middles = centres.without(middles, shared)
         offsets = [centres.without(points, shared) for points in offsets]
         _check_off_origin(middles, data.names, "the origin, unless decorrelate=False")
@@ -104,7 +103,7 @@ def geometry(
     empty = ManifoldGeometry(
         groups=data.names,
         center_correlation=correlation,
-        residual_correlation=centres.correlation(centres.without(among, shared)),
+        residual_correlation=centres.correlation(middles),
         shared_directions=shared.shape[1],
         arrays={},
         settings=settings,
