@@ -19,6 +19,8 @@ from jaxcap.core.measures import stabilities, training_error
 from jaxcap.core.task import Task
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.reproduction import Reproduction, reproduce, reproduce_all
+from jaxcap.regression.curve import learning_curve
+from jaxcap.regression.result import LearningCurve
 from jaxcap.results.result import Result
 from jaxcap.sweeps.replay import Replay
 from jaxcap.sweeps.result import Sweep
@@ -31,6 +33,7 @@ __all__ = [
     "CapacityScaling",
     "Claim",
     "Fit",
+    "LearningCurve",
     "Replay",
     "Reproduction",
     "Result",
@@ -42,6 +45,7 @@ __all__ = [
     "capacity_scaling",
     "count_dichotomies",
     "count_solutions",
+    "learning_curve",
     "load",
     "make_sweep",
     "manifolds",

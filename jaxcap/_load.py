@@ -9,6 +9,7 @@ from jaxcap.core.checks import choice
 from jaxcap.figures.reproduction import Reproduction
 from jaxcap.manifolds import ManifoldCapacity, ManifoldGeometry
 from jaxcap.networks import Basins, Network
+from jaxcap.regression.result import LearningCurve
 from jaxcap.results import files
 from jaxcap.sweeps.result import Sweep
 
@@ -20,6 +21,7 @@ _RESULTS: list[Any] = [
     ManifoldCapacity,
     ManifoldGeometry,
     Basins,
+    LearningCurve,
     Network,
 ]
 _KINDS = {result._KIND: result for result in _RESULTS}

@@ -5,7 +5,17 @@ import os
 import sys
 from pathlib import Path
 
-from bench import binary, checks, first_calls, learning, manifolds, races, real_sizes, sizes
+from bench import (
+    binary,
+    checks,
+    first_calls,
+    learning,
+    manifolds,
+    races,
+    real_sizes,
+    regression,
+    sizes,
+)
 from bench.timing import call
 
 TABLES = {
@@ -16,6 +26,8 @@ TABLES = {
     "first_calls_at_other_sizes": first_calls.first_calls_at_other_sizes,
     "real_sizes": real_sizes.real_sizes,
     "learning": learning.learning,
+    "regression": regression.races,
+    "regression_sizes": regression.sizes,
     "manifolds": manifolds.races,
     "manifold_sizes": manifolds.sizes,
     "binary": binary.binary,

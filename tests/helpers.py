@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+import jaxcap
+
+CLASSIFIERS = [name for name in jaxcap.rules.__all__ if name != "least_squares"]
 DATA = Path(__file__).parent / "data"
 SIGMAS = 4  # a few hundred comparisons then fail by chance about once in a hundred seeds
 
@@ -85,3 +88,14 @@ def lp_three_class_labellings(x):
     for _ in rows:
         found = [(*old, side) for old in found for side in (-1, 0, 1) if is_feasible((*old, side))]
     return found
+
+
+def assert_means(samples, expected, expected_error=0.0):
+    """`assert_mean` over the last axis."""
+    samples = np.asarray(samples, float)
+    error = np.hypot(samples.std(-1, ddof=1) / np.sqrt(samples.shape[-1]), expected_error)
+    assert np.all(np.abs(samples.mean(-1) - expected) <= SIGMAS * error), (
+        samples.mean(-1),
+        expected,
+        error,
+    )

@@ -5,6 +5,7 @@ import jaxcap
 
 LAYERS = ["_source", "core", "compiling", "objectives", "numerics", "solvers", "results", "engine"]
 LAYERS += ["tasks", "theory", "rules", "experiments", "sweeps", "capacity", "manifolds", "networks"]
+LAYERS += ["regression", "decoding", "online"]
 LAYERS += ["figures", "_load", "estimators", "cli", "__main__"]
 ROOT = Path(jaxcap.__file__).parent
 
@@ -24,7 +25,15 @@ def test_imports_run_one_way():
 
 
 def test_experiments_do_not_import_one_another():
-    experiments = {"sweeps", "capacity", "manifolds", "networks"}
+    experiments = {
+        "sweeps",
+        "capacity",
+        "manifolds",
+        "networks",
+        "regression",
+        "decoding",
+        "online",
+    }
     for own in experiments:
         for file in (ROOT / own).rglob("*.py"):
             assert set(imported_layers(file)) & experiments <= {own}, file

@@ -35,8 +35,10 @@ def test_it_imports_only_public_modules(path):
     assert {module for module in modules if module.startswith("jaxcap")} <= public
 
 
-def test_all_nine_start_with_the_same_cell():
-    assert [code_cells(path)[0] for path in NOTEBOOKS] == [code_cells(NOTEBOOKS[0])[0]] * 9
+def test_all_start_with_the_same_cell():
+    assert [code_cells(path)[0] for path in NOTEBOOKS] == [code_cells(NOTEBOOKS[0])[0]] * len(
+        NOTEBOOKS
+    )
 
 
 def commands_of_first_cell(monkeypatch, source, is_installed):

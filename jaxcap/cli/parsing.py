@@ -12,9 +12,10 @@ from jaxcap import objectives, tasks
 from jaxcap.core.checks import choice
 from jaxcap.core.fit import Fit
 from jaxcap.core.task import Task
-from jaxcap.rules._names import bind, unwrapped
+from jaxcap.rules._names import unwrapped
+from jaxcap.rules._rule import Rule
 
-TASKS = ("random", "teacher", "mixture", "random_features")
+TASKS = ("random", "teacher", "mixture", "random_features", "linear")
 _MOST_VALUES = 100_000
 
 
@@ -35,8 +36,9 @@ def grid(texts: list[str]) -> dict[str, np.ndarray]:
 
 def rule(text: str) -> functools.partial[Fit]:
     def checked(name: str, **options: Any) -> functools.partial[Fit]:
-        bind(name, **options)
-        return functools.partial(unwrapped(name)[0], **options)
+        function, _ = unwrapped(name)
+        Rule.of(function, options)
+        return functools.partial(function, **options)
 
     return _made(text, checked)
 

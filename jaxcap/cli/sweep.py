@@ -15,6 +15,7 @@ from jaxcap.cli import parsing
 from jaxcap.engine import hosts
 from jaxcap.engine.checkpoint import UnsavedWarning
 from jaxcap.results import files
+from jaxcap.sweeps.measures import SQUARED_ERRORS
 from jaxcap.sweeps.result import Sweep
 from jaxcap.sweeps.sweep import sweep
 
@@ -142,7 +143,7 @@ def _initialize(*arguments: Any, **options: Any) -> None:
 
 
 def _means(result: Sweep) -> str:
-    names = ("stored", "training_error", "min_stability", "generalization_error")
+    names = ("stored", "training_error", "min_stability", "generalization_error", *SQUARED_ERRORS)
     columns = {name: (result.mean(name), result.sem(name)) for name in names if name in result}
     lines = []
     for rule, *point in np.ndindex(result["status"].shape[:-2]):

@@ -14,7 +14,11 @@ from jaxcap.core.precision import in_precision_of
 from jaxcap.core.types import ArrayLike, Count, Scalar
 
 # A unit answers +1 where its field w·x + b lies strictly inside this interval.
-ON_INTERVALS = {"perceptron": (0.0, math.inf), "hyper_ridge": (-1.0, 1.0)}
+ON_INTERVALS = {
+    "perceptron": (0.0, math.inf),
+    "hyper_ridge": (-1.0, 1.0),
+    "linear": (0.0, math.inf),
+}
 
 
 class StatusCode(enum.IntEnum):
@@ -81,7 +85,7 @@ class Fit:
         status: a `Status`, as an integer array.
         steps: the iterations taken; 0 for a closed form.
         unit: "perceptron" answers +1 where the field is positive, and "hyper_ridge" where it
-            lies between −1 and 1.
+            lies between −1 and 1. "linear" answers with the field itself.
         trajectory: what `minimize(record=True)` recorded; otherwise None.
 
     >>> jaxcap.Fit(jnp.array([1.0, -1.0]), bias=0.5).predict([[2, 0], [0, 2]])
@@ -108,8 +112,10 @@ class Fit:
 
     @in_precision_of("x")
     def predict(self, x: ArrayLike) -> Array:
-        """The unit's answer, +1 or −1, to each row of `x`. On the boundary it is −1."""
+        """The answer to each row of `x`: a linear unit's field, or else ±1 (−1 on the boundary)."""
         check_finite("the fit", jnp.append(jnp.asarray(self.weights), self.bias))
+        if self.unit == "linear":
+            return self.activation(x)
         return jnp.where(self.activation(x) > 0, jnp.int32(1), jnp.int32(-1))
 
     def __repr__(self) -> str:

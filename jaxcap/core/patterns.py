@@ -1,4 +1,4 @@
-"""A pattern set as rules see it: ±1 labels, a mask, and whether there is a threshold.
+"""A pattern set as rules see it: labels or real targets, a mask, and whether there is a threshold.
 
 No rule treats the threshold by itself. Each takes one of three views, which also give the way back:
 
@@ -185,15 +185,19 @@ class Patterns:
         )
 
 
-def clean(x: Array, y: Array, mask: Array) -> tuple[Patterns, Array]:
+def clean(x: Array, y: Array, mask: Array, is_real: bool = False) -> tuple[Patterns, Array]:
     """Patterns from checked arrays, and whether they were sound. If not, they are left empty."""
-    is_padding = (y == 0) & (x == 0).all(axis=1)  # from a user's rule that has dropped the mask
-    is_sign, is_bit = (jnp.abs(y) == 1) | is_padding, (y == 1) | (y == 0)
-    has_two_labels = jnp.all(~mask | is_sign) | jnp.all(~mask | is_bit)
-    finite = jnp.all(~mask | jnp.isfinite(x).all(axis=1)) & has_two_labels
+    if is_real:
+        has_targets = jnp.all(~mask | jnp.isfinite(y))
+    else:
+        is_padding = (y == 0) & (x == 0).all(axis=1)  # from a user's rule that dropped the mask
+        is_sign, is_bit = (jnp.abs(y) == 1) | is_padding, (y == 1) | (y == 0)
+        has_targets = jnp.all(~mask | is_sign) | jnp.all(~mask | is_bit)
+        y = jnp.where(y > 0, 1, -1)
+    finite = jnp.all(~mask | jnp.isfinite(x).all(axis=1)) & has_targets
     mask = mask & finite
-    labels = jnp.where(mask, jnp.where(y > 0, 1, -1), 0).astype(x.dtype)
-    return Patterns(jnp.where(mask[:, None], x, 0), labels, mask), finite
+    targets = jnp.where(mask, y, 0).astype(x.dtype)
+    return Patterns(jnp.where(mask[:, None], x, 0), targets, mask), finite
 
 
 def as_patterns(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None) -> tuple[Patterns, Array]:

@@ -38,7 +38,7 @@ def as_table(x: Any, name: str = "x", may_round: bool = False) -> np.ndarray:
     return table
 
 
-def as_training_set(x: Any, y: Any, mask: Any) -> tuple[Array, Any, Any]:
+def as_training_set(x: Any, y: Any, mask: Any, is_real: bool = False) -> tuple[Array, Any, Any]:
     """Checked patterns, labels and mask. Rows that are switched off may hold anything."""
     check_same_order(x=x, y=y, mask=mask)
     x = as_matrix("x", x)
@@ -48,8 +48,12 @@ def as_training_set(x: Any, y: Any, mask: Any) -> tuple[Array, Any, Any]:
         raise ValueError("mask must hold booleans, one per row, not row numbers or weights")
     is_on = mask.astype(bool)
     check_finite("x", x, is_on)
-    if is_traced(mask, *jax.tree.leaves(y)):
-        y = one_per_row("y", as_numbers("y", y), len(x))
+    if is_real or is_traced(mask, *jax.tree.leaves(y)):
+        y = (
+            as_real_targets(y, len(x), is_on)
+            if is_real
+            else one_per_row("y", as_numbers("y", y), len(x))
+        )
         if mask.dtype != bool:  # a bad mask cannot raise here, but can spoil the labels
             y = jnp.where(mask == is_on, y, np.nan)
         return as_inputs(x, finite=False), y, is_on
@@ -57,6 +61,14 @@ def as_training_set(x: Any, y: Any, mask: Any) -> tuple[Array, Any, Any]:
     if abs(signs.sum()) == np.count_nonzero(signs) > 0:
         _check_lone_label(np.ravel(y).tolist(), int(np.argmax(is_on)))
     return as_inputs(x, finite=False), signs, is_on
+
+
+def as_real_targets(y: Any, rows: int, mask: Any = True) -> Any:
+    """One finite number for each row. A matrix with one column is that column."""
+    values = as_numbers("y", y)
+    values = one_per_row("y", values[:, 0] if values.shape[1:] == (1,) else values, rows)
+    check_finite("y", values, mask)
+    return values.astype(float)
 
 
 def _check_lone_label(labels: list[Any], row: int) -> None:
@@ -153,7 +165,8 @@ def as_two_classes(y: Any, rows: int, name: str = "y", mask: Any = True) -> np.n
     if len(labels) > 2:
         raise ValueError(
             f"{name} must hold two labels, but has {describe_labels(labels.tolist())}; "
-            "set one class against the rest, as in y == label"
+            "set one class against the rest, as in y == label; a regression needs least_squares "
+            'and targets="real"'
         )
     is_off = [isinstance(each, int | float) and each <= 0 for each in labels.tolist()]
     signs = np.zeros(rows)

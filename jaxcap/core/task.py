@@ -15,10 +15,11 @@ from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.random import released_streams
 
 TEST_ROWS = 2000
+IS_REAL = {"labels": False, "real": True}  # by a task's option `targets`
 
 
 class Sample(NamedTuple):
-    """One trial's patterns and ±1 labels, with the teacher's weights if there is one.
+    """One trial's patterns and their ±1 labels or real targets, with any teacher's weights.
 
     >>> jaxcap.tasks.teacher().sample(jax.random.key(0), n=3, p=5).teacher.shape
     (3,)
@@ -33,11 +34,17 @@ class Draw(NamedTuple):
     sample: Sample
     test: Callable[[Fit, Any], Array] | None = None  # (fit, rows trained on) -> its fresh error
     is_valid: Array | bool = True  # a user's function may draw NaN, or other labels
+    is_real: bool = False  # whether the targets are, so that errors are squared and not counted
 
 
 def held_out(x: Array, fields: Array) -> Callable[[Fit, Any], Array]:
     """A test on fresh patterns, whose right answer is +1 where `fields` is positive."""
     return lambda fit, _: jnp.mean((fit.activation(x) > 0) != (fields > 0), dtype=x.dtype)
+
+
+def squared_error(fit: Fit, x: Array, y: Array, mask: Array | None = None) -> Array:
+    """The mean over the rows in `mask`."""
+    return jnp.mean((y - x @ fit.weights - fit.bias) ** 2, where=mask)
 
 
 def refuse_even(n: int) -> None:
@@ -52,7 +59,8 @@ def check_draws(is_valid: np.ndarray | Array | bool) -> None:
     if not is_traced(is_valid) and not np.all(is_valid):
         raise ValueError(
             "the task's function drew NaN or infinity, or labels that are not ±1, 0/1 or booleans "
-            "(jnp.sign gives 0 for a zero field: compare with > 0 instead)"
+            "(jnp.sign gives 0 for a zero field: compare with > 0 instead; for a regression, pass "
+            'targets="real")'
         )
 
 
@@ -70,6 +78,7 @@ class DataModel(NamedTuple):
     separation: Any = 0.0
     ratio: Any = None
     activation: Callable[[Array], Array] = jnp.sign
+    teacher: Any = None
 
 
 class Task(abc.ABC):
@@ -91,7 +100,7 @@ class Task(abc.ABC):
             dtype: by default JAX's default float.
 
         Returns:
-            `x` of shape (p, n), the ±1 labels `y`, and the `teacher` if the task has one.
+            `x` of shape (p, n), the ±1 labels or real targets `y`, and any `teacher`.
         """
         n, p, dtype = whole_number("n", n), whole_number("p", p), jnp.result_type(dtype)
         self._check_size(n, p)
@@ -126,6 +135,9 @@ class Task(abc.ABC):
     def _model(self) -> DataModel | None:
         """What the theory needs to know, if there is a theory of this task."""
         return None
+
+    def _has_real_targets(self) -> bool:
+        return False
 
     def _counts_errors(self) -> bool:
         """Whether its test counts errors, rather than giving their chance by a smooth formula."""

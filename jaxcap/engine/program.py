@@ -28,6 +28,7 @@ class Program:
         retry: a slower program for the trials whose results are true under "is_unsure". It is
             compiled only if there is such a trial.
         on_host: the trial is plain Python, and is not compiled.
+        host_bytes: what such a trial needs, which limits how many run at once.
     """
 
     trial: Trial
@@ -35,6 +36,7 @@ class Program:
     seed: int = 0
     retry: "Program | None" = None
     on_host: bool = False
+    host_bytes: int = 0
 
 
 def trial_keys(key: Array, trial: Array | int) -> tuple[Array, Array]:

@@ -44,7 +44,7 @@ class Runner:
         self._key = seed_key(program.seed)
         self._is_compiled = not (program.on_host or is_jit_disabled())
         self._vectorize = self._is_compiled and not where.is_cpu
-        self.width, self.widest, self.size = _CPU_WIDTH, _CPU_WIDTH, 0
+        self.width, self.widest, self.size = _CPU_WIDTH, _CPU_WIDTH, program.host_bytes
         if not self._is_compiled:
             return
         # A TPU refuses to compile what would not fit, so the size of one trial decides the width.

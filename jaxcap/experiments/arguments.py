@@ -1,5 +1,7 @@
 """The arguments that sweeps, capacity curves and basins share."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from jaxcap import tasks
@@ -8,8 +10,10 @@ from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike
 
 
-def as_task(task: str | Task) -> Task:
+def as_task(task: str | Task, may_be_real: bool = False) -> Task:
     if isinstance(task, Task):
+        if task._has_real_targets() and not may_be_real:
+            raise ValueError("this needs a task with labels; only sweeps take real targets")
         return task
     if (name := getattr(task, "__name__", None)) in tasks.__all__ and name.islower():
         raise ValueError(f"task must be made first, as in tasks.{name}(…)")
@@ -18,7 +22,12 @@ def as_task(task: str | Task) -> Task:
             f"task must be a name or come from jaxcap.tasks, not a {type(task).__name__}; "
             "for your own patterns, use tasks.from_data(x, y) or tasks.from_function(draw)"
         )
-    return choice("task", task, {"random": tasks.random(), "teacher": tasks.teacher()})
+    named: dict[str, Callable[[], Task]] = {
+        "random": tasks.random,
+        "teacher": tasks.teacher,
+        "linear": tasks.linear,
+    }
+    return as_task(choice("task", task, named)(), may_be_real)
 
 
 def input_count(n: int | None, task: Task) -> int:

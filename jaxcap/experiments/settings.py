@@ -9,7 +9,7 @@ from jaxcap import objectives, tasks
 from jaxcap.core.task import Task
 from jaxcap.core.types import OwnCode
 from jaxcap.objectives.potential import Potential
-from jaxcap.rules._names import bind
+from jaxcap.rules._names import unwrapped
 from jaxcap.rules._rule import Rule
 
 
@@ -31,7 +31,7 @@ def rule_from_settings(settings: Mapping[str, Any]) -> Rule | None:
     if isinstance(potential := options.get("potential"), dict):
         numbers = dict(potential)
         options["potential"] = objectives.MAKERS[numbers.pop("name")](**numbers)
-    return bind(settings["name"], **options)
+    return Rule.of(unwrapped(settings["name"])[0], options)
 
 
 def task_settings(task: Task) -> dict[str, Any]:

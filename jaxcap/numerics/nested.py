@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxcap.core.patterns import Centred, Patterns
 from jaxcap.core.precision import epsilon, tolerance
-from jaxcap.numerics.linalg import cholesky_whiten, inverse_cholesky, inverse_r
+from jaxcap.numerics.linalg import cholesky_whiten, eigh, inverse_cholesky, inverse_r
 from jaxcap.numerics.loads import Blocks, Loads
 
 T = TypeVar("T")
@@ -139,3 +139,19 @@ def regress(x: Array, y: Array, loads: Blocks, ridge: Any = 0.0) -> tuple[Array,
     passes = jnp.where(condition.max() * epsilon(x) < tolerance(x), 1, 2)
     weights, residuals = lax.fori_loop(0, passes, refine, start)
     return weights, residuals, well_conditioned(condition)
+
+
+def regress_by_spectrum(x: Array, y: Array, rows: Array, ridge: Any) -> tuple[Array, Array]:
+    """Ridge regression on the first `rows`, and whether to trust it.
+
+    The eigenvectors of the Gram matrix do not depend on the ridge, so a `vmap` over ridges finds
+    them once.
+    """
+    within, n = prefixes(rows, len(x)), x.shape[1]
+    x, y = jnp.where(within[:, None], x, 0), jnp.where(within, y, 0)
+    values, vectors = eigh(x.T @ x)
+    is_spanned = jnp.arange(n) >= n - rows
+    gains = jnp.where(is_spanned, 1 / (values + ridge), 0)
+    weights = vectors @ (gains * (y @ x @ vectors))
+    weights += vectors @ (gains * (((y - x @ weights) @ x - ridge * weights) @ vectors))
+    return weights, well_conditioned((values[-1] + ridge) * jnp.abs(gains).max())

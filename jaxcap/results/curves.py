@@ -104,6 +104,8 @@ def _curves(
         others = [axis for axis in axes if axis not in (*named, x)]
         ax.set_title(plotting.plain(describe(axes, series[0], others)), fontsize=10)
     ax.set_xscale(_scale(x, axes[x]))
+    if name == "test_mse":
+        plotting.scale_for_errors(ax)
     plotting.finish(ax, _axis_label(x), plotting.measure_label(name))
     return ax
 
@@ -139,7 +141,7 @@ def _draw_theory(
             continue
         ax.plot(positions[order], curve, color=look.color, lw=1)
         is_drawn = True
-        if stretches := _stretches(positions[order], np.isnan(curve)):
+        if stretches := plotting.stretches(positions[order], np.isnan(curve)):
             gaps.append(f"none for {label} at {'α' if x == 'alpha' else x} = {stretches}")
     if is_drawn:
         label = plotting.plain("\n".join(["theory", *gaps]))
@@ -161,12 +163,6 @@ def _theory(
     points = [selection | {x: k} for k in range(len(positions))]
     loads = (result._positions("alpha", at)[[at["alpha"]]] for at in points)
     return np.concatenate(list(map(along_loads, points, loads)))
-
-
-def _stretches(positions: np.ndarray, is_missing: np.ndarray) -> str:
-    edges = np.flatnonzero(np.diff(is_missing, prepend=False, append=False))
-    ends = (positions[[first, after - 1]] for first, after in edges.reshape(-1, 2))
-    return ", ".join(" to ".join(dict.fromkeys(f"{end:.3g}" for end in pair)) for pair in ends)
 
 
 def heat_map(

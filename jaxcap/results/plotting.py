@@ -6,6 +6,8 @@ Matplotlib is imported only when something is drawn, and its global settings are
 import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -31,6 +33,8 @@ _MEASURE_LABELS = {
     "min_stability": r"least stability $\kappa$",
     "recalled": "share recalled",
     "generalization_error": "generalisation error",
+    "training_mse": "training mean squared error",
+    "test_mse": "test mean squared error",
 }
 
 
@@ -56,6 +60,14 @@ def next_look(ax: "Axes") -> Look:
 def plain(text: str) -> str:
     """The user's text, safe from being read as mathematics or hidden from a legend."""
     return "\u200b" * text.startswith("_") + text.replace("$", r"\$")
+
+
+def stretches(positions: np.ndarray, is_marked: np.ndarray) -> str:
+    """The runs of marked positions, as in "1 to 3, 7"."""
+    edges = np.flatnonzero(np.diff(is_marked, prepend=False, append=False))
+    ends = (positions[[first, after - 1]] for first, after in edges.reshape(-1, 2))
+    form = "d" if positions.dtype.kind == "i" else ".3g"
+    return ", ".join(" to ".join(dict.fromkeys(f"{end:{form}}" for end in pair)) for pair in ends)
 
 
 def measure_label(name: str) -> str:
@@ -87,6 +99,13 @@ def markers(
         elinewidth=1,
         zorder=3,
     )
+
+
+def scale_for_errors(ax: "Axes") -> None:
+    """Logarithmic if a peak would flatten the rest, unless an error is zero but for rounding."""
+    low, high = ax.dataLim.intervaly
+    if 1e-8 * high < low < high / 20:
+        ax.set_yscale("log")
 
 
 def finish(ax: "Axes", x_label: str, y_label: str, legend_at: Any = "best") -> None:

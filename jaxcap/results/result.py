@@ -51,7 +51,7 @@ class Result(abc.ABC):
     @property
     def trials(self) -> int:
         """The number of trials."""
-        return self._along(self._TRIAL, self._MEASURE).shape[-1]
+        return self._along(self._TRIAL, self._main_measure()).shape[-1]
 
     def __getitem__(self, name: str) -> np.ndarray:
         return choice("measure", name, self.arrays)
@@ -61,11 +61,11 @@ class Result(abc.ABC):
 
     def mean(self, name: str | None = None) -> np.ndarray:
         """A measure's mean over the trials that have a value; NaN if none has."""
-        return self._estimate(name or self._MEASURE).mean
+        return self._estimate(name or self._main_measure()).mean
 
     def sem(self, name: str | None = None) -> np.ndarray:
         """The standard error of `mean`; NaN from fewer than two trials."""
-        return self._estimate(name or self._MEASURE).error
+        return self._estimate(name or self._main_measure()).error
 
     @abc.abstractmethod
     def plot(self) -> Any:
@@ -89,6 +89,9 @@ class Result(abc.ABC):
         files.write(path, self._KIND, self._content())
 
     # What an experiment may change.
+
+    def _main_measure(self) -> str:
+        return self._MEASURE
 
     def _axes_of(self, name: str) -> list[str]:
         """Those that this measure has."""

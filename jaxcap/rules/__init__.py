@@ -3,8 +3,8 @@
     fit = rule(x, y, mask=None, key=None, fit_bias=False, **options)
 
 `x` has shape (P, N), and is fitted in float64 unless it is in float32 or traced. `y` holds any two
-labels, of which the larger is +1. `mask` switches rows off. `key=None` means a fixed key.
-`fit_bias` adds a threshold outside the norm.
+labels, of which the larger is +1; only `least_squares` takes real targets. `mask` switches rows
+off. `key=None` means a fixed key. `fit_bias` adds a bias, which is outside the norm.
 Every rule is pure, works under `jit` and `vmap`, and returns a `Fit` whose status reports failure.
 """
 
@@ -15,6 +15,7 @@ from jaxcap.rules.feature_matrix import feature_matrix
 from jaxcap.rules.hebb import hebb
 from jaxcap.rules.hyper_ridge import gaussian_bump, hyper_ridge
 from jaxcap.rules.inverse_hebb import inverse_hebb
+from jaxcap.rules.least_squares import least_squares
 from jaxcap.rules.max_stability import max_stability
 from jaxcap.rules.min_errors import min_errors
 from jaxcap.rules.minimize import minimize
@@ -34,6 +35,7 @@ __all__ = [
     "hebb",
     "hyper_ridge",
     "inverse_hebb",
+    "least_squares",
     "max_stability",
     "min_errors",
     "minimize",

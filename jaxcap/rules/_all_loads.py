@@ -42,8 +42,9 @@ class _Mending(NamedTuple):
 
 def _by_fast_path(rule: Rule, patterns: Patterns, key: Array, loads: Loads) -> Fit:
     """Then the plain rule redoes each load that the fast path could not vouch for."""
-    assert rule.facts.all_loads is not None
-    fits, trusted = rule.apply(rule.facts.all_loads, patterns, key, loads)
+    fast_path = rule.facts.across_grid if rule.is_across_grid else rule.facts.all_loads
+    assert fast_path is not None
+    fits, trusted = rule.apply(fast_path, patterns, key, loads)
     per_load = functools.partial(jnp.broadcast_to, shape=loads.rows.shape)
     fits = dataclasses.replace(
         fits, bias=per_load(fits.bias), status=per_load(fits.status), steps=per_load(fits.steps)

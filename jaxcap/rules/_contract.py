@@ -32,12 +32,13 @@ class PublicRule(Protocol[P]):
 
 
 def rule(
-    static: tuple[str, ...] = (), revision: int = 1, **checks: Check
+    static: tuple[str, ...] = (), revision: int = 1, is_real: Any = False, **checks: Check
 ) -> Callable[[Callable[Concatenate[Patterns, Array, P], Fit]], PublicRule[P]]:
     """Turn `learn(patterns, key, *, options)` into `(x, y, mask, key, fit_bias, *, options)`.
 
     Each option has a check. Options are traced, except those named in `static`. Raise `revision`
-    when a change alters the answers, so that no checkpoint mixes old ones with new.
+    when a change alters the answers, so that no checkpoint mixes old ones with new. With `is_real`
+    the targets are numbers, and not labels.
     """
 
     def decorate(learn: Callable[..., Fit]) -> Any:
@@ -45,14 +46,14 @@ def rule(
         def public(
             x: Any, y: Any, mask: Any = None, key: Any = None, fit_bias: bool = False, **given: Any
         ) -> Fit:
-            x, y, mask = as_training_set(x, y, mask)
+            x, y, mask = as_training_set(x, y, mask, is_real)
             return Rule.of(public, given | {"fit_bias": fit_bias}).fit_data(x, y, mask, as_key(key))
 
         common = list(inspect.signature(public).parameters.values())[:-1]
         own = list(inspect.signature(learn).parameters.values())[2:]
         functools.update_wrapper(public, learn)
         vars(public)["__signature__"] = inspect.Signature(common + own, return_annotation=Fit)
-        DEFINITIONS[public] = Definition(learn, checks, static, revision)
+        DEFINITIONS[public] = Definition(learn, checks, static, revision, is_real)
         return public
 
     return decorate

@@ -22,6 +22,8 @@ class Facts(NamedTuple):
         all_loads: the fast path. `all_loads(patterns, key, loads, **options)` fits every nested
             load at once, and says which fits can be trusted (None for all). The plain rule redoes
             the others.
+        across_grid: a fast path of the same form, whose factorisations depend on no option.
+            A grid with more points than loads is run through it by `vmap`, and so shares them.
         splits_at_saturation: the fast path needs `loads.split`.
         is_quick: an ordinary sweep takes less time to run than to compile.
         first_attempt: the rule without its seldom needed code. It gives the same fit, or else the
@@ -35,6 +37,7 @@ class Facts(NamedTuple):
     """
 
     all_loads: Callable[..., tuple[Fit, Array | None]] | None = None
+    across_grid: Callable[..., tuple[Fit, Array | None]] | None = None
     splits_at_saturation: bool = False
     is_quick: bool = False
     first_attempt: Callable[..., Fit] | None = None
@@ -54,6 +57,7 @@ class Definition:
     checks: dict[str, Check]
     static: tuple[str, ...]
     revision: int
+    is_real: bool
     facts: Facts = dataclasses.field(default_factory=Facts)
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:

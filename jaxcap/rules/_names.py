@@ -17,11 +17,12 @@ Rules: TypeAlias = RuleLike | Iterable[RuleLike] | Mapping[str, RuleLike]
 
 
 def bind(rule: RuleLike, **more: Any) -> Rule:
+    """A rule that is to learn labels."""
     function, options = unwrapped(rule)
-    return Rule.of(function, options | more)
+    return _suited(Rule.of(function, options | more), is_real=False)
 
 
-def bind_all(rules: Rules) -> dict[str, Rule]:
+def bind_all(rules: Rules, is_real: bool = False) -> dict[str, Rule]:
     """`{label: rule}` from a rule, a list of rules or such a mapping."""
     if isinstance(rules, Mapping):
         labels, parts = list(map(str, rules)), list(map(unwrapped, rules.values()))
@@ -38,7 +39,22 @@ def bind_all(rules: Rules) -> dict[str, Rule]:
     label, count = collections.Counter(labels).most_common(1)[0]
     if count > 1:
         raise ValueError(f"{count} rules are called {label!r}; pass them as {{label: rule}}")
-    return {label: Rule.of(*part) for label, part in zip(labels, parts, strict=True)}
+    pairs = zip(labels, parts, strict=True)
+    return {label: _suited(Rule.of(*part), is_real) for label, part in pairs}
+
+
+def _suited(rule: Rule, is_real: bool) -> Rule:
+    """A rule of the user's takes whatever targets it is given."""
+    if rule.definition is None or rule.definition.is_real == is_real:
+        return rule
+    if is_real:
+        raise ValueError(
+            f"{rule.name} learns labels, but the task has real targets; use least_squares"
+        )
+    raise ValueError(
+        f"{rule.name} fits real targets, but here it would get labels; use pseudo_inverse, or "
+        'sweep a task with real targets, such as tasks.linear() or from_data(x, y, targets="real")'
+    )
 
 
 def unwrapped(rule: RuleLike) -> tuple[Callable[..., Fit], dict[str, Any]]:

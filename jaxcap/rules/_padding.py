@@ -12,11 +12,13 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.rules._rule import Rule
 
 
-def check_padding(given: Rule, traced: Rule, rows: int, p: int, n: int, dtype: np.dtype) -> None:
+def check_padding(
+    given: Rule, traced: Rule, rows: int, p: int, n: int, dtype: np.dtype, is_real: bool = False
+) -> None:
     """Refuse a rule that never reads `mask`, and whose answer changes when it gets `p` rows.
 
-    Sums are safe, since the padding is zero, and so is the length of the weights. A random rule
-    cannot be judged, because another shape gives it other random numbers.
+    Sums are safe, since the padding is zero, and for labels so is the length of the weights. A
+    random rule cannot be judged, because another shape gives it other random numbers.
     """
     if given.definition or rows == p or not {"mask", "key"} <= traced.own.code.ignored:
         return
@@ -29,7 +31,7 @@ def check_padding(given: Rule, traced: Rule, rows: int, p: int, n: int, dtype: n
     rng = np.random.default_rng(0)
     x = (0.5 + rng.standard_normal((p, n))).astype(dtype)
     y = np.where(np.arange(p) % 3, 1, -1).astype(dtype)
-    alone, padded = call(_both_fits, bare, traced, x, y, optimise=False, rows=rows)
+    alone, padded = call(_both_fits, bare, traced, x, y, optimise=False, rows=rows, is_real=is_real)
     if np.abs(np.asarray(alone) - np.asarray(padded)).max() > np.finfo(dtype).eps ** 0.25:
         raise ValueError(
             f"{given.name} ignores mask, and its fit changes with the rows of zeros that pad a "
@@ -37,11 +39,12 @@ def check_padding(given: Rule, traced: Rule, rows: int, p: int, n: int, dtype: n
         )
 
 
-def _both_fits(bare: Rule, padded: Rule, x: Array, y: Array, *, rows: int) -> tuple[Array, Array]:
+def _both_fits(
+    bare: Rule, padded: Rule, x: Array, y: Array, *, rows: int, is_real: bool
+) -> tuple[Array, Array]:
+    def essence(fit: Fit) -> Array:
+        unit = jnp.append(fit.weights, fit.bias)
+        return unit if is_real or fit.unit == "hyper_ridge" else unit_length(unit)
+
     alone = bare.fit(Patterns.of(x[:rows], y[:rows]), seed_key(0))
-    return _direction(alone), _direction(padded.fit(Patterns.of(x, y).first(rows), seed_key(0)))
-
-
-def _direction(fit: Fit) -> Array:
-    unit = jnp.append(fit.weights, fit.bias)
-    return unit_length(unit) if fit.unit == "perceptron" else unit
+    return essence(alone), essence(padded.fit(Patterns.of(x, y).first(rows), seed_key(0)))

@@ -38,6 +38,7 @@ class Rule:
         fixed: its other options, as pairs.
         redoes: whether the plain rule is compiled beside a fast path, for the fits that the fast
             path cannot vouch for. If not, those get the status `LEFT_OUT`.
+        is_across_grid: whether it takes the fast path that the points of a grid share.
     """
 
     numbers: dict[str, Any]
@@ -46,6 +47,7 @@ class Rule:
     fixed: tuple[tuple[str, Any], ...] = static(())
     fit_bias: bool = static(False)
     redoes: bool = static(True)
+    is_across_grid: bool = static(False)
 
     @classmethod
     def of(cls, function: Callable[..., Fit], options: dict[str, Any]) -> "Rule":
@@ -192,7 +194,7 @@ class Rule:
 def _fit_data(
     rule: Rule, x: Array, y: Array, mask: Array, key: Array, is_first_attempt: bool
 ) -> Fit:
-    patterns, finite = clean(x, y, mask)
+    patterns, finite = clean(x, y, mask, rule.definition is not None and rule.definition.is_real)
     finite &= ~has_nan(rule.numbers)
     if is_first_attempt and rule.facts.first_attempt:
         return finished(rule.apply(rule.facts.first_attempt, patterns, key), x.dtype, finite)

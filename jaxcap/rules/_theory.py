@@ -26,6 +26,7 @@ class Setting(NamedTuple):
     measure: str
     alphas: Floats
     n: int
+    fit_bias: bool = False
 
 
 Curve = Callable[[Setting], Floats | None]

@@ -1,6 +1,7 @@
 """The Feature Matrix: Coombes and Campbell, eqs. 4 and 7."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcap.core.fit import Fit
@@ -21,7 +22,9 @@ from jaxcap.numerics.loads import Blocks, Loads
 from jaxcap.numerics.spectrum import weakest_feature, weakest_projector
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import Facts, declare
-from jaxcap.rules._theory import Theory, least_squares_curve
+from jaxcap.rules._theory import Setting, Theory, errors_from, least_squares_curve
+from jaxcap.theory._tools import Floats
+from jaxcap.theory.learning import feature_matrix_errors
 
 
 @rule()
@@ -114,13 +117,20 @@ def _couplings(states: Array, count: Array, key: Array) -> Array:
     return -jnp.where(rank == states.shape[1], weakest_projector(states, rank), null)
 
 
+def _curve(setting: Setting) -> Floats | None:
+    if setting.measure != "min_stability":
+        return errors_from(feature_matrix_errors)(setting)
+    stability = least_squares_curve(setting)
+    return None if stability is None else np.where(setting.alphas <= 1, stability, np.nan)
+
+
 declare(
     feature_matrix,
     Facts(
         all_loads=_all_loads,
         splits_at_saturation=True,
         is_quick=True,
-        theory=Theory(least_squares_curve, loads=(0, 1)),
+        theory=Theory(_curve),
         couplings=_couplings,
         ignores_zero_columns=True,
     ),

@@ -31,6 +31,7 @@ from jaxcap.sweeps.trial import Learner, Plan
 
 # Up to so much work in one trial, and in all, a sweep compiles for about as long as it runs.
 _SHORT_TRIAL, _SHORT_SWEEP = 2.5e6, 2.5e9
+_FEW_POINTS = 4
 
 
 class Layout(NamedTuple):
@@ -66,7 +67,9 @@ class Design:
         measures: OwnMeasures | None = None,
         grid: Mapping[str, ArrayLike] | None = None,
     ) -> "Design":
-        by_label, task, own = bind_all(rules), as_task(task), checked_measures(measures)
+        task = as_task(task, may_be_real=True)
+        by_label = bind_all(rules, task._has_real_targets())
+        own = checked_measures(measures, task._has_real_targets())
         axes = Grid.checked(grid, by_label.values(), task, own=["n"])
         if clashes := own.keys() & axes.values.keys():
             raise ValueError(f"{min(clashes)!r} names both a measure and an axis of the grid")
@@ -136,6 +139,11 @@ class Design:
             return p
         return self.task._rows_near(p, round_up(p, n))
 
+    def _shares_across_grid(self, rule: Rule, points: int, counts: np.ndarray, n: int) -> bool:
+        """That path factorises an N × N matrix for each load, and the usual one for each point."""
+        is_quicker = points > max(len(counts), _FEW_POINTS) and counts[-1] >= n / 2
+        return bool(self.nested and rule.facts.across_grid and is_quicker)
+
     def _layout(self, n: int, dtype: np.dtype, is_rounded: bool, key: Array | None) -> Layout:
         counts, load_places = np.unique(self.sizes[n], return_inverse=True)
         p = self._rows_to_draw(n, is_rounded)
@@ -148,13 +156,16 @@ class Design:
             points, places = self.grid.distinct(given)
             rule_places.append(len(learners) + places)
             own_loads = loads_for(given, loads, n) if self.nested else loads
+            is_across_grid = self._shares_across_grid(given, len(points), counts, n)
             for point in points:
                 rule = self.grid.rule_at(given, point).traced(p, n, dtype, key)
+                rule = dataclasses.replace(rule, is_across_grid=is_across_grid)
                 learners.append(
                     Learner(rule, own_loads, self._measures(rule, tasks[0], n, p, dtype))
                 )
             by_label[label] = learners[-len(points) :]
-            check_padding(self.grid.rule_at(given, points[-1]), rule, int(counts[0]), p, n, dtype)
+            last, is_real = self.grid.rule_at(given, points[-1]), self.task._has_real_targets()
+            check_padding(last, rule, int(counts[0]), p, n, dtype, is_real)
 
         task_stacks, task_order = stacked(tasks)
         learner_stacks, learner_order = stacked(learners)

@@ -15,23 +15,28 @@ from jaxcap.core.checks import is_transformed
 from jaxcap.core.fit import Fit
 from jaxcap.core.measures import error_share, pattern_stabilities
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.task import Draw, Sample
+from jaxcap.core.task import Draw, Sample, squared_error
 from jaxcap.core.types import PyTree
 from jaxcap.engine.failures import has_broken_down
 
-MEASURES = ("training_error", "stored", "min_stability", "status", "steps", "generalization_error")
-_RESERVED = (*MEASURES, "is_unsure", "is_valid", "rule", "alpha", "trial")
+SQUARED_ERRORS = ("training_mse", "test_mse")
+# By whether the targets are real.
+MEASURES = {
+    False: ("training_error", "stored", "min_stability", "status", "steps", "generalization_error"),
+    True: (*SQUARED_ERRORS, "status", "steps"),
+}
+_RESERVED = ("is_unsure", "is_valid", "rule", "alpha", "trial")
 
 # By name, functions of (fit, x, y, mask) that may also ask for `teacher`.
 OwnMeasures: TypeAlias = Mapping[str, Callable[..., Any]]
 
 
-def checked_measures(measures: OwnMeasures | None) -> dict[str, Callable[..., Any]]:
+def checked_measures(measures: OwnMeasures | None, is_real: bool) -> dict[str, Callable[..., Any]]:
     if measures is None:
         return {}
     if not isinstance(measures, Mapping) or not all(map(callable, measures.values())):
         raise ValueError("measures must map names to functions of (fit, x, y, mask)")
-    if taken := set(measures) & set(_RESERVED):
+    if taken := set(measures) & {*MEASURES[is_real], *_RESERVED}:
         raise ValueError(f"measures: {min(taken)!r} is built in; choose another name")
     named = {str(name): measure for name, measure in measures.items()}
     if marked := [name for name in named if name.startswith("$")]:
@@ -87,17 +92,18 @@ def measure(own: Mapping[str, Snapshot], drawn: Draw, fit: Fit, rows: Array) -> 
     """Every measure of a fit to the first `rows` patterns."""
     x, y, teacher = drawn.sample
     patterns = Patterns.of(x, y).first(rows)
-    gamma = pattern_stabilities(fit, patterns)
-    error, is_lost = error_share(gamma, patterns), has_broken_down(jnp.asarray(fit.status))
-    results = {
-        "training_error": error,
-        "stored": (error == 0) & ~is_lost,
-        "min_stability": gamma[gamma.argmin()],  # see `stabilities` on the derivative of `min`
-        "status": jnp.asarray(fit.status),
-        "steps": jnp.asarray(fit.steps),
-    }
+    is_lost = has_broken_down(jnp.asarray(fit.status))
+    results = {"status": jnp.asarray(fit.status), "steps": jnp.asarray(fit.steps)}
+    if drawn.is_real:
+        results["training_mse"] = squared_error(fit, x, y, patterns.mask)
+    else:
+        gamma = pattern_stabilities(fit, patterns)
+        results["training_error"] = error = error_share(gamma, patterns)
+        results["stored"] = (error == 0) & ~is_lost
+        # See `stabilities` on the derivative of `min`.
+        results["min_stability"] = gamma[gamma.argmin()]
     if drawn.test is not None:
-        results["generalization_error"] = drawn.test(fit, rows)
+        results["test_mse" if drawn.is_real else "generalization_error"] = drawn.test(fit, rows)
     if drawn.is_valid is not True:
         results["is_valid"] = jnp.asarray(drawn.is_valid)
     for name, function in own.items():

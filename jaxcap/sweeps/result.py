@@ -64,7 +64,7 @@ class Sweep(Result):
 
     def plot(
         self,
-        name: str = "training_error",
+        name: str | None = None,
         *,
         theory: bool = False,
         ax: "Axes | None" = None,
@@ -75,7 +75,7 @@ class Sweep(Result):
         """Draw a measure's mean and standard error, with a curve for each rule and grid point.
 
         Args:
-            name: the measure.
+            name: the measure; by default "training_error", or "test_mse" for real targets.
             theory: add each large-N curve that is known, as a line. The legend says where none is.
             ax: the axes to draw on; by default new ones.
             x: what runs across: "alpha", or an axis of the grid.
@@ -87,7 +87,7 @@ class Sweep(Result):
         """
         if isinstance(theory, str):
             raise ValueError("theory is True or False; plot any other curve from jaxcap.theory")
-        return curves.draw(self, name, theory, ax, x, y, at)
+        return curves.draw(self, name or self._main_measure(), theory, ax, x, y, at)
 
     def replay(self, trial: int, **at: Any) -> Replay:
         """Draw one trial's patterns again, and fit them as the sweep did.
@@ -120,6 +120,9 @@ class Sweep(Result):
                     "your functions have changed since this sweep, so it cannot be replayed"
                 )
             return replay(design, found["alpha"], self.settings["seed"], trial, dtype)
+
+    def _main_measure(self) -> str:
+        return next(name for name in (self._MEASURE, "test_mse", "training_mse") if name in self)
 
     def _case(self, at: Mapping[str, Any]) -> tuple[Rule | None, Task | None, int]:
         """The rule, the task and `n` at these indices. What needs lost code is None."""
@@ -155,7 +158,7 @@ class Sweep(Result):
         rule, task, n = self._case(at)
         if rule is None or rule.facts.theory is None or not (data := task and task._model()):
             return None
-        return rule.facts.theory(Setting(rule.options, data, name, alphas, n))
+        return rule.facts.theory(Setting(rule.options, data, name, alphas, n, rule.fit_bias))
 
     def _attributes(self) -> dict[str, Any]:
         return {"n": self.n, "seed": self.settings["seed"], "task": self._task}

@@ -57,7 +57,8 @@ def sweep(
         n: the number of inputs; by default the task's own, or else 100.
         alphas: the loads. Each has round(α n) patterns.
         trials: the number of pattern sets. All rules see the same ones.
-        task: "random", "teacher", or one made in `jaxcap.tasks`.
+        task: "random", "teacher", "linear", or one made in `jaxcap.tasks`. With real targets the
+            measures are `training_mse` and `test_mse`.
         seed: with the trial's index, `n` and the task, it alone decides the patterns.
         nested: whether a trial's set at a higher load extends its set at a lower one. That is
             much faster, and correlates the loads within a trial.
@@ -135,7 +136,9 @@ def _empty_result(design: Design, seed: int, dtype: np.dtype, own_code: str | No
         rules=tuple(design.rules),
         alphas=design.alphas,
         n=grid.values.get("n", next(iter(design.sizes))),
-        arrays=dict.fromkeys([*MEASURES, *design.measures], np.empty(0)),
+        arrays=dict.fromkeys(
+            [*MEASURES[design.task._has_real_targets()], *design.measures], np.empty(0)
+        ),
         settings=settings,
         grid=grid.values,
         _design=design,

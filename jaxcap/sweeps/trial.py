@@ -86,7 +86,13 @@ def each_fit(
         if not plan.nested:
             return map_stacks(plan.learners, functools.partial(apart, task), vectorize)
         drawn = task._draw(keys[0], plan.n, plan.p, plan.dtype)
-        return map_stacks(plan.learners, functools.partial(nested, drawn), vectorize)
+        results = [
+            stack.map(
+                functools.partial(nested, drawn), vectorize or stack.shared.rule.is_across_grid
+            )
+            for stack in plan.learners
+        ]
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)
 
     return map_stacks(plan.tasks, one_task, vectorize)
 

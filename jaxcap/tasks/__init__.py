@@ -6,6 +6,7 @@ from jaxcap.tasks.clouds import mixture
 from jaxcap.tasks.data import Data, from_data
 from jaxcap.tasks.features import random_features
 from jaxcap.tasks.function import from_function
+from jaxcap.tasks.regression import linear
 from jaxcap.tasks.synthetic import random, teacher
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "count",
     "from_data",
     "from_function",
+    "linear",
     "mixture",
     "negate",
     "parity",

@@ -13,8 +13,14 @@ from jax.typing import DTypeLike
 from jaxcap.core.checks import choice, flag
 from jaxcap.core.fit import Fit
 from jaxcap.core.random import normal, signs
-from jaxcap.core.tables import as_categories, as_table, as_two_classes, check_same_order
-from jaxcap.core.task import Draw, Sample, Task
+from jaxcap.core.tables import (
+    as_categories,
+    as_real_targets,
+    as_table,
+    as_two_classes,
+    check_same_order,
+)
+from jaxcap.core.task import IS_REAL, Draw, Sample, Task, squared_error
 from jaxcap.core.types import ArrayLike, Count, static
 
 _NEEDS_Y = {"true": True, "shuffled": True, "random": False, "balanced": False}
@@ -28,15 +34,16 @@ def from_data(
     groups: ArrayLike | None = None,
     subsample_columns: bool = False,
     project: bool = False,
+    targets: str = "labels",
 ) -> Task:
     """Real patterns: each trial takes the rows of `x` in a new random order, without repeats.
 
     With true labels or groups, a sweep's `generalization_error` is the error on all the rows that
-    a fit was not trained on; NaN if there are none.
+    a fit was not trained on; NaN if there are none. With real targets that is its `test_mse`.
 
     Args:
         x: a list, array or data frame of shape (rows, columns). It is used as it is, unscaled.
-        y: any two labels, the larger being +1.
+        y: any two labels, the larger being +1, or else one real target for each row.
         labels: "true" (the default with `y`), "shuffled" (`y` dealt out anew in each trial),
             "random" (fair coins; the default without `y`) or "balanced" (+1 for a random half).
         groups: a name for each row. All rows of a group then share one random or balanced label,
@@ -46,6 +53,7 @@ def from_data(
         project: give each trial `n` random projections of the rows in place of their columns, on
             Gaussian directions of mean square length 1. With `groups`, balanced labels and a
             threshold, `capacity_curve` then simulates the manifold capacity.
+        targets: "labels", or "real" for a regression with `rules.least_squares`.
 
     Returns:
         A task for `sweep` and `capacity_curve`.
@@ -63,13 +71,18 @@ def from_data(
         raise ValueError(f"labels={labels!r} needs y")
     if needs_y and groups is not None:
         raise ValueError("groups get random labels, so leave y out")
+    is_real = choice("kind of targets", targets, IS_REAL)
+    if is_real and not needs_y:
+        raise ValueError('targets="real" needs y, with labels "true" or "shuffled"')
     subsample_columns = flag("subsample_columns", subsample_columns)
     project = flag("project", project)
     if project and subsample_columns:
         raise ValueError("give project=True or subsample_columns=True, not both")
-    classes = as_two_classes(y, len(table)) if needs_y else None
+    values = None
+    if needs_y:
+        values = np.array((as_real_targets if is_real else as_two_classes)(y, len(table)))
     members = None if groups is None else as_categories("groups", groups, len(table))[1]
-    return Data(table, classes, members, labels, subsample_columns, project)
+    return Data(table, values, members, labels, subsample_columns, project, is_real)
 
 
 def balanced_signs(key: Array, size: int, count: Count, dtype: DTypeLike) -> Array:
@@ -83,7 +96,7 @@ def balanced_signs(key: Array, size: int, count: Count, dtype: DTypeLike) -> Arr
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Data(Task):
-    """A task of fixed rows `x`, with their ±1 labels `y` if it has any.
+    """A task of fixed rows `x`, with their ±1 labels or real targets `y` if it has any.
 
     >>> jaxcap.tasks.xor().x.shape
     (4, 2)
@@ -95,6 +108,7 @@ class Data(Task):
     labels: str = static()
     subsample_columns: bool = static()
     project: bool = static(False)
+    is_real: bool = static(False)
 
     def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
         row_key, label_key, column_key = jax.random.split(key, 3)
@@ -103,11 +117,17 @@ class Data(Task):
         x, y = self._features(column_key, n, dtype)[order], self._labels(label_key, dtype)[order]
 
         def held_out_error(fit: Fit, trained: Array) -> Array:
-            is_wrong = ~(y * fit.activation(x) > 0)
-            return jnp.mean(is_wrong, where=jnp.arange(rows) >= trained, dtype=dtype)
+            is_fresh = jnp.arange(rows) >= trained
+            if self.is_real:
+                return squared_error(fit, x, y, is_fresh)
+            return jnp.mean(~(y * fit.activation(x) > 0), where=is_fresh, dtype=dtype)
 
         can_generalize = self.labels == "true" or self.groups is not None
-        return Draw(Sample(x[:p], y[:p]), held_out_error if can_generalize else None)
+        test = held_out_error if can_generalize else None
+        return Draw(Sample(x[:p], y[:p]), test, is_real=self.is_real)
+
+    def _has_real_targets(self) -> bool:
+        return self.is_real
 
     def _features(self, key: Array, n: int, dtype: DTypeLike) -> Array:
         """A smaller `n` gives the first columns of a larger one."""
@@ -145,7 +165,10 @@ class Data(Task):
         return min(wanted, len(self.x))
 
     def _options(self) -> dict[str, Any]:
-        return dict(vars(self))
+        options = dict(vars(self))
+        if options.pop("is_real"):
+            options["targets"] = "real"
+        return options
 
     def _maker(self) -> Callable[..., Task]:
         return from_data

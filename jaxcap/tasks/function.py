@@ -10,15 +10,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
-from jaxcap.core.checks import function_name, keywords_of, seed_key, whole_number
+from jaxcap.core.checks import choice, function_name, keywords_of, seed_key, whole_number
 from jaxcap.core.fit import Fit
-from jaxcap.core.task import Draw, Sample, Task
+from jaxcap.core.task import IS_REAL, Draw, Sample, Task, squared_error
 from jaxcap.core.types import Count, OwnCode, static
 
 _SHUFFLE_STREAM = 2**31 - 1  # far from the keys that the user's function splits off
 
 
-def from_function(draw: Callable[..., tuple[Any, ...]], test_size: int = 1000) -> Task:
+def from_function(
+    draw: Callable[..., tuple[Any, ...]], test_size: int = 1000, *, targets: str = "labels"
+) -> Task:
     """A data model of your own, written in JAX.
 
     Each trial calls `draw` once, for its patterns and `test_size` more, so that both share
@@ -29,7 +31,8 @@ def from_function(draw: Callable[..., tuple[Any, ...]], test_size: int = 1000) -
         draw: `draw(key, n, p)` returns `(x, y)` or `(x, y, teacher)`, with `x` of shape (p, n) and
             labels that are ±1, 0/1 or booleans. Give it options with `functools.partial`. A sweep's
             `grid` can vary the numeric ones.
-        test_size: the rows held out for `generalization_error`; 0 for none.
+        test_size: the rows held out for `generalization_error` or `test_mse`; 0 for none.
+        targets: "labels", or "real" for a regression with `rules.least_squares`.
 
     Returns:
         A task for `sweep`, `make_sweep`, `capacity_curve` and `networks.basins`.
@@ -46,13 +49,18 @@ def from_function(draw: Callable[..., tuple[Any, ...]], test_size: int = 1000) -
             f"draw must be a function of (key, n, p), not a {type(draw).__name__}; "
             "for fixed patterns, use tasks.from_data(x, y)"
         )
-    return Function(draw, whole_number("test_size", test_size, least=0))
+    is_real = choice("kind of targets", targets, IS_REAL)
+    return Function(draw, whole_number("test_size", test_size, least=0), is_real)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Function(Task):
     draw: Callable[..., tuple[Any, ...]]
     test_size: int
+    is_real: bool
+
+    def _has_real_targets(self) -> bool:
+        return self.is_real
 
     def _traced(self, n: int, p: int, dtype: Any) -> Task:
         rows, key = p + self.test_size, shapes_of(seed_key(0))
@@ -61,7 +69,7 @@ class Function(Task):
         except jax.errors.JAXTypeError as error:
             error.add_note("A task's function runs compiled: use jax.numpy and jax.random.")
             raise
-        return _Traced(whole, half, self.test_size)
+        return _Traced(whole, half, self.test_size, self.is_real)
 
     def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
         return self._traced(n, p, dtype)._draw(key, n, p, dtype)
@@ -69,7 +77,8 @@ class Function(Task):
     def _options(self) -> dict[str, Any]:
         options = self.draw.keywords if isinstance(self.draw, functools.partial) else {}
         name = OwnCode(function_name(getattr(self.draw, "func", self.draw)))
-        return {"draw": name, "options": options, "test_size": self.test_size}
+        targets = {"targets": "real"} if self.is_real else {}
+        return {"draw": name, "options": options, "test_size": self.test_size, **targets}
 
     def _maker(self) -> Callable[..., Task]:
         return from_function
@@ -78,7 +87,7 @@ class Function(Task):
         return keywords_of(self.draw, after=3)
 
     def _with(self, **options: Any) -> Task:
-        return Function(functools.partial(self.draw, **options), self.test_size)
+        return dataclasses.replace(self, draw=functools.partial(self.draw, **options))
 
     def _rows_near(self, needed: int, wanted: int) -> int:
         return needed
@@ -92,25 +101,30 @@ class _Traced(Task):
     whole: Snapshot
     half: Snapshot
     test_size: int = static()
+    is_real: bool = static()
 
     def _draw(self, key: Array, n: int, p: int, dtype: Any) -> Draw:
         rows = p + self.test_size
         x, y, teacher = _sample(self.whole, key, n, rows, dtype)
         first = _sample(self.half, key, n, -(-rows // 2), dtype)
         is_nested = jnp.allclose(first.x, x[: len(first.x)], 1e-4, 1e-4)
-        is_nested &= jnp.all(first.y == y[: len(first.y)])
+        is_nested &= jnp.allclose(first.y, y[: len(first.y)], 1e-4, 1e-4)
         shuffled = jax.random.permutation(jax.random.fold_in(key, _SHUFFLE_STREAM), rows)
         order = jnp.where(is_nested, jnp.arange(rows), shuffled)
 
-        has_two_labels = jnp.all(jnp.abs(y) == 1) | jnp.all((y == 0) | (y == 1))
-        is_valid = has_two_labels & jnp.isfinite(x).all()
-        x, y = x[order], jnp.where(y > 0, 1, -1).astype(dtype)[order]
+        is_valid = jnp.isfinite(x).all() & jnp.isfinite(y).all()
+        if not self.is_real:
+            is_valid &= jnp.all(jnp.abs(y) == 1) | jnp.all((y == 0) | (y == 1))
+            y = jnp.where(y > 0, 1, -1).astype(dtype)
+        x, y = x[order], y[order]
 
         def held_out_error(fit: Fit, _: Count) -> Array:
+            if self.is_real:
+                return squared_error(fit, x[p:], y[p:])
             return jnp.mean(~(y[p:] * fit.activation(x[p:]) > 0), dtype=dtype)
 
         test = held_out_error if self.test_size else None
-        return Draw(Sample(x[:p], y[:p], teacher), test, is_valid)
+        return Draw(Sample(x[:p], y[:p], teacher), test, is_valid, self.is_real)
 
 
 def _sample(draw: Snapshot, key: Array, n: int, p: int, dtype: Any) -> Sample:

@@ -19,14 +19,17 @@ from jaxcap.theory.gardner import (
     gardner_stability,
     optimal_stabilities,
 )
+from jaxcap.theory.held_out import held_out_mse
 from jaxcap.theory.learning import feature_matrix_stability, generalization_error, training_error
 from jaxcap.theory.potentials import Prediction, predict
+from jaxcap.theory.ridge import RidgeCurve, ridge_curve
 from jaxcap.theory.saturation import gardner_min_error
 from jaxcap.theory.volumes import entropy
 
 __all__ = [
     "OptimalStabilities",
     "Prediction",
+    "RidgeCurve",
     "Thresholds",
     "ball_capacity",
     "binary_teacher_thresholds",
@@ -40,9 +43,11 @@ __all__ = [
     "gardner_min_error",
     "gardner_stability",
     "generalization_error",
+    "held_out_mse",
     "hyper_ridge_bound",
     "optimal_stabilities",
     "predict",
+    "ridge_curve",
     "three_class_count",
     "training_error",
 ]

@@ -23,12 +23,14 @@ def training_error(rule: str, alpha: ArrayLike, task: TaskLike = "random") -> Va
     """The share of its training labels that a rule gets wrong. Asymptotic.
 
     Args:
-        rule: "hebb", "clipped_hebb", "pseudo_inverse", which also describes Inverse-Hebb, or
-            "max_stability". Where that cannot store the set, no formula is known and the result is
-            NaN: see `gardner_min_error`.
+        rule: "hebb", "clipped_hebb", "pseudo_inverse", which also describes Inverse-Hebb,
+            "feature_matrix" or "max_stability". The result is NaN where no formula is known: for
+            the Feature Matrix between saturation and its transition, and where "max_stability"
+            cannot store the set (see `gardner_min_error`).
         alpha: the loads.
         task: a task with unbiased inputs and labels, or its name. "clipped_hebb" and
-            "max_stability" need uncorrelated inputs.
+            "max_stability" need uncorrelated inputs. Beyond α = 1 "feature_matrix" needs them
+            too, and a teacher whose labels may be flipped.
 
     Returns:
         The error, with the shape of `alpha`.
@@ -48,8 +50,8 @@ def generalization_error(rule: str, alpha: ArrayLike, *, task: TaskLike = "teach
     For a mixture it is the error on fresh patterns.
 
     Args:
-        rule: one of `training_error`'s, "gibbs" or "bayes". "pseudo_inverse" also describes the
-            Feature Matrix for α ≤ 1 and Inverse-Hebb for α ≥ 1. "gibbs" is a student drawn from
+        rule: one of `training_error`'s, "gibbs" or "bayes". "pseudo_inverse" also describes
+            Inverse-Hebb for α ≥ 1. "gibbs" is a student drawn from
             the posterior, and "bayes" is the posterior's mean. For a ±1 teacher that is the mean
             which message passing reaches: see `binary_teacher_thresholds`.
         alpha: the loads.
@@ -148,6 +150,34 @@ def _pseudo_inverse(task: TaskLike, alpha: Floats) -> Errors:
     return Errors(fit.training_error, fit.generalization_error)
 
 
+def feature_matrix_errors(task: TaskLike, alpha: Floats) -> Errors:
+    """Up to saturation it is the pseudo-inverse, and beyond it a spiked covariance model.
+
+    With c = E[y s], the covariance of [y | x] is the identity but for the eigenvalues 1 ± c. The
+    weights come from the sample's weakest eigenvector, which overlaps the true one only from
+    α = 1/c² on. Below that the student is orthogonal to the teacher.
+    """
+    model, data = model_of(task), data_model(task)
+    below = least_squares(model, np.minimum(alpha, 1))
+    is_spiked = data.name in ("teacher", "random") and data.covariance is None
+    training = generalization = np.full_like(alpha, np.nan)
+    if is_spiked and data.sharpness is None:
+        signal = fields.signal(model.labels)
+        has_learned = alpha * signal**2 > 1
+        with np.errstate(divide="ignore", invalid="ignore"):
+            lift = 1 / (alpha * abs(signal) - 1)  # of a pattern's stability, by its own label
+            square = np.where(has_learned, (1 - 1 / (alpha * signal**2)) * (1 + lift), 0)
+            cosine = np.sign(signal) * np.sqrt(square / (2 - square))
+            level = -abs(cosine) * lift
+        angle = np.arccos(cosine)
+        training = np.where(has_learned, fields.share_below(model.labels, angle, level), np.nan)
+        generalization = fields.fresh_error(model.labels, angle)
+    return Errors(
+        np.where(alpha <= 1, below.training_error, training),
+        np.where(alpha <= 1, below.generalization_error, generalization),
+    )
+
+
 def hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
     labels, (shares, variances, signals) = model_of(task)
     drive, reach = alpha * fields.signal(labels), shares @ signals
@@ -202,6 +232,7 @@ def _bayes(task: TaskLike, alpha: Floats) -> Errors:
 _RULES = {
     "hebb": hebb_errors,
     "pseudo_inverse": _pseudo_inverse,
+    "feature_matrix": feature_matrix_errors,
     "max_stability": max_stability_errors,
     "clipped_hebb": clipped_hebb_errors,
 }

@@ -68,12 +68,16 @@ class Model(NamedTuple):
 
 
 def data_model(task: TaskLike) -> DataModel:
-    if isinstance(task, DataModel):
-        return task
     if isinstance(task, str):
         task = choice("task", task, _COVERED)()
+    if isinstance(task, DataModel):
+        return task
     if not isinstance(task, Task):
         raise ValueError(f"task must be a name, or made as in tasks.teacher(), not {task!r}")
+    if task._has_real_targets():
+        raise NotCoveredError(
+            "this formula is for labels; for real targets, use ridge_curve or held_out_mse"
+        )
     if (data := task._model()) is None:
         raise NotCoveredError(
             f"the theory does not cover the task {task._maker().__name__}; it covers "

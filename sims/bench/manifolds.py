@@ -24,7 +24,7 @@ Source = tuple[int, int, int] | str
 
 def races(size: Source = _SIZE) -> Rows:
     """The `capacity` peer runs the first tenth of the draws, and its time is scaled up."""
-    for name, source in _sources(size):
+    for name, source in sources(size):
         draws = call("manifolds:capacity_draws", source, _PEER_DRAWS)
         few = timed("manifolds:peer_capacity", source, *draws)
         ours = timed("manifolds:our_capacity", source, _DRAWS)
@@ -57,14 +57,14 @@ def sizes(shapes: tuple[tuple[int, int, int], ...] = (_SIZE, _WIDE, _MANY)) -> R
         }
 
 
-def _sources(size: Source) -> Iterator[tuple[str, Source]]:
+def sources(size: Source = _SIZE) -> Iterator[tuple[str, Source]]:
     yield "made-up activations", size
     if path := os.environ.get("JAXCAP_ACTIVATIONS"):
         yield "real activations", path
 
 
 @functools.cache
-def _activations(source: Source) -> tuple[np.ndarray, np.ndarray]:
+def activations(source: Source) -> tuple[np.ndarray, np.ndarray]:
     """Made-up ones are a random network's sparse responses to six view angles of each object."""
     if isinstance(source, str):
         with np.load(source) as file:
@@ -83,13 +83,13 @@ def _activations(source: Source) -> tuple[np.ndarray, np.ndarray]:
 def our_capacity(source: Source, draws: int) -> np.ndarray:
     import jaxcap
 
-    return jaxcap.manifolds.capacity(*_activations(source), draws=draws).dimensions
+    return jaxcap.manifolds.capacity(*activations(source), draws=draws).dimensions
 
 
 def our_geometry(source: Source, decorrelate: bool) -> np.ndarray:
     import jaxcap
 
-    x, groups = _activations(source)
+    x, groups = activations(source)
     found = jaxcap.manifolds.geometry(x, groups, draws=_GEOMETRY_DRAWS, decorrelate=decorrelate)
     return np.array([found.capacity, found.radius, found.dimension])
 
@@ -100,7 +100,7 @@ def capacity_draws(source: Source, draws: int) -> tuple[np.ndarray, np.ndarray]:
     from jaxcap.core.precision import computing_in
     from jaxcap.manifolds.draws import Labelling
 
-    x, groups = _activations(source)
+    x, groups = activations(source)
     labelling = Labelling(groups, None, is_balanced=True)
     with computing_in(np.float64):
         drawn = [labelling.draw(seed_key(0), index, x.astype(float)) for index in range(draws)]
@@ -112,7 +112,7 @@ def geometry_draws(source: Source) -> np.ndarray:
     from jaxcap.core.precision import computing_in
     from jaxcap.manifolds.mean_field import gaussian_vectors
 
-    x, groups = _activations(source)
+    x, groups = activations(source)
     sizes = np.bincount(groups)
     shape = _GEOMETRY_DRAWS, min(sizes.max(), x.shape[1])
     with computing_in(np.float64):
@@ -121,7 +121,7 @@ def geometry_draws(source: Source) -> np.ndarray:
 
 @threadpool_limits.wrap(limits=1)
 def peer_capacity(source: Source, signs: np.ndarray, ts: np.ndarray) -> np.ndarray:
-    x = _activations(source)[0].astype(float)
+    x = activations(source)[0].astype(float)
     x -= x.mean(axis=0)
     residuals = [nnls(x.T * y, t)[1] for y, t in zip(signs, ts, strict=True)]
     return np.sum(ts**2, axis=1) - np.square(residuals)
@@ -130,7 +130,7 @@ def peer_capacity(source: Source, signs: np.ndarray, ts: np.ndarray) -> np.ndarr
 @threadpool_limits.wrap(limits=1)
 def peer_geometry(source: Source, all_ts: np.ndarray) -> np.ndarray:
     """Only `nnls` is called once per draw, and only where a constraint is violated."""
-    x, groups = _activations(source)
+    x, groups = activations(source)
     x = x - x.mean(axis=0, dtype=float)
     found = []
     for group, ts in enumerate(all_ts):

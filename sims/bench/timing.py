@@ -33,7 +33,8 @@ def call(work: str, *arguments: Any, **options: Any) -> Any:
 def timed(work: str, *arguments: Any, **options: Any) -> Timing:
     """The first call, and the fastest of a few more.
 
-    A long first call stands for both, unless some of it may have gone on compiling.
+    A long first call stands for both, unless some of it may have gone on compiling. So does
+    any with `once=True`. The module's `prepare` runs first, if it has one, and is not timed.
     """
     timing, gigabytes = _in_new_process(_timed, work, arguments, options)
     return timing._replace(gigabytes=gigabytes)
@@ -80,7 +81,9 @@ def _call(work: str, arguments: Any, options: Any) -> Any:
 
 
 def _timed(work: str, arguments: Any, options: Any) -> Timing:
-    function = pkgutil.resolve_name(f"bench.{work}")
+    function, is_single = pkgutil.resolve_name(f"bench.{work}"), options.pop("once", False)
+    if prepare := getattr(sys.modules[function.__module__], "prepare", None):
+        prepare(*arguments)
 
     def once() -> tuple[float, float, Any]:
         start, cpu = time.perf_counter(), time.process_time()
@@ -89,7 +92,9 @@ def _timed(work: str, arguments: Any, options: Any) -> Timing:
         return seconds, (time.process_time() - cpu) / seconds, answer
 
     runs = [once()]
-    if runs[0][0] < _LONG_SECONDS:
+    if is_single:
+        pass
+    elif runs[0][0] < _LONG_SECONDS:
         runs += [once() for _ in range(_REPEATS)]
     elif "jax" in sys.modules and runs[0][0] < _LONG_WITH_COMPILING:
         runs.append(once())

@@ -15,7 +15,7 @@ import jaxcap
 from jaxcap import Status, rules, tasks
 from jaxcap.networks import grow
 from jaxcap.networks.constructive.network import ALGORITHMS
-from tests.helpers import slow_unless
+from tests.helpers import CLASSIFIERS, slow_unless
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
@@ -46,7 +46,7 @@ def test_reaches_zero_errors_also_under_jit_in_float32(name, algorithm):
 
 @pytest.mark.parametrize(
     ("rule", "algorithm"),
-    list(zip(rules.__all__, itertools.cycle(["upstart", "offset", "sequential", "target_switch"]))),
+    list(zip(CLASSIFIERS, itertools.cycle(["upstart", "offset", "sequential", "target_switch"]))),
 )
 @pytest.mark.slow
 def test_any_built_in_rule_will_do(rule, algorithm):

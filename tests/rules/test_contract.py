@@ -81,9 +81,9 @@ def test_fit_bias_separates_shifted_classes(name):
     if name == "feature_matrix":  # its weakest feature must be the label's, not the noise's
         x[:, 1:] = X[:, 1:]
     fit = rule(name)(x, y, fit_bias=True)
-    assert_array_equal(fit.predict(x), y)
+    assert_array_equal(np.sign(fit.predict(x)), y)
     assert fit.bias != 0
-    assert (rule(name)(x, y).bias == 0) == (fit.unit == "perceptron")
+    assert (rule(name)(x, y).bias == 0) == (fit.unit != "hyper_ridge")
 
 
 @pytest.mark.parametrize("fit_bias", [False, True])
@@ -98,7 +98,7 @@ def test_degenerate_input_gives_a_finite_fit(name, fit_bias):
         fit = rule(name)(x, y, mask, fit_bias=fit_bias)
         assert Status(int(fit.status)) != Status.NON_FINITE
         fields = x @ np.asarray(fit.weights) + float(fit.bias)
-        is_on = fields if fit.unit == "perceptron" else 1 - np.abs(fields)
+        is_on = fields if fit.unit != "hyper_ridge" else 1 - np.abs(fields)
         is_clear = mask & (np.abs(is_on) > 1e-9)  # rounding decides the others
         wrong, doubtful = np.sum(is_clear & (y * is_on < 0)), np.sum(mask & ~is_clear)
         errors = float(jaxcap.training_error(fit, x, y, mask)) * mask.sum()
@@ -108,12 +108,13 @@ def test_degenerate_input_gives_a_finite_fit(name, fit_bias):
 def test_input_as_users_have_it(name):
     x = np.round(3 * X)
     expected = rule(name)(x, Y).weights
-    for given_x, given_y in [
-        (x.astype(int).tolist(), Y.astype(int).tolist()),
-        (pd.DataFrame(x).astype("Int64"), pd.Series(Y > 0)),
-        (x.astype(np.int8), (Y > 0).astype(np.uint8)),
+    of_bits = rule(name)(x, 1.0 * (Y > 0)).weights if name == "least_squares" else expected
+    for given_x, given_y, weights in [
+        (x.astype(int).tolist(), Y.astype(int).tolist(), expected),
+        (pd.DataFrame(x).astype("Int64"), pd.Series(Y > 0), of_bits),
+        (x.astype(np.int8), (Y > 0).astype(np.uint8), of_bits),
     ]:
-        assert_array_equal(rule(name)(given_x, given_y).weights, expected)
+        assert_array_equal(rule(name)(given_x, given_y).weights, weights)
 
 
 def test_is_a_plain_documented_function(name):

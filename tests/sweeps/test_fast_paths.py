@@ -20,9 +20,9 @@ from jaxcap.sweeps import design
 from jaxcap.sweeps import sweep as sweeping
 from jaxcap.sweeps.design import Design
 from jaxcap.sweeps.sweep import run_sweep
-from tests.helpers import compilations, plain, slow_unless
+from tests.helpers import CLASSIFIERS, compilations, plain, slow_unless
 
-FAST = [name for name in rules.__all__ if DEFINITIONS[getattr(rules, name)].facts.all_loads]
+FAST = [name for name in CLASSIFIERS if DEFINITIONS[getattr(rules, name)].facts.all_loads]
 # One number that depends on every weight, and on their scale.
 PROBE = {"probe": lambda fit, x, y, mask: fit.weights @ np.cos(np.arange(x.shape[1])) + fit.bias}
 ALPHAS = [0.5, 0.9, 1, 1.1, 1.2, 2, 2.5, 4.3]
@@ -229,7 +229,7 @@ def assert_standard_arithmetic(function, argument, platform):
 
 @pytest.mark.parametrize("platform", slow_unless(["cuda", "tpu"], ["cuda"]))
 def test_exports_with_full_precision_products(platform):
-    sweep = jaxcap.make_sweep(rules.__all__, n=8, alphas=[0.5, 1, 2], trials=3, task="teacher")
+    sweep = jaxcap.make_sweep(CLASSIFIERS, n=8, alphas=[0.5, 1, 2], trials=3, task="teacher")
     assert assert_standard_arithmetic(sweep, jax.random.key(0), platform) > 50
 
 

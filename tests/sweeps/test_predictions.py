@@ -6,15 +6,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxcap
-from jaxcap import objectives, rules, tasks, theory
+from jaxcap import objectives, tasks, theory
 from jaxcap.capacity.result import large_n_capacity
 from jaxcap.core.task import DataModel
 from jaxcap.rules._names import bind
 from jaxcap.rules._theory import Setting
+from tests.helpers import CLASSIFIERS
 
 ALPHAS = np.array([0.5, 1.5, 4])
 NOISY = tasks.teacher(noise=0.1)
-WITH_THEORY = [name for name in rules.__all__ if bind(name).facts.theory]
+WITH_THEORY = [name for name in CLASSIFIERS if bind(name).facts.theory]
 
 
 def curve(name, task=NOISY, measure="generalization_error", more=(), **options):

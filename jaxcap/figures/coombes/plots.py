@@ -15,6 +15,8 @@ _LABELS = {
     "feature_matrix": "Feature Matrix",
     "stabilized_inverse_hebb": "Inverse-Hebb, stabilised",
 }
+_OURS = plotting.looks(["feature_matrix"])[0].color
+_NEW_THEORY = ("Feature Matrix, our theory", "-")
 
 
 def _simulations(arrays: Arrays, measure: str) -> Iterator[tuple[Any, Any, str, plotting.Look]]:
@@ -47,7 +49,9 @@ def _against_load(task: str, measure: str, legend_at: Any, **curves: tuple[str, 
     def draw(figure: Any, arrays: Arrays) -> None:
         ax = figure.subplots()
         for name, (label, dash) in curves.items():
-            ax.plot(arrays["theory_alphas"], arrays[name], dash, color=plotting.THEORY, label=label)
+            if name in arrays:  # files of earlier releases have fewer curves
+                color = _OURS if name.startswith("feature_matrix") else plotting.THEORY
+                ax.plot(arrays["theory_alphas"], arrays[name], dash, color=color, label=label)
         for mean, error, label, look in _simulations(arrays, measure):
             plotting.markers(ax, arrays["alphas"], mean, error, label, look)
         ax.set(title=task, xlim=(0, 1.02 * np.max(arrays["alphas"])))
@@ -91,10 +95,13 @@ FIGURES = {
             "training_error",
             "upper right",
             least_squares_training=("least squares, theory", "--"),
+            feature_matrix_training=_NEW_THEORY,
         ),
         claims.training_with_a_teacher,
         "The capacity of about 1.5 is a finite-size effect. Beyond saturation Inverse-Hebb is "
-        "least squares, whose large-N training error (the line) is positive for every α > 1.",
+        "least squares, whose large-N training error (the dashed line) is positive for every "
+        "α > 1. The Feature Matrix's line is ours, not the paper's, and has no value from α = 1 to "
+        "π/2.",
         compile_ahead=sweeps.compile_closed_forms,
     ),
     "coombes-4": Figure(
@@ -106,11 +113,13 @@ FIGURES = {
             "upper right",
             optimal_generalization=("optimal perceptron, theory", "-"),
             least_squares_generalization=("least squares, theory", "--"),
+            feature_matrix_generalization=_NEW_THEORY,
         ),
         claims.generalization,
         "The paper offers the dashed curve as the Feature Matrix's theory. It describes that rule "
         "for α ≤ 1, and Inverse-Hebb beyond. Below saturation Inverse-Hebb also fits its random "
-        "padding, so it hardly generalises.",
+        "padding, so it hardly generalises. The Feature Matrix's line is ours, not the paper's: at "
+        "large N the rule learns nothing from α = 1 to π/2.",
         compile_ahead=sweeps.compile_closed_forms,
     ),
 }

@@ -105,6 +105,8 @@ def learning_a_teacher(settings: Settings) -> Arrays:
             "theory_alphas": alphas,
             "least_squares_training": theory.training_error("pseudo_inverse", alphas, "teacher"),
             "least_squares_generalization": theory.generalization_error("pseudo_inverse", alphas),
+            "feature_matrix_training": theory.training_error("feature_matrix", alphas, "teacher"),
+            "feature_matrix_generalization": theory.generalization_error("feature_matrix", alphas),
             "optimal_generalization": theory.generalization_error("max_stability", alphas),
         }
     return dict(settings.shared["teacher"])

@@ -1,0 +1,1 @@
+"""The learning curve of a data set. Private: use `jaxcap.learning_curve`."""

@@ -1,0 +1,113 @@
+"""`learning_curve`."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxcap.compiling import memory
+from jaxcap.compiling.snapshots import fingerprint
+from jaxcap.core.checks import (
+    as_numbers,
+    as_seed,
+    choice,
+    flag,
+    is_traced,
+    non_negative,
+    whole_number,
+)
+from jaxcap.core.types import ArrayLike
+from jaxcap.engine.program import Program
+from jaxcap.engine.run import run
+from jaxcap.regression.measuring import Draws, run_draw
+from jaxcap.regression.predicting import predict_curve
+from jaxcap.regression.result import LearningCurve
+from jaxcap.results.files import PathLike
+from jaxcap.theory import held_out
+from jaxcap.theory.data_set import DataSet
+from jaxcap.theory.resolvent import Spectrum
+
+MOST_ROWWISE = 2500  # rows; each size then takes about a second
+
+
+def learning_curve(
+    x: ArrayLike,
+    y: ArrayLike,
+    sizes: ArrayLike,
+    ridge: float = 0.0,
+    kernel: str = "linear",
+    fit_bias: bool = False,
+    trials: int = 20,
+    *,
+    gamma: float | None = None,
+    method: str | None = None,
+    predict: bool = True,
+    seed: int = 0,
+    checkpoint: PathLike | None = None,
+) -> LearningCurve:
+    """The held-out error of ridge regression on your data, measured and predicted.
+
+    Each trial shuffles the rows, trains on the first P of them for each size P, and tests on all
+    the others. It computes in float64, on the host.
+
+    Args:
+        x: the features, with shape (rows, columns), or the kernel matrix of all the rows.
+        y: the targets, with shape (rows,) or (rows, targets). Numbers are used as they are. One
+            column of booleans or of two names becomes ±1.
+        sizes: the numbers of training rows, each less than the number of rows.
+        ridge: as in `rules.least_squares`; scikit-learn calls it `alpha`.
+        kernel: "linear", "rbf" for exp(−`gamma` |x − x′|²), or "precomputed".
+        fit_bias: whether a bias is fitted too. It has no penalty.
+        trials: the number of shuffles.
+        gamma: by default one over the sum of the columns' variances.
+        method: the prediction, as in `theory.held_out_mse`. By default it is "rowwise" for up to
+            2,500 rows, and "leverage" for more.
+        predict: False only measures, which is quicker.
+        seed, checkpoint: as in `sweep`. A checkpoint keeps the measurements.
+
+    Returns:
+        A `LearningCurve`.
+
+    >>> from sklearn.datasets import load_diabetes
+    >>> x, y = load_diabetes(return_X_y=True)
+    >>> curve = jaxcap.learning_curve(x, y / y.std(), [100, 300], fit_bias=True, trials=200)
+    >>> curve.predicted.round(2), curve.mean("test_mse").round(2)
+    (array([0.56, 0.51]), array([0.55, 0.51]))
+    """
+    if is_traced(x, y, ridge, gamma):
+        raise TypeError("this returns NumPy arrays; under jax.grad or jit, use theory.held_out_mse")
+    ridge, trials, seed = (
+        non_negative("ridge", ridge),
+        whole_number("trials", trials),
+        as_seed(seed),
+    )
+    data, predict = DataSet.checked(x, y, kernel, gamma, fit_bias), flag("predict", predict)
+    if method is None:
+        method = "rowwise" if len(data.y) <= MOST_ROWWISE else "leverage"
+    choice("method", method, held_out.METHODS)
+    listed = np.atleast_1d(as_numbers("sizes", sizes))
+    if listed.ndim != 1 or not listed.size:
+        raise ValueError(
+            f"sizes must be a flat list of numbers of rows, not of shape {listed.shape}"
+        )
+    counts = np.array([data.checked_size("sizes", size) for size in listed.tolist()])
+    distinct, places = np.unique(counts, return_inverse=True)
+    draws = Draws.of(data, distinct, ridge, seed)
+    memory.check(draws.working_bytes, "one trial needs", "use fewer sizes or targets", on_host=True)
+    if predict:
+        held_out.check_memory(data, method)
+        spectrum = Spectrum.of(data)
+
+    settings = {
+        **{"ridge": ridge, "kernel": kernel, "gamma": gamma, "fit_bias": data.fit_bias},
+        **{"seed": seed, "dtype": "float64"},
+        "data": [fingerprint(np.asarray(as_numbers("x", x))), fingerprint(data.y)],
+    }
+    empty = LearningCurve(sizes=counts, rows=len(data.y), arrays={}, settings=settings)
+    program = Program(run_draw, draws, on_host=True, host_bytes=draws.working_bytes)
+    curve = run(
+        empty, program, lambda found: {k: v[places] for k, v in found.items()}, trials, checkpoint
+    )
+    if not predict:
+        return curve
+    predictions, caveats = predict_curve(data, spectrum, counts, ridge, method)
+    return dataclasses.replace(curve, method=method, predictions=predictions, caveats=caveats)

@@ -1,0 +1,203 @@
+"""The held-out error of ridge regression on a given data set, predicted without resampling.
+
+Training on a random fraction f of the rows acts like training on all of them with a further ridge
+ν. The spectral prediction gives all rows one ν, and the row-wise prediction gives each its own.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcap.compiling import memory
+from jaxcap.compiling.programs import call
+from jaxcap.core.checks import choice, is_transformed, non_negative
+from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.numerics.iterate import iterate
+from jaxcap.theory.data_set import DataSet
+from jaxcap.theory.resolvent import (
+    Resolvent,
+    Spectrum,
+    frozen,
+    resolvent,
+    solve,
+    uniform_resolvent,
+)
+
+_MOST_STEPS = 50
+_ROWWISE_COPIES = 5  # of a rows × rows matrix
+
+
+class HeldOut(NamedTuple):
+    """A prediction at one size. Errors are summed over the targets."""
+
+    errors: Any  # each row's mean squared error when it is held out
+    residuals: Any  # each row's mean residual when it is held out, for each target
+    training_mse: Any
+
+
+@standard_arithmetic
+def held_out_mse(
+    x: ArrayLike,
+    y: ArrayLike,
+    size: int,
+    ridge: Scalar = 0.0,
+    kernel: str = "linear",
+    fit_bias: bool = False,
+    method: str = "rowwise",
+    *,
+    gamma: Scalar | None = None,
+) -> Any:
+    """The mean squared error on the other rows, after training on `size` random ones. Approximate.
+
+    This is the prediction of `jaxcap.learning_curve`, as a pure function. It works under `jit`,
+    `vmap` and `grad`, in `x`, `y`, `ridge` and `gamma`, and then has JAX's precision. A plain call
+    computes in float64.
+
+    Args:
+        x, y, ridge, kernel, fit_bias, gamma: as in `learning_curve`.
+        size: the number of training rows.
+        method: "rowwise", "leverage" or "spectral", from the most accurate to the least.
+
+    Returns:
+        The error, summed over the targets. It is NaN if the equations cannot be solved.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 10))
+    >>> y = x[:, 0] + np.sin(100 * x[:, 1])
+    >>> error = lambda ridge: jaxcap.theory.held_out_mse(x, y, 40, ridge)
+    >>> bool(jax.grad(error)(0.1) < 0)  # more ridge would help
+    True
+
+    References:
+        Malzahn and Opper, J. Mach. Learn. Res. 4, 1151 (2003). Simon, Dickens, Karkada and
+        DeWeese, Trans. Mach. Learn. Res. (2023).
+    """
+    choice("method", method, METHODS)
+    ridge, xp = non_negative("ridge", ridge), jnp if is_transformed(x, y, ridge, gamma) else np
+    data = DataSet.checked(x, y, kernel, gamma, fit_bias, xp)
+    size = data.checked_size("size", size)
+    check_memory(data, method)
+    if xp is np:
+        return float(predict(data, Spectrum.of(data), size, ridge, method).errors.mean())
+    static: Any = {"form": data[2:], "size": size, "method": method}
+    return call(_traced_mse, data.matrix, data.y, ridge, **static)
+
+
+def _traced_mse(matrix: Any, y: Any, ridge: Any, *, form: Any, size: int, method: str) -> Any:
+    data = DataSet(matrix, y, *form)
+    return predict(data, Spectrum.of(data), size, ridge, method).errors.mean()
+
+
+def check_memory(data: DataSet, method: str) -> None:
+    if method == "rowwise":
+        what = f"the row-wise prediction for {len(data.y):,} rows needs"
+        size = 8.0 * _ROWWISE_COPIES * len(data.y) ** 2
+        memory.check(size, what, 'use method="leverage"', on_host=True)
+
+
+def predict(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, method: str) -> HeldOut:
+    ridge = effective_ridge(spectrum, ridge)
+    nu = uniform_shift(data, spectrum, size, frozen(ridge))
+    return METHODS[method](data, spectrum, size, ridge, nu)
+
+
+def effective_ridge(spectrum: Spectrum, ridge: Any) -> Any:
+    """At least the one that stands for zero. There its derivative is still that from above."""
+    xp = spectrum.values.__array_namespace__()
+    return ridge + frozen(xp.maximum(spectrum.least_ridge - ridge, 0))
+
+
+def uniform_shift(data: DataSet, spectrum: Spectrum, size: int, ridge: Any) -> Any:
+    """The ν at which a fit to all the rows has as many degrees of freedom as there are to train."""
+    xp, values = spectrum.values.__array_namespace__(), spectrum.values + ridge
+    rows, wanted = len(data.y), size - data.fit_bias
+    zero_modes = rows - data.fit_bias - len(values)
+
+    def halve(bounds: tuple[Any, Any]) -> tuple[Any, Any]:
+        middle = (bounds[0] + bounds[1]) / 2
+        nu = xp.exp(middle)
+        is_low = xp.sum(values / (values + nu)) + zero_modes * ridge / (ridge + nu) > wanted
+        return xp.where(is_low, middle, bounds[0]), xp.where(is_low, bounds[1], middle)
+
+    odds = (rows - size) / wanted
+    bounds = xp.log(odds * ridge), xp.log(odds * values.max())
+    return xp.exp(iterate(halve, bounds, lambda _: False, 60, on_host=xp is np)[0][0])
+
+
+def spread(data: DataSet, spectrum: Spectrum, ridge: Any, nu: Any) -> Any:
+    """Σ u(1 − u) over the eigenvalues u of H. Without a ridge, it is about |P − rank|."""
+    u, at_zero = nu / (spectrum.values + ridge + nu), nu / (ridge + nu)
+    zero_modes = len(data.y) - data.fit_bias - len(u)
+    return u @ (1 - u) + zero_modes * at_zero * (1 - at_zero)
+
+
+def _uniform(has_leverage: bool) -> Callable[..., HeldOut]:
+    def method(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, nu: Any) -> HeldOut:
+        xp, rows = data.y.__array_namespace__(), len(data.y)
+        if xp is np:
+            matrix, slope = (
+                uniform_resolvent(data, spectrum, ridge, nu),
+                spread(data, spectrum, ridge, nu),
+            )
+        else:
+            # One Newton step from the root gives the root its derivative.
+            trace = resolvent(data, spectrum, ridge, xp.full(rows, nu)).main_diagonal().sum()
+            nu *= xp.exp((rows - size - trace) / frozen(spread(data, spectrum, ridge, nu)))
+            matrix = resolvent(data, spectrum, ridge, xp.full(rows, nu))
+            slope = matrix.main_diagonal().sum() - matrix.sum_of_squares()
+        held_out, plain = 1 - size / rows, matrix @ data.y
+        diagonal = matrix.main_diagonal() if has_leverage else xp.full(rows, held_out)
+        residuals = plain / diagonal[:, None]
+        squares, gain = xp.sum(residuals**2, axis=1), size * held_out / slope
+        # The variance between training sets is shared out as a Gaussian process would have it.
+        doubts = 1 / diagonal - 1
+        errors = squares + (gain - 1) * squares.mean() * doubts / doubts.mean()
+        training = gain * xp.sum(plain**2) / rows * (ridge * rows / (size * nu)) ** 2
+        return HeldOut(errors, residuals, training)
+
+    return method
+
+
+class _Newton(NamedTuple):
+    nu: Any
+    step: Any  # in ln ν
+    found: HeldOut
+
+
+def _rowwise(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, nu: Any) -> HeldOut:
+    """Newton's method finds the ν at which every entry on H's diagonal is 1 − f."""
+    xp, trained = data.y.__array_namespace__(), size / len(data.y)
+    odds, tolerance = trained / (1 - trained), xp.finfo(data.y.dtype).eps ** (1 / 3)
+
+    def at(nu: Any, data: DataSet, spectrum: Spectrum, ridge: Any) -> _Newton:
+        matrix: Resolvent = resolvent(data, spectrum, ridge, nu)
+        diagonal, roots = matrix.main_diagonal(), xp.sqrt(nu)[:, None]
+        scaled = matrix @ (data.y / roots)
+        sources = xp.column_stack([1 - trained - diagonal, xp.sum(scaled**2, axis=1)])
+        step, response = solve(matrix.stiffness(), sources).T
+        errors = odds * nu * response
+        training = xp.mean(errors * (ridge / (odds * nu)) ** 2)
+        return _Newton(nu, step, HeldOut(errors, scaled * roots / diagonal[:, None], training))
+
+    def advance(state: _Newton) -> _Newton:
+        return at(state.nu * xp.exp(xp.clip(state.step, -2, 2)), *fixed)
+
+    def has_ended(state: _Newton) -> Any:
+        return ~(xp.abs(state.step).max() > tolerance)
+
+    # Each row starts at the ν that would be right if the others kept the uniform one.
+    fixed = frozen((data, spectrum, ridge))
+    uniform = uniform_resolvent(fixed[0], spectrum, fixed[2], nu)
+    diagonal = xp.clip(uniform.main_diagonal(), 1e-6, 1 - 1e-6)
+    start = at(nu * (1 / diagonal - 1) / odds, *fixed)
+    end, _ = iterate(advance, start, has_ended, _MOST_STEPS, on_host=xp is np)
+    is_solved = xp.abs(end.step).max() <= tolerance
+    if xp is not np:  # one more step gives the root its derivative
+        end = at(end.nu * xp.exp(at(end.nu, data, spectrum, ridge).step), data, spectrum, ridge)
+    return jax.tree.map(lambda values: values * xp.where(is_solved, 1, np.nan), end.found)
+
+
+METHODS = {"rowwise": _rowwise, "leverage": _uniform(True), "spectral": _uniform(False)}

@@ -1,0 +1,210 @@
+"""Learning curves of data sets, against reference values, scikit-learn and finite differences."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_diabetes, load_digits
+from sklearn.linear_model import LinearRegression, Ridge
+
+import jaxcap
+from jaxcap.core.precision import computing_in
+from jaxcap.theory import held_out_mse
+from tests.helpers import SIGMAS, assert_means, reference, slow_unless
+
+REFERENCE = reference("regression")
+METHODS = ["spectral", "leverage", "rowwise"]
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(60, 12)) + 2
+Y = X @ RNG.normal(size=(12, 2)) + RNG.normal(size=(60, 2))
+
+
+def data_of(case):
+    is_digits = case["data"] == "digits"
+    x, labels = (load_digits if is_digits else load_diabetes)(return_X_y=True)
+    x, labels = x[:: case["step"]], labels[:: case["step"]]
+    x = x / 16 if is_digits else (x - x.mean(axis=0)) / x.std(axis=0)
+    if case["target"] == "one_hot":
+        return x, np.eye(10)[labels]
+    return x, 2 * (labels % 2) - 1 if is_digits else (labels - labels.mean()) / labels.std()
+
+
+def cases():
+    for case in REFERENCE["data"]:
+        name = "-".join(str(case[k]) for k in ("data", "target", "kernel", "ridge"))
+        yield pytest.param(case, id=name, marks=() if case["M"] < 500 else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("case", list(cases()))
+def test_predictions_and_measurements_match_the_reference(case):
+    arguments = *data_of(case), case["P"], case["ridge"], case["kernel"], case["fit_bias"]
+    for method in METHODS:
+        curve = jaxcap.learning_curve(*arguments, 30 if method == "rowwise" else 1, method=method)
+        assert_allclose(curve.predicted, case[method], 1e-4)
+        if training := case.get(f"{method}_train"):
+            assert_allclose(curve.predictions["training_mse"], training, 1e-4, 1e-8)
+        # Where no caveat holds, every method is near what hundreds of trials measured.
+        measured = np.array(case["measured_test"])
+        assert_allclose(curve.predicted[curve.is_reliable], measured[curve.is_reliable], 0.125)
+    is_tame = measured < 1.1 * np.array(case["measured_test_median"])
+    errors = np.array(case["measured_test_sem"])
+    assert_means(curve["test_mse"][is_tame], measured[is_tame], errors[is_tame])
+    assert ("rare features" in curve.caveats) == (measured.max() > 5)
+    if "rowwise_sign_error" in case:
+        assert_allclose(curve.predicted_error_rate, case["rowwise_sign_error"], 1e-4)
+        assert_means(
+            curve["generalization_error"],
+            case["measured_sign_error"],
+            case["measured_sign_error_sem"],
+        )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_predicted_error_rate_is_the_measured_one(method):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(400, 30))
+    y = np.where(x[:, 0] + rng.normal(size=400) > 0, "yes", "no")
+    curve = jaxcap.learning_curve(x, y, [100, 250], ridge=1, trials=100, method=method)
+    gaps = abs(curve.predicted_error_rate - curve.mean("generalization_error"))
+    assert np.all(gaps < 0.012 + SIGMAS * curve.sem("generalization_error"))  # its stated accuracy
+
+
+TABLES = {
+    "plain": X,
+    "dependent columns": np.column_stack([X, X[:, 0] - X[:, 1], np.ones(60)]),
+    "repeated rows": X[np.arange(60) // 2],
+    "wide": np.tanh(X @ RNG.normal(size=(12, 90)) / 5),
+    "mixed units": X * np.logspace(-3, 3, 12),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("fit_bias", [False, True])
+@pytest.mark.parametrize("ridge", [0, 0.5])
+def test_each_fit_is_scikit_learns(name, fit_bias, ridge):
+    x, sizes, order = (
+        TABLES[name],
+        [50, 3, 12, 13, 14],
+        np.random.default_rng([7, 1]).permutation(60),
+    )
+    model = Ridge(ridge, solver="svd") if ridge else LinearRegression(tol=1e-13)
+    expected = []
+    for p in sizes:
+        model.set_params(fit_intercept=fit_bias).fit(x[order[:p]], Y[order[:p]])
+        squares = np.sum((model.predict(x) - Y) ** 2, axis=1)[order]
+        expected.append([squares[:p].mean(), squares[p:].mean()])
+    forms = [(x, "linear"), (x @ x.T, "precomputed")]
+    for given, kernel in forms[: 1 + (name != "mixed units")]:  # a kernel loses the small columns
+        curve = jaxcap.learning_curve(
+            given, Y, sizes, ridge, kernel, fit_bias, 2, seed=7, predict=False
+        )
+        found = np.transpose([curve["training_mse"][:, 1], curve["test_mse"][:, 1]])
+        assert_allclose(found, expected, 1e-5, 1e-8)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_features_and_their_kernel_give_one_prediction(method):
+    def both(size, ridge, dtype=float):
+        kernel = (X @ X.T).astype(dtype)
+        return [
+            held_out_mse(x, Y, size, ridge, k, True, method)
+            for x, k in [(X, "linear"), (kernel, "precomputed")]
+        ]
+
+    for size, ridge in [(8, 0), (30, 0), (30, 2.0)]:
+        assert_allclose(*both(size, ridge), 1e-5)
+        assert_allclose(*both(size, ridge, np.float32), 5e-3)
+    rbf = np.exp(-0.03 * cdist(X, X, "sqeuclidean"))
+    given = held_out_mse(rbf, Y, 30, 0.1, "precomputed", method=method)
+    assert_allclose(held_out_mse(X, Y, 30, 0.1, "rbf", method=method, gamma=0.03), given)
+
+
+def test_without_a_ridge_the_units_of_the_columns_do_not_matter():
+    assert_allclose(*(held_out_mse(TABLES[k], Y, 40) for k in ("plain", "mixed units")), 1e-3)
+
+
+def test_leaving_one_out_is_nearly_exact():
+    hat = X @ np.linalg.solve(X.T @ X + np.eye(12), X.T)
+    exact = np.mean(np.sum((Y - hat @ Y) ** 2, axis=1) / (1 - np.diag(hat)) ** 2)
+    assert_allclose(held_out_mse(X, Y, 59, 1.0), exact, 1 / 60)
+
+
+@pytest.mark.parametrize("case", REFERENCE["gradients"], ids=lambda case: case["kernel"])
+@pytest.mark.parametrize("method", slow_unless(METHODS, ["rowwise"]))
+@pytest.mark.parametrize("dtype", slow_unless(["float64", "float32"], ["float32"]))
+def test_gradients_match_differences(case, method, dtype):
+    (x, y), place = data_of(case), METHODS.index(method)
+    i, j = np.indices(x.shape)
+    along, gamma = np.cos(i**2 + 3 * j**2 + i * j), 1 / x.var(axis=0).sum()
+    options = {"gamma": gamma} if case["kernel"] == "rbf" else {}
+
+    def error(ridge, x):
+        return held_out_mse(x, y, case["P"], ridge, case["kernel"], True, method, **options)
+
+    with computing_in(dtype):
+        value, (by_ridge, by_x) = jax.jit(jax.value_and_grad(error, (0, 1)))(case["ridge"], x)
+    expected = [case[name][place] for name in ("test", "d_ridge", "d_features")]
+    found = [value, by_ridge, np.sum(np.asarray(by_x) * along)]
+    assert_allclose(found, expected, 3e-5 if dtype == "float64" else 2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", ["linear", "precomputed"])
+def test_float32_copes_with_no_ridge_and_dependent_columns(kernel):
+    x = TABLES["dependent columns"]
+    x = x if kernel == "linear" else x @ x.T
+    ridges = jnp.array([0.0, 1.0])
+    error = jax.value_and_grad(lambda ridge: held_out_mse(x, Y, 30, ridge, kernel, True))
+    values, slopes = jax.vmap(error)(ridges)
+    assert_allclose(values, [held_out_mse(x, Y, 30, r, kernel, True) for r in (0, 1)], 0.01)
+    assert np.isfinite(slopes).all()
+
+
+def test_it_resumes_saves_and_draws(tmp_path):
+    path = tmp_path / "curve.npz"
+    jaxcap.learning_curve(X, Y, [5, 14, 40], trials=2, checkpoint=path)
+    resumed = jaxcap.learning_curve(X, Y, [5, 14, 40], trials=4, checkpoint=path)
+    whole = jaxcap.learning_curve(pd.DataFrame(X), Y.tolist(), [5, 14, 40], trials=4)
+    assert_allclose(resumed["test_mse"], whole["test_mse"])
+    with pytest.raises(ValueError, match="differs in data"):
+        jaxcap.learning_curve(X, Y + 1, [5, 14, 40], checkpoint=path)
+    whole.save(path)
+    loaded = jaxcap.load(path)
+    assert_array_equal(loaded.predicted, [held_out_mse(X, Y, p) for p in (5, 14, 40)])
+    assert "interpolation peak at P = 14" in repr(loaded)
+    legend = [text.get_text() for text in loaded.plot(label="$x").get_legend().get_texts()]
+    assert r"\$x, predicted (rowwise)" in legend
+    assert any("small training set at P = 5" in text for text in legend)
+    assert loaded.to_xarray()["test_mse"].dims == ("size", "trial")
+
+
+def test_many_rows_get_the_leverage_correction():
+    x = np.random.default_rng(0).normal(size=(30_000, 3))
+    curve = jaxcap.learning_curve(x[:, :2], x.sum(axis=1), [10_000], trials=20)
+    assert curve.method == "leverage"
+    assert_means(curve["test_mse"], curve.predicted)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"sizes": [10, 60]}, "leaves none of the 60 to test on"),
+        ({"sizes": [0.5]}, "sizes must be a whole number"),
+        ({"sizes": [1], "fit_bias": True}, "at least 2"),
+        ({"y": Y[:-1]}, "y must have shape"),
+        ({"y": list("abc") * 20}, "two labels"),
+        ({"y": Y * np.nan}, "y has NaN"),
+        ({"kernel": "precomputed"}, "must be square"),
+        ({"x": cdist(X, X), "kernel": "precomputed"}, "negative eigenvalue"),
+        ({"x": np.ones((60, 2)), "fit_bias": True}, "x is constant"),
+        ({"method": "textbook"}, "unknown method"),
+        ({"x": np.ones((10**6, 1)), "kernel": "rbf"}, "1,000,000 rows needs about"),
+        ({"x": np.ones((10**6, 1)), "y": np.zeros(10**6), "method": "rowwise"}, "leverage"),
+    ],
+)
+def test_bad_input_names_its_cause(change, message):
+    with pytest.raises(ValueError, match=message):
+        jaxcap.learning_curve(**{"x": X, "y": Y, "sizes": [10]} | change)
