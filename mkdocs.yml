@@ -11,9 +11,11 @@ nav:
   - Sweeps: sweeps.md
   - Running experiments: running.md
   - Learning curves: learning.md
+  - Regression: regression.md
   - Potentials and gradients: gradients.md
   - Capacity and your own data: capacity.md
   - Manifold capacity: manifolds.md
+  - Decoding and abstraction: recordings.md
   - Weights of ±1: binary.md
   - Theory: theory.md
   - Networks: networks.md

@@ -1,12 +1,12 @@
 """Storage capacity, stability and generalisation of single-layer networks, in JAX.
 
-The public names are those in `__all__`, here and in `estimators`, `manifolds`, `networks`,
-`objectives`, `rules`, `tasks` and `theory`. The examples in their docstrings assume
-`import jax, jaxcap, jax.numpy as jnp, numpy as np`.
+The public names are those in `__all__`, here and in `decoding`, `estimators`, `manifolds`,
+`networks`, `objectives`, `online`, `rules`, `tasks` and `theory`. The examples in their docstrings
+assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 """
 
 from jaxcap import _source  # isort: skip
-from jaxcap import manifolds, networks, objectives, rules, tasks, theory
+from jaxcap import decoding, manifolds, networks, objectives, rules, tasks, theory
 from jaxcap._load import load
 from jaxcap.capacity.binary import count_solutions
 from jaxcap.capacity.counting.count import count_dichotomies
@@ -45,6 +45,7 @@ __all__ = [
     "capacity_scaling",
     "count_dichotomies",
     "count_solutions",
+    "decoding",
     "learning_curve",
     "load",
     "make_sweep",

@@ -6,6 +6,7 @@ from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.scaling import CapacityScaling
 from jaxcap.compiling import memory
 from jaxcap.core.checks import choice
+from jaxcap.decoding import Abstraction, Decoding
 from jaxcap.figures.reproduction import Reproduction
 from jaxcap.manifolds import ManifoldCapacity, ManifoldGeometry
 from jaxcap.networks import Basins, Network
@@ -21,6 +22,8 @@ _RESULTS: list[Any] = [
     ManifoldCapacity,
     ManifoldGeometry,
     Basins,
+    Decoding,
+    Abstraction,
     LearningCurve,
     Network,
 ]

@@ -13,6 +13,7 @@ from bench import (
     manifolds,
     races,
     real_sizes,
+    recordings,
     regression,
     sizes,
 )
@@ -30,6 +31,9 @@ TABLES = {
     "regression_sizes": regression.sizes,
     "manifolds": manifolds.races,
     "manifold_sizes": manifolds.sizes,
+    "recordings": recordings.races,
+    "recording_sizes": recordings.sizes,
+    "jackknife": recordings.jackknife,
     "binary": binary.binary,
     "context": races.context,
     "arithmetic": races.arithmetic,

@@ -152,6 +152,14 @@ def as_categories(
         raise ValueError(f"{name} mixes text with numbers, so its values have no order") from None
 
 
+def storable(names: np.ndarray) -> np.ndarray:
+    """Without objects, which a file without pickles cannot hold."""
+    if names.dtype != object:
+        return names
+    is_plain = all(isinstance(name, str | int | float | np.generic) for name in names)
+    return np.array(names.tolist() if is_plain else [str(name) for name in names])
+
+
 def _as_column(values: Any) -> Any:
     """A tuple or an enum in a list is one name, and a matrix with one column is that column."""
     if isinstance(values, list | tuple) and values and isinstance(values[0], tuple | enum.Enum):

@@ -29,6 +29,8 @@ class Program:
             compiled only if there is such a trial.
         on_host: the trial is plain Python, and is not compiled.
         host_bytes: what such a trial needs, which limits how many run at once.
+        block: if given, a call on the host gets the index of a block of so many trials, and
+            returns them along a last axis. Blocks are fixed, so results do not depend on the pace.
     """
 
     trial: Trial
@@ -37,6 +39,7 @@ class Program:
     retry: "Program | None" = None
     on_host: bool = False
     host_bytes: int = 0
+    block: int | None = None
 
 
 def trial_keys(key: Array, trial: Array | int) -> tuple[Array, Array]:

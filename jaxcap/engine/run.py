@@ -27,9 +27,10 @@ from jaxcap.engine import hosts
 from jaxcap.engine.checkpoint import Checkpoint
 from jaxcap.engine.pace import Pace
 from jaxcap.engine.program import Program
-from jaxcap.engine.progress import progress
+from jaxcap.engine.progress import Heartbeat, progress
 from jaxcap.engine.runner import Runner
 from jaxcap.engine.threads import blas_threads, cores
+from jaxcap.numerics.loads import round_up
 from jaxcap.results.files import PathLike
 from jaxcap.results.result import Result
 
@@ -108,18 +109,21 @@ def _run_chunks(
     remedy: str,
 ) -> None:
     """Compile the programs side by side, and then keep every worker busy with chunks of trials."""
-    where, start = target(), finished.trials
+    where, start, has_ended = target(), finished.trials, threading.Event()
     distinct = {id(program): program for program in jax.tree.leaves(programs)}
+    block = max(program.block or 1 for program in distinct.values())
 
     def work(indices: np.ndarray) -> _Chunk:
         for runner in runners.values():
             runner.widen(len(indices))
         began = time.perf_counter()
-        results = {name: runner(indices) for name, runner in runners.items()}
+        with Heartbeat(bar, has_ended, len(indices)):
+            results = {name: runner(indices) for name, runner in runners.items()}
         arrays = assemble(jax.tree.map(lambda program: results[id(program)], programs))
         return _Chunk(arrays, len(indices), time.perf_counter() - began)
 
-    with _threads(dtype) as submit:
+    with _threads(dtype) as submit, contextlib.ExitStack() as at_end:
+        at_end.callback(has_ended.set)
         compiling = {k: submit(Runner, each, where, trials, remedy) for k, each in distinct.items()}
         runners: dict[int, Runner] = {name: future.result() for name, future in compiling.items()}
         pace = Pace(where, list(runners.values()), trials - start, finished.has_file)
@@ -128,13 +132,12 @@ def _run_chunks(
         with blas_threads(pace.blas_threads), progress(trials, unit, start) as bar:
             while in_order or start < trials:
                 while len(running) < pace.workers and start < trials:
-                    indices = np.arange(start, min(start + pace.chunk, trials))
+                    indices = np.arange(start, min(round_up(start + pace.chunk, block), trials))
                     in_order.append(submit(work, indices))
                     running.add(in_order[-1])
                     start += len(indices)
                 done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
                 for chunk in map(Future.result, done):
-                    bar.update(chunk.size)
                     pace.adapt(chunk.size, hosts.longest(chunk.seconds), trials - start)
                 while in_order and in_order[0] not in running:
                     finished.add(in_order.pop(0).result().arrays)

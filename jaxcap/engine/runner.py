@@ -69,6 +69,8 @@ class Runner:
         """The results of these trials, with the trial as the last axis."""
         room = self.width * len(self._where.devices)
         run = self._run_chunk if self._is_compiled else self._run_plainly
+        if self._program.block:
+            run, room = self._run_blocks, len(indices)
         results = joined([run(indices[at : at + room]) for at in range(0, len(indices), room)])
         if not isinstance(results, dict):
             return results
@@ -121,6 +123,13 @@ class Runner:
                 parameters = jax.tree.map(jnp.asarray, parameters)
             results = [trial(parameters, self._key, i, False) for i in indices.astype(np.int32)]
         return jax.tree.map(lambda *arrays: np.stack(arrays, axis=-1), *results)
+
+    def _run_blocks(self, indices: np.ndarray) -> PyTree:
+        program, size = self._program, self._program.block or 1
+        blocks = np.unique(indices // size)
+        with on_one_device():
+            whole = joined([program.trial(program.parameters, self._key, k, False) for k in blocks])
+        return jax.tree.map(lambda array: array[..., indices - blocks[0] * size], whole)
 
 
 def power_of_two_below(number: float) -> int:

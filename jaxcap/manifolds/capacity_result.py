@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 
+from jaxcap.manifolds import jackknife
 from jaxcap.results import plotting
 from jaxcap.results.estimates import Estimate, with_error
 from jaxcap.results.result import Result
@@ -24,6 +26,8 @@ class ManifoldCapacity(Result):
     Attributes:
         groups: their names, in sorted order.
         n: the number of features.
+        arrays: "dimensions" and "separable" for each draw. With the jackknife, "deletions" has
+            shape (draw, part), and holds |v − t|² without each part that the draw deletes.
         settings: the other arguments, with a fingerprint of the data.
 
     >>> rng = np.random.default_rng(0)
@@ -66,14 +70,26 @@ class ManifoldCapacity(Result):
         return float(self._per_group().power(-1).mean)
 
     @property
+    def over(self) -> str:
+        """What `error` and `alpha_c_interval` cover: "draws", "points" or "groups"."""
+        return self.settings.get("over", "draws")
+
+    @property
     def error(self) -> float:
-        """The standard error of `alpha_c` over draws, for these very points."""
-        return float(self._per_group().power(-1).error)
+        """The standard error of `alpha_c`. A bound has none, and gives NaN."""
+        if self.is_bound:
+            return np.nan
+        if self.over == "draws" or not self.alpha_c:
+            return float(self._per_group().power(-1).error)
+        return self.alpha_c * log_error(self)
 
     @property
     def alpha_c_interval(self) -> tuple[float, float]:
-        """Its 95% interval."""
-        return self._per_group().inverse_interval()
+        """Its 95% interval. For a bound it starts at 0."""
+        low, high = self._per_group().inverse_interval()
+        if self.over != "draws" and self.alpha_c:
+            low, high = log_interval(self.alpha_c, self)
+        return 0.0 if self.is_bound else low, high
 
     @property
     def failed(self) -> int:
@@ -92,9 +108,7 @@ class ManifoldCapacity(Result):
         """Draw a histogram of `dimensions`, with a line at their mean N*. Returns the axes."""
         ax = plotting.axes(ax)
         color = plotting.next_look(ax).color
-        found = (
-            rf"$\alpha_c$ {'≤' if self.is_bound else '='} {with_error(self.alpha_c, self.error)}"
-        )
+        found = rf"$\alpha_c$ {'≤' if self.is_bound else '='} {self._with_error()}"
         label = found if label is None else f"{plotting.plain(label)}: {found}"
         finite = self.dimensions[np.isfinite(self.dimensions)]
         ax.hist(finite, bins="sqrt", color=color, alpha=0.4, label=label)
@@ -104,7 +118,11 @@ class ManifoldCapacity(Result):
         return ax
 
     def _has_value(self, name: str) -> np.ndarray:
-        return ~np.isnan(self.dimensions)
+        return ~np.isnan(self["dimensions" if name == "separable" else name])
+
+    def _with_error(self) -> str:
+        covers = f" {jackknife.COVERS[self.over]}" if np.isfinite(self.error) else ""
+        return with_error(self.alpha_c, self.error) + covers
 
     def _per_group(self) -> Estimate:
         return Estimate.of(self.dimensions / len(self.groups), 0, self._has_value("dimensions"))
@@ -128,12 +146,49 @@ class ManifoldCapacity(Result):
         elif self.is_bound:
             yield (
                 f"alpha_c is only an upper bound, as {self._unseparated():.0%} of the labellings "
-                f"were not seen to be separable with all {self.n} features: {causes}"
+                f"were not seen to be separable with all {self.n} features: {causes}; "
+                "manifolds.geometry is not limited by the number of features"
             )
+        if "deletions" in self and (lost := np.isnan(self["deletions"]).any(axis=1).sum()):
+            yield f"the jackknife leaves out {lost} of {draws} draws, in which a projection failed"
 
     def __repr__(self) -> str:
         return (
-            f"ManifoldCapacity: alpha_c = {with_error(self.alpha_c, self.error)}"
-            f"{', an upper bound' * self.is_bound}; {len(self.groups)} groups, {self.n} features, "
+            f"ManifoldCapacity: alpha_c = {self._with_error()}"
+            f"{', an upper bound (see geometry)' * self.is_bound}; "
+            f"{len(self.groups)} groups, {self.n} features, "
             f"{len(self.dimensions)} draws{f', {self.failed} failed' * bool(self.failed)}"
         )
+
+
+def log_error(first: ManifoldCapacity, second: ManifoldCapacity | None = None) -> float:
+    """The standard error of ln α_c, or of the log of the ratio of two that share their draws."""
+    results = [first] if second is None else [first, second]
+    tables = [
+        np.column_stack([each[k] for k in ("dimensions", "deletions") if k in each])
+        for each in results
+    ]
+    is_whole = np.isfinite(np.hstack(tables)).all(axis=1)
+    if is_whole.sum() < 2:
+        return np.nan
+    signed = list(zip((1, -1), (table[is_whole] for table in tables), strict=False))
+    relative = sum(sign * table[:, 0] / table[:, 0].mean() for sign, table in signed)
+    variance = np.var(relative, ddof=1) / is_whole.sum()
+    if first.over != "draws":
+        effects: Any = sum(sign * jackknife.deviations(table[:, 1:]) for sign, table in signed)
+        sets, fraction = first.settings["sets"], first.settings["deleted"]
+        turns = np.flatnonzero(is_whole) % sets
+        each = [jackknife.variance(effects[turns == k], fraction) for k in range(sets)]
+        variance += np.maximum(np.mean(each), 0)
+    return float(np.sqrt(variance))
+
+
+def log_interval(
+    value: float, first: ManifoldCapacity, second: ManifoldCapacity | None = None
+) -> tuple[float, float]:
+    """Student's 95% interval around a value that has that `log_error`."""
+    freedom = first.trials - 1
+    if first.over != "draws":
+        freedom = first.settings["sets"] * (first["deletions"].shape[1] - 1)
+    reach = scipy.special.stdtrit(freedom, 0.975) * log_error(first, second)
+    return float(value * np.exp(-reach)), float(value * np.exp(reach))

@@ -6,12 +6,14 @@ import warnings
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
+from jaxcap.compiling.snapshots import fingerprint
 from jaxcap.core.checks import as_seed, flag, non_negative, whole_number
 from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.tables import check_same_order
 from jaxcap.core.types import ArrayLike, static
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
@@ -24,8 +26,9 @@ from jaxcap.manifolds.draws import (
     with_narrow_gaps,
 )
 from jaxcap.manifolds.groups import Manifolds, as_groups
+from jaxcap.manifolds.jackknife import Parts, deletions
 from jaxcap.results.files import PathLike
-from jaxcap.solvers.cone.projection import Points, gram_pays, ladder, prepare, project
+from jaxcap.solvers.cone.projection import Points, gram_pays, ladder, moved, prepare, project
 
 # About N* constraints are active in a draw, and the capacity is seldom below one over this.
 _ACTIVE_PER_GROUP = 6
@@ -42,6 +45,8 @@ def capacity(
     labels: GroupLabels = "balanced",
     center: bool = True,
     checkpoint: PathLike | None = None,
+    over: str = "draws",
+    trial_ids: ArrayLike | None = None,
 ) -> ManifoldCapacity:
     """How many groups like these a perceptron can separate, per randomly projected dimension.
 
@@ -63,6 +68,10 @@ def capacity(
             sorted order of their names, or a stack of such rows, which the draws take in turn.
         center: subtract the mean of the groups' centres first, which stands in for a threshold.
         checkpoint: a file that keeps the finished draws, from which the same call goes on.
+        over: what `error` and `alpha_c_interval` cover. "draws" is the Monte Carlo error for these
+            very points. "points" adds new points of the same groups, and "groups" new groups with
+            their points, both by the jackknife.
+        trial_ids: each row's trial, so that `over="points"` deletes whole trials.
 
     Returns:
         The capacity as `alpha_c`, with its `error`. It warns if that is only an upper bound.
@@ -70,14 +79,16 @@ def capacity(
     >>> rng = np.random.default_rng(0)
     >>> x = rng.normal(size=(6, 1, 30)) + 0.3 * rng.normal(size=(6, 8, 30))
     >>> jaxcap.manifolds.capacity(x)
-    ManifoldCapacity: alpha_c = 1.2... ± 0.0...; 6 groups, 30 features, 100 draws
+    ManifoldCapacity: alpha_c = 1.2... ± 0.0... over draws; 6 groups, 30 features, 100 draws
 
     References:
         Wakhloo, Sussman and Chung, Phys. Rev. Lett. 131, 027301 (2023).
     """
     draws, seed = whole_number("draws", draws), as_seed(seed)
     kappa, center = non_negative("kappa", kappa), flag("center", center)
+    check_same_order(x=x, trial_ids=trial_ids)
     data, dtype = as_groups(x, groups), float_dtype(None)
+    parts = Parts.of(over, data, trial_ids, seed)
     labelling = as_labelling(labels, data.members, data.names, draws)
     settings = {
         **{"data": data.fingerprint(), "seed": seed, "kappa": kappa, "center": center},
@@ -85,6 +96,9 @@ def capacity(
     }
     if center and np.ptp(np.bincount(data.members)):
         settings["origin"] = "mean centre"  # so that no checkpoint mixes it with the mean point
+    if parts is not None:
+        settings |= {"over": over, "parts": fingerprint(parts.of_row), "deleted": parts.fraction}
+        settings["sets"] = parts.sets
     empty = ManifoldCapacity(groups=data.names, n=data.rows.shape[1], arrays={}, settings=settings)
 
     rows = _in_own_span(data.rows if kappa else with_narrow_gaps(data.rows, center))
@@ -94,15 +108,25 @@ def capacity(
         points = call(
             _points, rows, data.members, optimise=False, center=center, with_gram=with_gram
         )
-    # Each program is compiled only if some draw fails in the one before it.
-    program = None
-    for each in [points._replace(gram=None), points][: 1 + with_gram]:
-        program = Program(_one_draw, _Draws(each, labelling, kappa, ladder(each)), seed, program)
+        moves = None
+        if parts is not None:
+            moves = call(
+                deletions, points, parts.weights(data.members), optimise=False, center=center
+            )
     usual = ladder(points, most=_ACTIVE_PER_GROUP * len(data.names))
+    higher = ladder(points)[len(usual) :]
     if draws * usual[-1] ** 3 <= _BRIEF:
         usual = usual[-1:]
-    if usual != ladder(points):
-        program = Program(_one_draw, _Draws(points, labelling, kappa, usual), seed, program)
+    # Each attempt is compiled only if some draw fails in the one before it.
+    attempts = [
+        _Draws(points, labelling, kappa, moves, slots, True) for slots in (usual, higher) if slots
+    ]
+    if with_gram or parts is not None:
+        plain = points._replace(gram=None)
+        attempts.append(_Draws(plain, labelling, kappa, moves, ladder(plain), False))
+    program = None
+    for attempt in reversed(attempts):
+        program = Program(_one_draw, attempt, seed, program)
     result = run(empty, program, dict, draws, checkpoint, "use fewer points")
     for doubt in result._doubts():
         warnings.warn(doubt, RuntimeWarning, stacklevel=2)
@@ -115,7 +139,9 @@ class _Draws:
     points: Points
     labelling: Labelling
     kappa: float
+    moves: tuple[Array, Array, Array] | None  # by set and part, for the jackknife
     slots: tuple[int, ...] = static()
+    starts_warm: bool = static()
 
 
 def _in_own_span(rows: np.ndarray) -> np.ndarray:
@@ -130,8 +156,13 @@ def _points(rows: Array, members: Array, center: bool, with_gram: bool) -> Point
 def _one_draw(draws: _Draws, key: Array, index: Array, vectorize: bool) -> dict[str, Array]:
     signs, t = draws.labelling.draw(key, index, draws.points.directions)
     found = project(draws.points, signs, t, draws.kappa, draws.slots)
-    return {
-        "dimensions": found.square,
-        "separable": found.is_separable,
-        "is_unsure": jnp.isnan(found.square),
-    }
+    results = {"dimensions": found.square, "separable": found.is_separable}
+    if draws.moves is None:
+        return results | {"is_unsure": jnp.isnan(found.square)}
+
+    def without_part(move: tuple[Array, Array, Array]) -> Array:
+        rest, guess = moved(draws.points, *move), found.multipliers if draws.starts_warm else None
+        return project(rest, signs, t, draws.kappa, draws.slots[-1:], guess).square
+
+    squares = lax.map(without_part, tuple(each[index % len(each)] for each in draws.moves))
+    return results | {"deletions": squares, "is_unsure": jnp.isnan(found.square + squares.sum())}

@@ -126,7 +126,7 @@ class ManifoldGeometry(Result):
     def plot(self, *, ax: "Axes | None" = None, label: str = "groups") -> "Axes":
         """Draw each group's radius against its dimension. Returns the axes."""
         ax = plotting.axes(ax)
-        look = plotting.next_look(ax)
+        look, label = plotting.next_look(ax), f"{label} (± s.e. over draws)"
         plotting.markers(
             ax, self.dimension, self.radius, self.radius_error, label, look, self.dimension_error
         )
@@ -153,7 +153,8 @@ class ManifoldGeometry(Result):
         return (
             f"ManifoldGeometry: alpha_c = {with_error(self.alpha_c, self.error)}, "
             f"radius {with_error(self.mean_radius, self.mean_radius_error)}, "
-            f"dimension {with_error(self.mean_dimension, self.mean_dimension_error)}; "
+            f"dimension {with_error(self.mean_dimension, self.mean_dimension_error)}, "
+            "errors over draws; "
             f"{len(self.groups)} groups, centre correlation {self.center_correlation:.2f}, "
             f"shared directions removed: {self.shared_directions}"
             f"{f', {self.failed} projections failed' * bool(self.failed)}"

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxcap.core.checks import as_matrix, as_numbers, is_traced
-from jaxcap.core.tables import as_categories, as_table, check_same_order, without_rounding
+from jaxcap.core.tables import as_categories, as_table, check_same_order, storable, without_rounding
 from jaxcap.core.types import ArrayLike
 
 # Rows that come with a group each, or else one (samples, features) array for each group.
@@ -22,6 +22,7 @@ class Groups(NamedTuple):
     rows: np.ndarray
     members: np.ndarray  # each row's group, as an index into `names`
     names: np.ndarray
+    order: np.ndarray  # each row's place in the user's table
 
     def fingerprint(self) -> str:
         """What tells a checkpoint of other data, without storing the data."""
@@ -41,10 +42,10 @@ def as_groups(x: Manifolds, groups: ArrayLike | None) -> Groups:
     names, members = group_names(groups, len(table))
     if np.all(table[1] == table[0]) and np.all(table == table[0]):
         raise ValueError("all rows of x are equal, so there is nothing to separate")
+    order = np.argsort(members, kind="stable")
     if np.any(np.diff(members) < 0):
-        order = np.argsort(members, kind="stable")
         table, members = table[order], members[order]
-    return Groups(np.ascontiguousarray(table), members, names)
+    return Groups(np.ascontiguousarray(table), members, names, order)
 
 
 def as_rows(x: Manifolds, groups: ArrayLike | None) -> tuple[Array | np.ndarray, ArrayLike]:
@@ -72,10 +73,7 @@ def group_names(groups: ArrayLike, rows: int) -> tuple[np.ndarray, np.ndarray]:
     names, members = as_categories("groups", groups, rows)
     if len(names) < 2:
         raise ValueError("there is only one group, and separating takes at least two")
-    if names.dtype == object:  # which a file without pickles cannot hold
-        is_plain = all(isinstance(name, str | int | float | np.generic) for name in names)
-        names = np.array(names.tolist() if is_plain else [str(name) for name in names])
-    return names, members
+    return storable(names), members
 
 
 def _joined(arrays: Mapping[Hashable, ArrayLike]) -> tuple[Array | np.ndarray, ArrayLike]:

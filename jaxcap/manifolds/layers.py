@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxcap.manifolds.capacity_result import ManifoldCapacity
 from jaxcap.manifolds.geometry_result import ManifoldGeometry
+from jaxcap.manifolds.jackknife import COVERS
 from jaxcap.results import plotting
 
 if TYPE_CHECKING:
@@ -29,9 +30,13 @@ def plot_layers(
 ) -> "list[Axes]":
     """Draw one result for each layer, in the order given, with standard errors.
 
+    The legend says what the bars cover. For those of the jackknife, pass results of
+    `capacity(…, over="groups")`.
+
     Args:
         results: from each layer's name to its result. Those of `capacity` fill one panel, in which
-            a triangle marks an upper bound. Those of `geometry` also fill radius and dimension.
+            a triangle without a bar marks an upper bound. Those of `geometry` also fill radius and
+            dimension.
         axes: the panels of an earlier call, to add to. Layers of the same name share a place.
         label: for the legend; by default the method's name.
 
@@ -58,6 +63,12 @@ def plot_layers(
         raise ValueError(f"results of geometry need {len(panels)} axes, not {len(axes)}")
     if label is None:
         label = "mean field" if is_geometry else "with all correlations"
+    overs = {getattr(result, "over", "draws") for result in results.values()}
+    if len(overs) > 1:
+        raise ValueError(
+            f"these errors are over {' and '.join(sorted(overs))}; plot each kind apart"
+        )
+    label += f" (± s.e. {COVERS[overs.pop()]})"
 
     names = np.array([plotting.plain(str(name)) for name in results])
     look = plotting.next_look(axes[0])

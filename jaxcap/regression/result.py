@@ -89,10 +89,10 @@ class LearningCurve(Result):
             text = plotting.plain(f"{prefix}predicted ({self.method})")
             ax.plot(sizes, solid, ".-", color=look.color, lw=1, markersize=3, label=text)
             if self.caveats:
-                text = "\n".join(["may be too low:", *self._described_caveats()])
+                text = "\n".join(["may be too low:", *self.caveats])
                 ax.plot(sizes, line, ":", color=look.color, lw=1, label=text)
         if self.sizes.max() > 10 * self.sizes.min():
-            ax.set_xscale("log")
+            plotting.log_counts(ax)
         plotting.scale_for_errors(ax)
         plotting.finish(ax, "training rows $P$", plotting.measure_label(name))
         return ax

@@ -101,6 +101,17 @@ def markers(
     )
 
 
+def log_counts(ax: "Axes") -> None:
+    """A logarithmic x axis that is labelled 10, 20, 50, 100, or by decades if it is long."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    if ax.dataLim.x1 < 300 * ax.dataLim.x0:
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+
+
 def scale_for_errors(ax: "Axes") -> None:
     """Logarithmic if a peak would flatten the rest, unless an error is zero but for rounding."""
     low, high = ax.dataLim.intervaly
@@ -111,7 +122,7 @@ def scale_for_errors(ax: "Axes") -> None:
 def finish(ax: "Axes", x_label: str, y_label: str, legend_at: Any = "best") -> None:
     ax.set(xlabel=x_label, ylabel=y_label)
     ax.spines[["top", "right"]].set_visible(False)
-    if len(ax.get_legend_handles_labels()[1]) > _LONGEST_INSIDE:
+    if sum(1 + text.count("\n") for text in ax.get_legend_handles_labels()[1]) > _LONGEST_INSIDE:
         ax.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
     else:
         ax.legend(frameon=False, fontsize=9, loc=legend_at)

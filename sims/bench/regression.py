@@ -4,12 +4,12 @@ import functools
 from functools import partial
 
 import numpy as np
-import scipy
+import scipy.linalg
 
 from bench.checks import N, Rows, agreement
 from bench.manifolds import Source, activations, sources
 from bench.races import row
-from bench.timing import call, timed
+from bench.timing import call, one_thread, timed
 
 _RIDGES, _DRAWS, _RIDGE = np.logspace(-2, 3, 20), 20, 0.1
 
@@ -71,6 +71,7 @@ def our_sweep(loads: np.ndarray, trials: int) -> np.ndarray:
     return result["test_mse"][0]
 
 
+@one_thread
 def scikit_sweep(sets: list[list[np.ndarray]], loads: np.ndarray) -> np.ndarray:
     from sklearn.linear_model import Ridge
 
@@ -110,8 +111,9 @@ def our_curve(source: Source | None, predict: bool, kernel: str | None = None) -
     return curve.method if predict else curve["test_mse"]
 
 
+@one_thread
 def peer_curve(source: Source | None, peer: str, draws: int) -> np.ndarray:
-    """It has every core, and computes a kernel only once."""
+    """It computes a kernel only once."""
     from sklearn.kernel_ridge import KernelRidge
     from sklearn.linear_model import Ridge
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import multiprocessing
 import os
 import pkgutil
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
+from threadpoolctl import threadpool_limits
 
 _REPEATS, _LONG_SECONDS, _LONG_WITH_COMPILING = 3, 4, 40
 _POLL_SECONDS = 0.02
@@ -23,6 +25,17 @@ class Timing(NamedTuple):
     cores: float
     gigabytes: float
     answer: Any
+
+
+def one_thread(peer: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's and SciPy's BLAS threads get in each other's way, so most peers are faster on one."""
+
+    @functools.wraps(peer)
+    def limited(*arguments: Any, **options: Any) -> Any:
+        with threadpool_limits(1):
+            return peer(*arguments, **options)
+
+    return limited
 
 
 def call(work: str, *arguments: Any, **options: Any) -> Any:

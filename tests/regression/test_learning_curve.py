@@ -177,7 +177,7 @@ def test_it_resumes_saves_and_draws(tmp_path):
     assert "interpolation peak at P = 14" in repr(loaded)
     legend = [text.get_text() for text in loaded.plot(label="$x").get_legend().get_texts()]
     assert r"\$x, predicted (rowwise)" in legend
-    assert any("small training set at P = 5" in text for text in legend)
+    assert any("small training set" in text for text in legend)
     assert loaded.to_xarray()["test_mse"].dims == ("size", "trial")
 
 

@@ -101,12 +101,15 @@ def errors_beyond_saturation(settings: Settings) -> Arrays:
 def learning_a_teacher(settings: Settings) -> Arrays:
     if "teacher" not in settings.shared:
         alphas = np.arange(1, 201) / 50
+        beyond = np.where(alphas > 1, 1, np.nan)  # up to saturation it is least squares
         settings.shared["teacher"] = _arrays(_closed_forms(settings, has_teacher=True)) | {
             "theory_alphas": alphas,
             "least_squares_training": theory.training_error("pseudo_inverse", alphas, "teacher"),
             "least_squares_generalization": theory.generalization_error("pseudo_inverse", alphas),
-            "feature_matrix_training": theory.training_error("feature_matrix", alphas, "teacher"),
-            "feature_matrix_generalization": theory.generalization_error("feature_matrix", alphas),
+            "feature_matrix_training": beyond
+            * theory.training_error("feature_matrix", alphas, "teacher"),
+            "feature_matrix_generalization": beyond
+            * theory.generalization_error("feature_matrix", alphas),
             "optimal_generalization": theory.generalization_error("max_stability", alphas),
         }
     return dict(settings.shared["teacher"])

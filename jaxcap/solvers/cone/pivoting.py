@@ -2,7 +2,7 @@
 
 It moves v until that constraint is met, while the active ones stay met. One whose multiplier
 reaches 0 on the way is let go. The active rows stay independent, so repeated points and low ranks
-need no special care. Nothing is factorised afresh, and LAPACK is not called.
+need no special care. Nothing is factorised afresh, except to start from a guess.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon
 from jaxcap.numerics.iterate import iterate
+from jaxcap.numerics.linalg import cholesky_solve, inverse_cholesky
 from jaxcap.solvers.cone.problem import ROUNDINGS, Problem, mix
 
 
@@ -36,6 +37,32 @@ class Active(NamedTuple):
     @property
     def is_full(self) -> Array:
         return jnp.all(self.signs != 0)
+
+
+def from_guess(problem: Problem, members: Array, is_guessed: Array) -> Active:
+    """Those of some constraints that can be active together. None, if they are dependent."""
+    signs, products = problem.signs[members], problem.products.between(members, members)
+
+    def among(is_kept: Array) -> Array:
+        return jnp.where(
+            is_kept[:, None] & is_kept, products, jnp.eye(len(members), dtype=signs.dtype)
+        )
+
+    def solved(is_kept: Array) -> tuple[Array, Array]:
+        targets = jnp.where(is_kept, signs * problem.violations[members], 0)
+        return is_kept, signs * cholesky_solve(among(is_kept), targets)
+
+    is_kept, multipliers = iterate(
+        lambda guess: solved(guess[1] > 0), solved(is_guessed), lambda guess: ~jnp.any(guess[1] < 0)
+    )[0]
+    whitening = inverse_cholesky(among(is_kept))
+    is_kept &= jnp.sum(whitening**2) < epsilon(whitening) ** -0.5
+    return Active(
+        members=members,
+        signs=jnp.where(is_kept, signs, 0),
+        multipliers=jnp.where(is_kept, multipliers, 0),
+        whitening=jnp.where(is_kept[:, None] & is_kept, whitening, 0),
+    )
 
 
 class _Move(NamedTuple):

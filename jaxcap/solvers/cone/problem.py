@@ -57,13 +57,27 @@ class Rows(NamedTuple):
         return Split(spanned, jnp.where(rest @ rest > rounding, rest @ rest, 0))
 
 
+class Move(NamedTuple):
+    """An origin m turns each row d into `scales` d − `shifts` m, and needs no new Gram matrix."""
+
+    scales: Array
+    shifts: Array
+    cross: Array  # |m|² shifts/2 − scales d·m
+
+
 class Gram(NamedTuple):
     """The faster form, whose cost does not depend on the number of columns."""
 
     gram: Array
+    move: Move | None = None
 
     def between(self, some: Array, others: Array) -> Array:
-        return self.gram[some[:, None], others]
+        products = self.gram[some[:, None], others]
+        if self.move is None:
+            return products
+        scales, shifts, cross = self.move
+        products *= scales[some, None] * scales[others]
+        return products + shifts[some, None] * cross[others] + cross[some, None] * shifts[others]
 
     def overlaps(self, members: Array, weights: Array) -> Array:
         def add(total: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
@@ -71,12 +85,21 @@ class Gram(NamedTuple):
             return total + weight * self.gram[member], None
 
         start = jnp.zeros_like(self.gram[0])
-        return lax.scan(add, start, (members, weights), unroll=_ROWS_PER_PASS)[0]
+        scaled = weights if self.move is None else weights * self.move.scales[members]
+        total = lax.scan(add, start, (members, scaled), unroll=_ROWS_PER_PASS)[0]
+        if self.move is None:
+            return total
+        scales, shifts, cross = self.move
+        return (
+            scales * total
+            + shifts * (weights @ cross[members])
+            + cross * (weights @ shifts[members])
+        )
 
     def split(self, members: Array, whitening: Array, row: Array) -> Split:
-        coordinates = times(whitening, self.gram[row, members])
+        coordinates = times(whitening, self.between(row[None], members)[0])
         spanned = mix(coordinates, whitening)
-        square = self.gram[row, row] - jnp.sum(coordinates**2)
+        square = self.between(row[None], row[None])[0, 0] - jnp.sum(coordinates**2)
         rounding = ROUNDINGS * epsilon(square) * (1 + jnp.sum(spanned**2))
         return Split(spanned, jnp.where(square > rounding, square, 0))
 

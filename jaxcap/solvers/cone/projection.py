@@ -11,7 +11,8 @@ from jaxcap.core.norms import norm, or_one, wide_norm
 from jaxcap.core.precision import epsilon, standard_arithmetic, tolerance
 from jaxcap.core.types import Scalar
 from jaxcap.solvers.cone import search
-from jaxcap.solvers.cone.problem import Gram, Problem, Rows
+from jaxcap.solvers.cone.pivoting import from_guess
+from jaxcap.solvers.cone.problem import Gram, Move, Problem, Rows
 
 # The numbers of slots that a search goes through. Each is compiled, so only the method that does
 # the heavy work has fine steps.
@@ -27,7 +28,8 @@ class Points(NamedTuple):
 
     directions: Array
     lengths: Array  # 1 for a row of zeros
-    gram: Array | None  # of the directions
+    gram: Array | None  # of the directions, before any `move`
+    move: Move | None = None
 
 
 class Projection(NamedTuple):
@@ -51,6 +53,17 @@ def prepare(rows: Array, with_gram: bool) -> Points:
     return Points(directions, lengths, directions @ directions.T if with_gram else None)
 
 
+def moved(points: Points, origin: Array, along: Array, lengths: Array) -> Points:
+    """The points as seen from `origin`. Those whose new length is infinite are left out.
+
+    `along` is each old direction's product with the origin.
+    """
+    scales, shifts = points.lengths / lengths, 1 / lengths
+    directions = scales[:, None] * points.directions - shifts[:, None] * origin
+    move = Move(scales, shifts, (origin @ origin) * shifts / 2 - scales * along)
+    return Points(directions, lengths, points.gram, move)
+
+
 def ladder(points: Points, most: int | None = None, side_by_side: bool = False) -> tuple[int, ...]:
     """The numbers of slots to go through: up to the rank, or to the first that reaches `most`."""
     rank = min(points.directions.shape)
@@ -61,19 +74,25 @@ def ladder(points: Points, most: int | None = None, side_by_side: bool = False) 
 
 @standard_arithmetic
 def project(
-    points: Points, signs: Array, t: Array, kappa: Scalar, slots: Sequence[int] | None = None
+    points: Points,
+    signs: Array,
+    t: Array,
+    kappa: Scalar,
+    slots: Sequence[int] | None = None,
+    guess: Array | None = None,
 ) -> Projection:
     """The v nearest to `t` with sign · row · v ≤ −κ for every row. It has no derivative.
 
     An answer that fails with the Gram matrix, or with a short `ladder` of `slots`, may still be
-    found without.
+    found without. `guess` holds the multipliers of a similar problem, to start from.
     """
-    problem = _problem(points, signs, t, kappa)
-    return _checked(
-        points,
-        problem,
-        search.solve(problem, slots or ladder(points), min(points.directions.shape)),
-    )
+    problem, slots, active = _problem(points, signs, t, kappa), slots or ladder(points), None
+    if guess is not None:
+        is_guessed = (guess > 0) & jnp.isfinite(points.lengths)
+        members = jnp.flatnonzero(is_guessed, size=slots[0]).astype(jnp.int32)
+        active = from_guess(problem, members, jnp.arange(slots[0]) < is_guessed.sum())
+    found = search.solve(problem, slots, min(points.directions.shape), guess=active)
+    return _checked(points, problem, found)
 
 
 @standard_arithmetic
@@ -94,7 +113,7 @@ def project_each(points: Points, ts: Array, kappa: Scalar, one_rung: bool = Fals
 
 
 def _problem(points: Points, signs: Array, t: Array, kappa: Scalar) -> Problem:
-    products = Rows(points.directions) if points.gram is None else Gram(points.gram)
+    products = Rows(points.directions) if points.gram is None else Gram(points.gram, points.move)
     kappa, units = jnp.asarray(kappa, t.dtype), 1 / points.lengths
     violations = signs * (points.directions @ t) + kappa * units
     return Problem(products, signs, kappa, units, violations, norm(t) + kappa * units.max())

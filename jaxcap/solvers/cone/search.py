@@ -45,7 +45,11 @@ class _Round(NamedTuple):
 
 
 def solve(
-    problem: Problem, ladder: Sequence[int], rank: int, lanes: str | None = None
+    problem: Problem,
+    ladder: Sequence[int],
+    rank: int,
+    lanes: str | None = None,
+    guess: Active | None = None,
 ) -> Unchecked:
     """A pivot costs the square of the number of slots, so that goes up a `ladder` as they fill.
 
@@ -54,6 +58,8 @@ def solve(
     """
     no = jnp.array(False)
     start = State(Active.empty(problem.signs.dtype), problem.violations, no, no, jnp.int32(0))
+    if guess is not None:
+        start = _with_all_violations(problem, start._replace(active=guess))
     return _climb(problem, ladder, rank, lanes, start)
 
 

@@ -1,0 +1,219 @@
+"""`abstraction`: cross-condition generalisation and parallelism, with the geometric null."""
+
+import functools
+import itertools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcap.compiling import memory
+from jaxcap.core.checks import as_seed, choice, whole_number
+from jaxcap.core.types import ArrayLike
+from jaxcap.decoding.decoder import (
+    Decoder,
+    correctness,
+    standardised,
+    warn_if_unconverged,
+    working_bytes,
+)
+from jaxcap.decoding.dichotomies import Dichotomies, DichotomiesLike
+from jaxcap.decoding.recording import Conditions, Recording
+from jaxcap.decoding.results import Abstraction
+from jaxcap.engine.program import Program
+from jaxcap.engine.progress import report
+from jaxcap.engine.run import run, run_each
+from jaxcap.results.files import PathLike
+
+_IS_MATCHED = {"all": False, "matched": True}
+_MOST_PAIRED = 16  # conditions; their sides can be paired in 8! ways
+
+
+class _Plan(NamedTuple):
+    x: np.ndarray
+    members: np.ndarray
+    signs: np.ndarray
+    decoder: Decoder
+    is_pair: np.ndarray  # (dichotomy, condition, condition): whether those two are held out
+    is_matched: bool
+    seed: int
+
+
+def abstraction(
+    x: ArrayLike,
+    conditions: Conditions,
+    dichotomies: DichotomiesLike = None,
+    loss: str = "squared_hinge",
+    C: float = 1.0,
+    standardize: bool = True,
+    nulls: int = 100,
+    seed: int = 0,
+    *,
+    variables: Mapping[str, ArrayLike] | None = None,
+    pairs: str = "all",
+    checkpoint: PathLike | None = None,
+) -> Abstraction:
+    """Whether each dichotomy is coded in the same way across the conditions.
+
+    The cross-condition generalisation performance (CCGP) is the accuracy on two conditions, one
+    from each side, of a decoder that was trained on the others. The parallelism score is the mean
+    cosine between the vectors that join the two sides' conditions in pairs. The null puts the
+    conditions' means at random places, with the same spread and the same noise.
+
+    Args:
+        x, conditions, dichotomies, loss, C, standardize, variables: as in `decode`. Each side of a
+            dichotomy needs at least two conditions.
+        nulls: the size of the null distribution.
+        seed: decides the nulls and any sample of dichotomies.
+        pairs: "all" holds out every pair, and takes the most parallel pairing. "matched" takes
+            only pairs that differ in one variable, and by default only the variables' dichotomies.
+        checkpoint: a file that keeps the finished nulls, from which the same call goes on.
+
+    Returns:
+        An `Abstraction`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> trials = {"context": np.arange(80) // 40, "stimulus": np.arange(80) % 2}
+    >>> x = rng.normal(size=(80, 12)) + 2 * trials["context"][:, None]
+    >>> result = jaxcap.decoding.abstraction(x, trials, nulls=19)
+    >>> print(result.labels[0], result.ccgp[0], result.ccgp_p_value[0])
+    context 1.0 0.05
+
+    References:
+        Bernardi, Benna, Rigotti, Munuera, Fusi and Salzman, Cell 183, 954 (2020).
+    """
+    decoder, seed = Decoder.checked(loss, C, standardize), as_seed(seed)
+    nulls, is_matched = whole_number("nulls", nulls, least=0), choice("pairs", pairs, _IS_MATCHED)
+    recording = Recording.checked(x, conditions, None, variables, decoder.standardize)
+    if is_matched and not recording.variables:
+        raise ValueError('pairs="matched" needs named variables, in conditions or in variables')
+    if is_matched and dichotomies is None:
+        dichotomies = [name for name, levels in recording.variables.items() if levels.max() == 1]
+    chosen = Dichotomies.checked(dichotomies, recording, seed)
+    is_pair = _held_out_pairs(chosen.signs, recording, is_matched)
+    each = working_bytes(*recording.x.shape) + 2 * recording.x.nbytes
+    size = each + 16 * len(chosen.signs) * nulls
+    memory.check(size, "this needs", "use fewer rows or neurons", on_host=True)
+
+    # The null is isotropic in the units that the decoder sees.
+    table = standardised(recording.x) if decoder.standardize else recording.x
+    plan = _Plan(table, recording.members, chosen.signs, decoder, is_pair, is_matched, seed)
+    observing = Program(_observe_pair, plan, on_host=True, host_bytes=each)
+    result = Abstraction(
+        conditions=recording.names,
+        dichotomies=chosen.signs,
+        labels=chosen.labels,
+        ccgp=run_each(observing, len(_pairs(plan)), np.dtype(float), "pair", "")
+        .sum(axis=-1)
+        .round(12),
+        parallelism=_parallelism(plan),
+        arrays=dict.fromkeys(["null_ccgp", "null_parallelism"], np.empty((len(is_pair), 0))),
+        settings={
+            **{"data": recording.fingerprint(), "seed": seed, "dtype": "float64"},
+            **{"pairs": is_pair.any(axis=0) if is_matched else pairs, **decoder._asdict()},
+        },
+    )
+    if nulls:
+        result = run(
+            result, Program(_null, plan, on_host=True, host_bytes=each), dict, nulls, checkpoint
+        )
+    warn_if_unconverged(result.failed)
+    return result
+
+
+def _held_out_pairs(signs: np.ndarray, recording: Recording, is_matched: bool) -> np.ndarray:
+    count = signs.shape[1]
+    if (rows := np.flatnonzero(np.abs(signs.sum(axis=1)) > count - 4)).size:
+        raise ValueError(
+            f"a side of dichotomy {rows[0]} has one condition, so holding it out leaves that side "
+            "nothing to train on; each side needs at least two"
+        )
+    if count > _MOST_PAIRED and not is_matched:
+        raise ValueError(
+            f"{count} conditions can be paired in too many ways for the parallelism score; use at "
+            f'most {_MOST_PAIRED}, or pairs="matched"'
+        )
+    is_pair = (signs[:, :, None] > 0) & (signs[:, None] < 0)
+    if is_matched:
+        is_pair &= sum(each[:, None] != each for each in recording.variables.values()) == 1
+        if (rows := np.flatnonzero(~is_pair.any(axis=(1, 2)))).size:
+            raise ValueError(f"no two conditions across dichotomy {rows[0]} differ in one variable")
+    return is_pair
+
+
+def _pairs(plan: _Plan) -> np.ndarray:
+    is_used = plan.is_pair.any(axis=0)
+    return np.argwhere(np.triu(is_used | is_used.T))
+
+
+def _observe_pair(plan: _Plan, key: Any, index: Any, vectorize: bool) -> np.ndarray:
+    return _pair_accuracy(plan, *_pairs(plan)[index])
+
+
+def _pair_accuracy(plan: _Plan, one: int, two: int) -> np.ndarray:
+    """Each dichotomy's part of the CCGP from holding out these two conditions."""
+    applies = plan.is_pair[:, one, two] | plan.is_pair[:, two, one]
+    is_test, signs = np.isin(plan.members, [one, two]), plan.signs[applies]
+    # Dichotomies that agree on the other conditions, or are opposite there, share one decoder.
+    trained = signs * ~np.isin(np.arange(signs.shape[1]), [one, two])
+    flips = trained[:, np.flatnonzero(trained[0])[0], None]
+    distinct, places = np.unique(trained * flips, axis=0, return_inverse=True)
+    basis, tested = plan.decoder.basis(plan.x, is_test), plan.members[is_test]
+    fields = (
+        flips
+        * plan.decoder.fields(basis, distinct, plan.members[None, ~is_test])[0, places.ravel()]
+    )
+    accuracy = np.zeros(len(applies))
+    accuracy[applies] = correctness(signs[:, tested] * fields) @ (0.5 / np.bincount(tested)[tested])
+    return accuracy / plan.is_pair.sum(axis=(1, 2))
+
+
+def _means(plan: _Plan) -> np.ndarray:
+    return np.array([plan.x[plan.members == k].mean(axis=0) for k in range(plan.signs.shape[1])])
+
+
+def _parallelism(plan: _Plan) -> np.ndarray:
+    """NaN for a dichotomy whose sides cannot be paired one to one."""
+    means, scores = _means(plan), np.full(len(plan.signs), np.nan)
+    if plan.decoder.standardize:
+        means /= np.maximum(plan.x.std(axis=0), np.finfo(float).tiny)
+    means = np.transpose(np.linalg.qr((means - means[0]).T, mode="r"))  # in few dimensions
+    for row, (signs, is_pair) in enumerate(zip(plan.signs, plan.is_pair, strict=True)):
+        if signs.sum():
+            continue
+        allowed, size = is_pair[np.ix_(signs > 0, signs < 0)], len(signs) // 2
+        if plan.is_matched and np.all(allowed.sum(axis=0) == 1) and allowed.any(axis=1).all():
+            pairings = allowed.argmax(axis=1)[None]
+        elif len(signs) <= _MOST_PAIRED:
+            pairings = _permutations(size)
+            pairings = pairings[allowed[np.arange(size), pairings].all(axis=1)]
+        else:
+            continue
+        vectors = means[signs > 0][:, None] - means[signs < 0]
+        lengths = np.linalg.norm(vectors, axis=2, keepdims=True)
+        vectors /= np.where(lengths > 1e-12 * lengths.max(), lengths, np.inf)
+        paired = vectors[np.arange(size), pairings]
+        cosines = np.sum(paired.sum(axis=1) ** 2, axis=1) - np.sum(paired**2, axis=(1, 2))
+        scores[row] = cosines.max() / (size * (size - 1)) if len(pairings) else np.nan
+    return scores
+
+
+@functools.cache
+def _permutations(size: int) -> np.ndarray:
+    return np.array(list(itertools.permutations(range(size))))
+
+
+def _null(plan: _Plan, key: Any, index: Any, vectorize: bool) -> dict[str, np.ndarray]:
+    rng, means = np.random.default_rng([plan.seed, 3, int(index)]), _means(plan)
+    centre, places = means.mean(axis=0), rng.standard_normal(means.shape)
+    places -= places.mean(axis=0)
+    places = centre + places * np.linalg.norm(means - centre) / np.linalg.norm(places)
+    x = np.empty_like(plan.x)
+    for condition, (mean, place) in enumerate(zip(means, places, strict=True)):
+        rows = plan.members == condition
+        x[rows] = place + (plan.x[rows] - mean)[:, rng.permutation(len(mean))]
+    null, ccgp, pairs = plan._replace(x=x), np.zeros(len(plan.signs)), _pairs(plan)
+    for pair in pairs:
+        ccgp += _pair_accuracy(null, *pair)
+        report(1 / len(pairs))
+    return {"null_ccgp": ccgp, "null_parallelism": _parallelism(null)}

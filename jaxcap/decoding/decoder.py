@@ -1,0 +1,70 @@
+"""The linear decoder: how it scales the neurons, weighs the rows, and is scored."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcap.core.checks import choice, flag, positive
+from jaxcap.engine.progress import report
+from jaxcap.solvers.readouts import ROUNDING, Basis, fit_readouts
+
+_IS_HINGE = {"squared_hinge": True, "square": False}
+# So many fits share a matrix product. More gain nothing, and leave the cache.
+SIDE_BY_SIDE = 128
+
+
+class Decoder(NamedTuple):
+    loss: str
+    C: float
+    standardize: bool
+
+    @classmethod
+    def checked(cls, loss: str, C: float, standardize: bool) -> "Decoder":
+        choice("loss", loss, _IS_HINGE)
+        return cls(loss, positive("C", C), flag("standardize", standardize))
+
+    def basis(self, x: np.ndarray, is_test: np.ndarray) -> Basis:
+        """What all the fits to the other rows share. A column of ones stands for the bias."""
+        x = standardised(x, ~is_test) if self.standardize else x
+        x = np.column_stack([x, np.ones(len(x))])
+        return Basis.of(x[~is_test], x[is_test], self.C)
+
+    def fields(self, basis: Basis, signs: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """The test rows' w·x + b, with shape (assignment, dichotomy, row).
+
+        Each row of `members` assigns the training rows to conditions, which count equally.
+        """
+        counts = np.array([np.bincount(each)[each] for each in members])
+        costs = self.C / counts / np.mean(1 / counts, axis=1, keepdims=True)
+        fits = np.arange(len(members) * len(signs))
+        fields = []
+        for some in np.array_split(fits, max(1, len(fits) // SIDE_BY_SIDE)):
+            assignment, dichotomy = np.divmod(some, len(signs))
+            y = signs[dichotomy[:, None], members[assignment]].astype(float)
+            fields.append(fit_readouts(basis, y, costs[assignment], _IS_HINGE[self.loss], report))
+        return np.concatenate(fields).reshape(len(members), len(signs), -1)
+
+
+def standardised(x: np.ndarray, is_used: Any = slice(None)) -> np.ndarray:
+    """By the mean and deviation of some rows. A neuron that is constant on them becomes zero."""
+    x = x - x[is_used][0]
+    x -= x[is_used].mean(axis=0)
+    deviations = x[is_used].std(axis=0)
+    return x / np.where(deviations > 0, deviations, np.inf)
+
+
+def correctness(stabilities: np.ndarray) -> np.ndarray:
+    """1 on the right side, 0 on the wrong one, and ½ on the boundary, where a coin would decide."""
+    return (1 + np.sign(stabilities) * (np.abs(stabilities) > ROUNDING)) / 2
+
+
+def working_bytes(rows: int, columns: int) -> int:
+    """Of one basis in the making, and then of its fits."""
+    return 8 * (5 * rows * (columns + 1) + 30 * SIDE_BY_SIDE * rows)
+
+
+def warn_if_unconverged(failed: int) -> None:
+    if failed:
+        message = f"{failed} scores are NaN, as a fit did not converge; standardise, or lower C"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)

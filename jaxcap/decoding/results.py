@@ -1,0 +1,223 @@
+"""The results of `decode` and `abstraction`: a score for each dichotomy, beside its null."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from jaxcap.decoding import plots
+from jaxcap.results.result import Result
+
+if TYPE_CHECKING:
+    import xarray
+    from matplotlib.axes import Axes
+
+_MOST_LISTED = 8
+
+
+def p_values(observed: Any, null: np.ndarray) -> np.ndarray:
+    """(1 + k)/(1 + n), where k of n nulls reach the observed score. One that failed counts."""
+    reached = np.sum(~(null < np.expand_dims(observed, -1) - 1e-9), axis=-1)
+    return np.where(
+        np.isnan(observed) | (null.shape[-1] == 0), np.nan, (1 + reached) / (1 + null.shape[-1])
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _Scores(Result):
+    conditions: np.ndarray
+    dichotomies: np.ndarray
+    labels: np.ndarray
+
+    _SCORES: ClassVar[dict[str, str]]  # the fields, and their titles
+    _DECIDED_BY = ("dichotomies",)
+
+    @property
+    def axes(self) -> dict[str, np.ndarray]:
+        """The name of each "dichotomy": its label, or else the conditions on its two sides."""
+        sides = (
+            " vs ".join(" | ".join(map(str, self.conditions[signs == side])) for side in (1, -1))
+            for signs in self.dichotomies
+        )
+        return {"dichotomy": np.array([a or b for a, b in zip(self.labels, sides, strict=True)])}
+
+    @property
+    def failed(self) -> int:
+        """How many scores are NaN because a fit did not converge."""
+        name = self._MEASURE.removeprefix("null_")
+        return int(np.isnan(getattr(self, name)).sum() + np.isnan(self[self._MEASURE]).sum())
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """The nulls, with the observed scores and their p-values. It needs the `xarray` extra."""
+        columns = {}
+        for name in self._SCORES:
+            columns[name] = "dichotomy", getattr(self, name)
+            columns[f"{name}_p_value"] = "dichotomy", self._p(name)
+            columns[f"{name}_p_familywise"] = "dichotomy", self._p(name, familywise=True)
+        return super().to_xarray().assign(columns)
+
+    def _p(self, name: str, familywise: bool = False) -> np.ndarray:
+        observed, null = getattr(self, name), self[f"null_{name}"]
+        if familywise:
+            null = null[~np.isnan(observed)].max(axis=0, initial=-np.inf)
+        return p_values(observed, null)
+
+    def _columns(self) -> list[plots.Column]:
+        return [
+            plots.Column(
+                title,
+                getattr(self, name),
+                self[f"null_{name}"],
+                self._p(name, True),
+                self.labels,
+                self._TRIAL,
+            )
+            for name, title in self._SCORES.items()
+        ]
+
+    def _table(self) -> list[str]:
+        """The labelled dichotomies, or all if they are few."""
+        names = self.axes["dichotomy"]
+        rows = np.flatnonzero((self.labels != "") | (len(names) <= _MOST_LISTED))[:_MOST_LISTED]
+        p = {name: (self._p(name), self._p(name, True)) for name in self._SCORES}
+
+        def cell(name: str, row: int) -> str:
+            tests = f" (p = {p[name][0][row]:.2g}, familywise {p[name][1][row]:.2g})"
+            return f"{name} {getattr(self, name)[row]:.3f}" + tests * bool(self.trials)
+
+        lines = [f"{names[row]}: {', '.join(cell(k, row) for k in self._SCORES)}" for row in rows]
+        return lines + [f"{self.failed} scores are NaN: a fit did not converge"] * bool(self.failed)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Decoding(_Scores):
+    """Cross-validated accuracies. `result["null_accuracy"]` has shape (dichotomy, shuffle).
+
+    Attributes:
+        conditions: their names, in sorted order.
+        dichotomies: ±1, with shape (dichotomy, condition).
+        labels: each dichotomy's name, or "" if it has none.
+        accuracy: for each dichotomy, the mean over conditions of the fraction of held-out rows
+            that fall on the right side.
+        drawn_from: the number of balanced dichotomies, if these are a sample of them.
+
+    >>> x = np.repeat([[-1.0], [1.0]], 10, axis=0)
+    >>> jaxcap.decoding.decode(x, ["left"] * 10 + ["right"] * 10, shuffles=0)
+    Decoding of 2 conditions: 1 dichotomy, mean accuracy 1.000, 10 folds, 0 shuffles
+      left vs right: accuracy 1.000
+    """
+
+    accuracy: np.ndarray
+    drawn_from: int | None = None
+
+    _KIND = "decoding"
+    _MEASURE = "null_accuracy"
+    _TRIAL = _UNIT = "shuffle"
+    _SCORES: ClassVar = {"accuracy": "decoding accuracy"}
+
+    @property
+    def p_value(self) -> np.ndarray:
+        """For each dichotomy, the probability of such an accuracy if trials are exchangeable."""
+        return self._p("accuracy")
+
+    @property
+    def p_familywise(self) -> np.ndarray:
+        """The same against each shuffle's best dichotomy, which corrects for testing them all."""
+        return self._p("accuracy", familywise=True)
+
+    @property
+    def shattering(self) -> float:
+        """The shattering dimensionality: the mean accuracy over the dichotomies."""
+        return float(self.accuracy.mean())
+
+    @property
+    def shattering_p_value(self) -> float:
+        """That of `shattering`."""
+        return float(p_values(self.shattering, self["null_accuracy"].mean(axis=0)))
+
+    @property
+    def shattering_error(self) -> float:
+        """The standard error of `shattering` from sampling the dichotomies; 0 if they were not."""
+        if self.drawn_from is None:
+            return 0.0
+        count = len(self.accuracy)
+        spread = self.accuracy.std(ddof=1) if count > 1 else np.nan
+        return float(spread * np.sqrt((1 - count / self.drawn_from) / count))
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw every dichotomy's accuracy against the shuffles' band. Returns the axes."""
+        return plots.draw(self._columns(), None if ax is None else [ax])[0]
+
+    def __repr__(self) -> str:
+        count = "1 dichotomy" if len(self.accuracy) == 1 else f"{len(self.accuracy)} dichotomies"
+        error = f" ± {self.shattering_error:.2g} over sampled dichotomies" * bool(self.drawn_from)
+        heading = (
+            f"Decoding of {len(self.conditions)} conditions: {count}, "
+            f"mean accuracy {self.shattering:.3f}{error}, {self.settings['folds']} folds, "
+            f"{self.trials} shuffles"
+        )
+        return "\n  ".join([heading, *self._table()])
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Abstraction(_Scores):
+    """CCGP and parallelism. "null_ccgp" and "null_parallelism" have shape (dichotomy, null).
+
+    Attributes:
+        conditions, dichotomies, labels: as in `Decoding`.
+        ccgp: each dichotomy's cross-condition generalisation performance.
+        parallelism: its parallelism score; NaN if its sides cannot be paired one to one.
+
+    >>> corners = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], 3, axis=0)
+    >>> jaxcap.decoding.abstraction(corners, corners, nulls=0).parallelism.round(2)
+    array([ 1.,  1., -1.])
+    """
+
+    ccgp: np.ndarray
+    parallelism: np.ndarray
+
+    _KIND = "abstraction"
+    _MEASURE = "null_ccgp"
+    _TRIAL = _UNIT = "null"
+    _SCORES: ClassVar = {"ccgp": "CCGP", "parallelism": "parallelism score"}
+
+    @property
+    def ccgp_p_value(self) -> np.ndarray:
+        """For each dichotomy, the probability of such a CCGP among randomly placed conditions."""
+        return self._p("ccgp")
+
+    @property
+    def ccgp_p_familywise(self) -> np.ndarray:
+        """The same against each null's best dichotomy."""
+        return self._p("ccgp", familywise=True)
+
+    @property
+    def parallelism_p_value(self) -> np.ndarray:
+        """As `ccgp_p_value`."""
+        return self._p("parallelism")
+
+    @property
+    def parallelism_p_familywise(self) -> np.ndarray:
+        """As `ccgp_p_familywise`."""
+        return self._p("parallelism", familywise=True)
+
+    def plot(
+        self, decoding: Decoding | None = None, *, axes: "list[Axes] | None" = None
+    ) -> "list[Axes]":
+        """Draw every dichotomy's scores against the null bands, in one panel for each score.
+
+        Args:
+            decoding: a result of `decode`, whose accuracies then fill a first panel.
+            axes: the panels to draw on; by default new ones.
+
+        Returns:
+            The panels.
+        """
+        return plots.draw([*(decoding._columns() if decoding else []), *self._columns()], axes)
+
+    def __repr__(self) -> str:
+        heading = (
+            f"Abstraction of {len(self.conditions)} conditions: {len(self.ccgp)} dichotomies, "
+            f"{self.trials} geometric nulls"
+        )
+        return "\n  ".join([heading, *self._table()])

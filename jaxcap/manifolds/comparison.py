@@ -1,0 +1,103 @@
+"""The paired comparison of two representations of the same stimuli."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxcap.core.tables import check_same_order
+from jaxcap.core.types import ArrayLike
+from jaxcap.manifolds.capacity_result import ManifoldCapacity, log_error, log_interval
+from jaxcap.manifolds.correlated import capacity
+from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
+from jaxcap.manifolds.jackknife import COVERS
+from jaxcap.results.files import comparable
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Comparison:
+    """Two capacities with the same labellings and deletions. Each can be saved and plotted.
+
+    >>> x = np.random.default_rng(0).normal(size=(6, 3, 30))
+    >>> jaxcap.manifolds.compare(x, 2 * x)
+    Comparison: first/second = 1.00, 95% interval 1.00 to 1.00 over new groups
+    """
+
+    first: ManifoldCapacity
+    second: ManifoldCapacity
+
+    def __post_init__(self) -> None:
+        one, two = (
+            (each.trials, each.groups.tolist(), comparable(each.settings | {"data": None}))
+            for each in (self.first, self.second)
+        )
+        if one != two:
+            raise ValueError("paired capacities need the same groups, draws, seed and options")
+
+    @property
+    def ratio(self) -> float:
+        """The first capacity over the second."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(np.divide(self.first.alpha_c, self.second.alpha_c))
+
+    @property
+    def ratio_error(self) -> float:
+        """Its standard error; NaN if either capacity is only a bound."""
+        is_bound = self.first.is_bound or self.second.is_bound
+        return np.nan if is_bound else self.ratio * log_error(self.first, self.second)
+
+    @property
+    def ratio_interval(self) -> tuple[float, float]:
+        """Its 95% interval, which is open on the side of a capacity that is only a bound."""
+        low, high = log_interval(self.ratio, self.first, self.second)
+        return 0.0 if self.first.is_bound else low, np.inf if self.second.is_bound else high
+
+    def __repr__(self) -> str:
+        low, high = self.ratio_interval
+        return (
+            f"Comparison: first/second = {self.ratio:#.3g}, 95% interval {low:#.3g} to {high:#.3g} "
+            f"{COVERS[self.first.over]}"
+        )
+
+
+def compare(
+    x1: Manifolds,
+    x2: Manifolds,
+    groups: ArrayLike | None = None,
+    over: str = "groups",
+    **options: Any,
+) -> Comparison:
+    """The ratio of the capacities of two layers or areas, which responded to the same stimuli.
+
+    Much of a capacity's error comes from the choice of stimuli, and cancels in the ratio. So this
+    is far more sensitive than comparing two error bars.
+
+    Args:
+        x1, x2: as `x` in `capacity`. Their rows must be the same stimuli, in the same order. Their
+            numbers of features may differ.
+        groups, over: as in `capacity`.
+        **options: any others of `capacity`, but for `checkpoint`.
+
+    Returns:
+        A `Comparison`, whose `ratio` is the capacity of `x1` over that of `x2`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> centres, noise = rng.normal(size=(6, 1, 30)), rng.normal(size=(6, 8, 30))
+    >>> result = jaxcap.manifolds.compare(centres + 0.2 * noise, centres + 0.8 * noise)
+    >>> result.ratio_interval[0] > 1
+    True
+    """
+    if "checkpoint" in options:
+        raise ValueError(
+            "one checkpoint cannot hold two results; call capacity for each, and pass both to "
+            "manifolds.Comparison"
+        )
+    check_same_order(x1=x1, x2=x2)
+    members = []
+    for x in (x1, x2):
+        rows, labels = as_rows(x, groups)
+        names, indices = group_names(labels, len(rows))
+        members.append(names[indices])
+    if not np.array_equal(*members):
+        raise ValueError("x1 and x2 must have the same groups, with the same numbers of points")
+    return Comparison(*(capacity(x, groups, over=over, **options) for x in (x1, x2)))

@@ -1,0 +1,272 @@
+"""Decoding and abstraction, against reference values, scikit-learn and pure noise."""
+
+import itertools
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import nnls
+from sklearn.svm import LinearSVC
+
+import jaxcap
+from jaxcap.decoding import abstraction, decode, results
+from jaxcap.solvers import readouts
+from tests.helpers import SIGMAS, reference
+
+CASES = reference("recordings")["recordings"]
+LOSSES = {"squared_hinge": "squared_hinge", "square": "least_squares"}
+RNG = np.random.default_rng(0)
+TRIALS = pd.DataFrame({"context": ["A", "B"] * 24, "stimulus": np.arange(48) // 24})
+X = RNG.normal(size=(48, 6)) + np.outer(TRIALS.context == "B", [4, 4, 0, 0, 0, 0])
+
+
+def factors(conditions, count):
+    return {
+        f"bit {k}": np.array(conditions) >> k & 1 for k in reversed(range(count.bit_length() - 1))
+    }
+
+
+@pytest.mark.parametrize("case", CASES, ids=["tall", "wide"])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_scores_match_the_reference(case, loss):
+    expected, options = (
+        case[LOSSES[loss]],
+        {k: case[k] for k in ("C", "standardize")} | {"loss": loss},
+    )
+    found = decode(
+        case["x"], case["condition"], None, case["trial"], case["fold"], shuffles=0, **options
+    )
+    assert_array_equal(found.dichotomies, case["dichotomies"])
+    assert_allclose(found.accuracy, expected["accuracy"], atol=1e-6)
+    assert_allclose(found.shattering, expected["shattering"], atol=1e-6)
+    found = abstraction(case["x"], case["condition"], nulls=0, **options)
+    assert_allclose(found.ccgp, expected["ccgp"], atol=1e-6)
+    assert_allclose(found.parallelism, case["parallelism"], atol=1e-6)
+    variables = factors(case["condition"], len(found.conditions))
+    matched = abstraction(case["x"], variables, nulls=0, pairs="matched", **options)
+    assert_allclose(matched.ccgp[0], expected["first_ccgp_matched"], atol=1e-6)
+    assert_allclose(matched.parallelism[0], case["first_parallelism_matched"], atol=1e-6)
+
+
+def test_p_values_of_given_shuffles():
+    case, null = CASES[1], CASES[1]["null"]
+    options = {"folds": case["fold"], "C": case["C"], "standardize": False, "shuffles": 0}
+    observed = decode(case["x"], case["condition"], **options)
+    shuffled = [decode(case["x"], each, **options).accuracy for each in null["condition_of_trial"]]
+    assert_allclose(shuffled, null["accuracy"], atol=1e-6)
+    found = observed._with_trials({"null_accuracy": np.transpose(shuffled)})
+    assert_allclose(found.p_value, null["p"])
+    assert_allclose(found.p_familywise, null["p_familywise"])
+    assert_allclose(found.shattering_p_value, null["p_shattering"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "scales", "cost"),
+    [
+        ((60, 40), 1, 1),
+        ((60, 100), 1, 100),
+        ((200, 5), 1, 1e-4),
+        ((60, 40), 1e3, 1),
+        ((60, 40), np.logspace(-2, 3, 40), 1),
+        ((60, 20), 1e-5, 1),
+    ],
+    ids=["usual", "wide", "tall", "large", "mixed units", "tiny"],
+)
+def test_readouts_are_those_of_scipys_dual_solution(shape, scales, cost):
+    rng = np.random.default_rng(1)
+    x = (rng.normal(size=shape) + 1) * scales
+    y, costs = np.sign(rng.normal(size=(6, len(x)))), cost * rng.uniform(0.5, 2, size=(6, len(x)))
+    # The identity gives the weights, and a row of zeros keeps the fit from ending early.
+    basis = readouts.Basis.of(x, np.eye(shape[1] + 1, shape[1]), cost)
+    weights = readouts.fit_readouts(basis, y, costs, True, lambda: None)[:, :-1]
+    for w, labels, c in zip(weights, y, costs, strict=True):
+        dual = np.vstack([x.T * labels, np.diag((2 * c) ** -0.5)])
+        strengths = nnls(dual, np.append(np.zeros(shape[1]), (2 * c) ** 0.5), maxiter=10**4)[0]
+        exact = x @ ((strengths * labels) @ x)
+        assert_allclose(x @ w, exact, atol=1e-3 * abs(exact).max())
+
+
+def test_two_unequal_conditions_decode_as_in_scikit_learn():
+    rng = np.random.default_rng(2)
+    y, folds = np.arange(70) < 20, np.arange(70) % 5
+    x = rng.normal(size=(70, 15)) * rng.uniform(1, 50, 15) + 10 * y[:, None]
+    is_right = np.empty(70, bool)
+    for fold in range(5):
+        z = (x - x[folds != fold].mean(axis=0)) / x[folds != fold].std(axis=0)
+        model = LinearSVC(class_weight="balanced", tol=1e-10).fit(
+            z[folds != fold], y[folds != fold]
+        )
+        is_right[folds == fold] = model.predict(z[folds == fold]) == y[folds == fold]
+    found = decode(x, y, folds=folds, shuffles=0)
+    assert_allclose(found.accuracy, [(is_right[y].mean() + is_right[~y].mean()) / 2])
+
+
+def test_a_fit_that_does_not_converge_is_reported(monkeypatch):
+    monkeypatch.setattr(readouts, "_MOST_ROUNDS", 1)
+    by_newton = decode(X, TRIALS, folds=3, shuffles=2)
+    monkeypatch.setattr(readouts, "_MOST_NEWTON_STEPS", 0)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        assert decode(X, TRIALS, folds=3, shuffles=2).failed
+    monkeypatch.undo()
+    assert_array_equal(
+        by_newton["null_accuracy"], decode(X, TRIALS, folds=3, shuffles=2)["null_accuracy"]
+    )
+
+
+def test_conditions_as_users_have_them():
+    options = {"folds": 4, "shuffles": 3}
+    expected = decode(X, TRIALS, **options)
+    assert expected.labels.tolist() == ["context", "stimulus", "context XOR stimulus"]
+    assert expected.conditions.tolist() == ["A, 0", "A, 1", "B, 0", "B, 1"]
+    names = TRIALS.context + TRIALS.stimulus.astype(str)
+    for conditions in (
+        names,
+        names.astype("category"),
+        list(TRIALS.itertuples(False, None)),
+        TRIALS.to_numpy(),
+    ):
+        found = decode(pd.DataFrame(X), conditions, **options)
+        assert_array_equal(found["null_accuracy"], expected["null_accuracy"])
+    for variables in (TRIALS, {"context": ["A", "A", "B", "B"]}):
+        assert (
+            decode(X, names, ["context"], variables=variables, **options).accuracy
+            == expected.accuracy[0]
+        )
+    own = decode(X, names, {"mine": [True, False, False, True]}, **options)
+    assert (own.labels[0], own.accuracy[0]) == ("mine", expected.accuracy[2])
+
+
+def test_a_shuffle_within_a_variable_keeps_what_it_codes():
+    found = decode(X, TRIALS, folds=4, shuffles=5, within="context")
+    assert found["null_accuracy"][0].min() > 0.95 > found["null_accuracy"][1].max()
+
+
+def test_sampled_dichotomies_are_distinct_and_balanced():
+    x = RNG.normal(size=(40, 3))
+    found = decode(x, np.arange(40) % 20, 50, folds=2, shuffles=0, loss="square")
+    assert len(np.unique(found.dichotomies, axis=0)) == 50
+    assert not found.dichotomies.sum(axis=1).any()
+    assert_allclose(found.shattering_error, found.accuracy.std(ddof=1) / 50**0.5, 1e-3)
+
+
+def test_a_perfect_square():
+    corners = np.repeat(list(itertools.product([0, 1], repeat=2)), 30, axis=0)
+    x = corners @ [[10, 10], [10, -10]] + 0.01 * RNG.normal(size=corners.shape)
+    matched = abstraction(x, {"a": corners[:, 0], "b": corners[:, 1]}, nulls=0, pairs="matched")
+    assert_allclose([matched.ccgp, matched.parallelism], 1, 1e-3)
+    assert abstraction(x, corners, nulls=0).ccgp[2] < 0.5
+
+
+@pytest.mark.parametrize("analysis", [decode, abstraction])
+def test_it_resumes_saves_and_draws(analysis, tmp_path):
+    count, path = "shuffles" if analysis is decode else "nulls", tmp_path / "run.npz"
+    trials = TRIALS.rename(columns={"context": "$x$"})
+    analysis(X, trials, checkpoint=path, **{count: 3})
+    resumed, whole = (analysis(X, trials, checkpoint=each, **{count: 30}) for each in (path, None))
+    loaded = jaxcap.load(path)
+    for name in whole.arrays:
+        assert_array_equal(resumed[name], whole[name])
+        assert_array_equal(loaded[name], whole[name])
+    assert repr(loaded) == repr(whole)
+    assert loaded.to_xarray().dichotomy[0] == "$x$"
+    with pytest.raises(ValueError, match="differs in data"):
+        analysis(X[::-1], trials, checkpoint=path)
+    ax = np.ravel(loaded.plot())[-1]
+    assert ax.get_legend().get_texts()[0].get_text() == r"\$x\$"
+
+
+def test_ctrl_c_stops_the_work_inside_a_trial(monkeypatch):
+    def interrupt(*_, **__):
+        while not started.is_set():
+            time.sleep(0.01)
+        raise KeyboardInterrupt
+
+    def endless(basis, y, costs, is_hinge, pause):
+        started.set()
+        try:
+            while True:
+                pause()
+                time.sleep(0.01)
+        finally:
+            stopped.set()
+
+    started, stopped = threading.Event(), threading.Event()
+    monkeypatch.setattr("jaxcap.decoding.decoder.fit_readouts", endless)
+    monkeypatch.setattr("concurrent.futures.wait", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        decode(X, TRIALS)
+    assert stopped.wait(60)
+
+
+def with_nan():
+    x = X.copy()
+    x[5, 2] = np.nan
+    return x
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"folds": 13}, "the condition 'A, 0' has 12 trials, too few for 13 folds"),
+        ({"x": with_nan()}, "column 2, which is in the trial 5 of the condition 'B, 0'"),
+        ({"trial_ids": np.arange(48) // 2}, "the trial 0 has rows in two conditions"),
+        (
+            {"trial_ids": np.arange(48) % 2 + np.arange(48) // 4 * 2, "folds": np.arange(48) % 4},
+            "two folds",
+        ),
+        ({"folds": TRIALS.stimulus}, "'A, 0' are in one fold"),
+        ({"conditions": np.arange(48) % 3}, "cannot be split in half; pass dichotomies"),
+        ({"conditions": np.arange(48) % 24}, "sample some"),
+        ({"conditions": [1] * 48}, "only one condition"),
+        ({"dichotomies": [[1, 1, 1, 1]]}, "one side"),
+        ({"dichotomies": [[1, -1]]}, "each of the 4 conditions"),
+        ({"dichotomies": ["colour"]}, "choose from context, stimulus"),
+        ({"variables": {"time": np.arange(48)}}, "takes two values in the condition"),
+        ({"x": np.ones((48, 3))}, "all rows of x are equal"),
+        ({"shuffles": 2 * 10**9}, "decoding needs about"),
+    ],
+)
+def test_bad_input_names_its_cause(change, message):
+    with pytest.raises(ValueError, match=message):
+        decode(**{"x": X, "conditions": TRIALS} | change)
+
+
+def assert_at_level(p_values, level=0.05):
+    rates, count = np.mean(np.array(p_values) <= level, axis=0), len(p_values)
+    assert np.all(rates <= level + SIGMAS * np.sqrt(level * (1 - level) / count)), rates
+    assert np.all(rates > 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows_per_trial", [1, 5])
+def test_false_positives_stay_at_their_level(rows_per_trial):
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(27), rows_per_trial)
+    p_values, ignoring_trials = [], []
+    for seed in range(300):
+        x = rng.normal(size=(27, 8))[ids] + rng.normal(size=(len(ids), 8))
+        options = {"folds": 3, "shuffles": 19, "seed": seed, "loss": "square"}
+        found = decode(x, ids % 4, trial_ids=ids, **options)
+        p_values.append([found.p_value[0], found.p_familywise.min(), found.shattering_p_value])
+        if seed < 30:
+            ignoring_trials.append(decode(x, ids % 4, **options).p_value[0])
+    assert_at_level(p_values)
+    assert (np.mean(np.array(ignoring_trials) <= 0.05) > 0.4) == (rows_per_trial > 1)
+
+
+@pytest.mark.slow
+def test_randomly_placed_conditions_are_not_called_abstract():
+    rng, conditions, p_values = np.random.default_rng(0), np.arange(40) % 4, []
+    for seed in range(150):
+        x = (rng.normal(size=(4, 20))[conditions] + rng.normal(size=(40, 20))) * np.logspace(
+            0, 2, 20
+        )
+        found = abstraction(x, conditions, [1, 1, -1, -1], "square", nulls=19, seed=seed)
+        p_values.append([found.ccgp_p_value[0], found.parallelism_p_value[0]])
+    assert_at_level(p_values)
+
+
+def test_ties_and_failures_count_against_significance():
+    assert results.p_values(0.3, np.array([0.1 + 0.2 - 1e-16, np.nan, 0.0])) == 0.75

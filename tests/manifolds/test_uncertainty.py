@@ -1,0 +1,163 @@
+"""The jackknife's intervals, paired comparisons and the few-shot error."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import nnls
+
+import jaxcap
+from jaxcap import manifolds
+from jaxcap.core.precision import computing_in
+from jaxcap.manifolds import jackknife
+from jaxcap.manifolds.draws import Labelling
+from jaxcap.manifolds.groups import as_groups
+from tests.helpers import SIGMAS, reference
+
+
+def clouds(rng, groups=6, points=10, features=30):
+    radii = rng.uniform(0.1, 1, size=(groups, 1, 1))
+    return rng.normal(size=(groups, 1, features)) + radii * rng.normal(
+        size=(groups, points, features)
+    )
+
+
+X = clouds(np.random.default_rng(0))
+
+
+def test_the_variance_of_a_given_table():
+    case = reference("recordings")["jackknife"]
+    effects = jackknife.deviations(np.array(case["deletions"]))
+    assert_allclose(jackknife.variance(effects, 1 / 6), case["variance"], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "over", "kappa"),
+    [
+        ((6, 10, 30), "groups", 0.0),
+        ((6, 10, 30), "groups", 0.5),
+        pytest.param((6, 12, 30), "points", 0.0, marks=pytest.mark.slow),
+        pytest.param((17, 16, 170), "groups", 0.0, marks=pytest.mark.slow),
+    ],
+)
+def test_each_deletion_is_a_fresh_projection(shape, over, kappa):
+    x = clouds(np.random.default_rng(1), *shape)
+    found, data = manifolds.capacity(x, draws=4, over=over, kappa=kappa), as_groups(x, None)
+    parts = jackknife.Parts.of(over, data, None, 0)
+    assert len(set(np.bincount(parts.of_row[parts.of_row >= 0]))) == 1
+    for draw, place in np.ndindex(found["deletions"].shape):
+        with computing_in(np.float64), jax.numpy_rank_promotion("allow"):
+            signs, t = map(
+                np.asarray,
+                Labelling(data.members, None, True).draw(jax.random.key(0), draw, data.rows),
+            )
+        is_kept = parts.of_row != draw % parts.sets * found["deletions"].shape[1] + place
+        rows = signs[is_kept, None] * (data.rows[is_kept] - data.rows[is_kept].mean(axis=0))
+        # The least distance from t to rows·v ≤ −κ, by Lawson and Hanson's reduction.
+        stacked = np.vstack([-rows.T, rows @ t + kappa])
+        rest = stacked @ nnls(stacked, np.eye(len(stacked))[-1])[0] - np.eye(len(stacked))[-1]
+        assert_allclose(found["deletions"][draw, place], np.sum((rest[:-1] / rest[-1]) ** 2), 1e-5)
+
+
+def test_every_error_says_what_it_covers(tmp_path):
+    plain, wide = manifolds.capacity(X), manifolds.capacity(X, over="groups")
+    assert_allclose(wide.dimensions, plain.dimensions)
+    assert wide.error > plain.error
+    assert "over draws" in repr(plain)
+    wide.save(tmp_path / "run.npz")
+    loaded = jaxcap.load(tmp_path / "run.npz")
+    assert loaded.alpha_c_interval == wide.alpha_c_interval
+    assert "over new groups" in repr(loaded)
+    for ax in (loaded.plot(), manifolds.plot_layers({"a": loaded})[0]):
+        assert "over new groups" in ax.get_legend().get_texts()[0].get_text()
+    with pytest.raises(ValueError, match="plot each kind apart"):
+        manifolds.plot_layers({"a": plain, "b": wide})
+    with pytest.raises(ValueError, match="paired capacities need the same"):
+        manifolds.Comparison(plain, wide)
+
+
+def test_a_bound_has_no_error_bar():
+    with pytest.warns(RuntimeWarning, match="manifolds.geometry"):
+        found = manifolds.compare(X * (np.arange(30) < 2), X)
+    assert "±" not in repr(found.first)
+    assert np.isnan([found.first.error, found.ratio_error]).all()
+    assert found.first.alpha_c_interval[0] == found.ratio_interval[0] == 0
+
+
+def test_trials_are_deleted_whole():
+    order = np.random.default_rng(0).permutation(60)
+    data, ids = as_groups(X.reshape(60, 30)[order], order // 10), order // 2
+    parts = jackknife.Parts.of("points", data, ids, 0)
+    assert_array_equal(parts.of_row, ids[data.order] % 5)
+    with pytest.raises(ValueError, match="at least 3 trials in every group, but 0 has 2"):
+        manifolds.capacity(X, over="points", trial_ids=np.arange(60) // 5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("over", "groups"), [("groups", 10), ("groups", 16), ("points", 6)])
+def test_intervals_cover_new_data(over, groups):
+    rng, sets = np.random.default_rng(0), 100
+    centres, radii = rng.normal(size=(groups, 1, 60)), rng.uniform(0.1, 1, size=(groups, 1, 1))
+    found = []
+    for seed in range(sets):
+        x = (
+            clouds(rng, groups, 5, 60)
+            if over == "groups"
+            else centres + radii * rng.normal(size=(groups, 10, 60))
+        )
+        pair = manifolds.compare(
+            x, np.tanh(x) + 0.3 * rng.normal(size=x.shape), over=over, seed=seed
+        )
+        found.append(
+            [(pair.first.alpha_c, *pair.first.alpha_c_interval), (pair.ratio, *pair.ratio_interval)]
+        )
+    values, low, high = np.transpose(found)
+    truth = np.exp(np.log(values).mean(axis=1, keepdims=True))
+    coverage = np.mean((low <= truth) & (truth <= high), axis=1)
+    assert np.all(coverage >= 0.88), coverage
+    # Nor are they needlessly wide: Student's interval is 5 to 6 deviations across.
+    assert np.all(np.median(np.log(high / low), axis=1) < 9 * np.log(values).std(axis=1))
+
+
+@pytest.mark.parametrize("features", [4, 40], ids=["covariances", "overlaps"])
+def test_few_shot_is_its_formula(features):
+    groups = [
+        each[: 5 + k] + 1e6
+        for k, each in enumerate(clouds(np.random.default_rng(2), 3, 8, features))
+    ]
+    found = manifolds.few_shot(dict(zip("abc", groups, strict=True)), shots=3)
+    a, b = (np.cov(groups[k].T, ddof=0) for k in (2, 0))
+    gap, r = groups[2].mean(axis=0) - groups[0].mean(axis=0), np.trace(a)
+    spread = (np.trace(a @ a) + gap @ b @ gap + np.trace(a @ b)) / 3 + gap @ a @ gap
+    assert_allclose(found.snr[2, 0], (gap @ gap + (np.trace(b) - r) / 3) / (2 * spread**0.5))
+    assert_allclose(found.dimension[2], r**2 / np.trace(a @ a))
+    assert [label.get_text() for label in found.plot().get_yticklabels()] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("shots", [1, 5])
+def test_few_shot_against_simulated_prototypes(shots):
+    rng, draws = np.random.default_rng(3), 20_000
+    noise = rng.normal(size=(2, 400, 60))
+    spheres = noise / np.linalg.norm(noise, axis=2, keepdims=True)  # which the formula assumes
+    x = 0.3 * rng.normal(size=(2, 1, 60)) + spheres * [[[8.0]], [[8.8]]]
+    prototypes = x[[[[0]], [[1]]], rng.integers(400, size=(2, draws, shots))].mean(axis=2)
+    for own in (0, 1):
+        distances = np.linalg.norm(prototypes - x[own, rng.integers(400, size=draws)], axis=2)
+        error = np.mean(distances[own] > distances[1 - own])
+        # The formula's own mean error on a ResNet's classes is 0.005.
+        allowed = SIGMAS * np.sqrt(error * (1 - error) / draws) + 0.005
+        assert abs(manifolds.few_shot(x, shots=shots).error[own, 1 - own] - error) < allowed
+
+
+@pytest.mark.parametrize(("dtype", "close"), [(np.float64, 1e-6), (np.float32, 1e-3)])
+def test_few_shot_gradients_match_differences(dtype, close):
+    along = np.cos(np.arange(X.size)).reshape(X.shape)
+    ends = [manifolds.few_shot(X + step * along).mean_error for step in (1e-5, -1e-5)]
+    with computing_in(dtype):
+        gradient = jax.jit(jax.grad(lambda x: manifolds.few_shot(x).mean_error))(X)
+    assert_allclose(np.sum(np.asarray(gradient) * along), (ends[0] - ends[1]) / 2e-5, close)
+
+
+def test_few_shot_names_a_group_without_a_radius():
+    with pytest.raises(ValueError, match="the group 'b' has no two different points"):
+        manifolds.few_shot([[0], [1], [2], [2]], list("aabb"))
