@@ -9,7 +9,7 @@ from jaxcap.core.checks import choice
 from jaxcap.decoding import Abstraction, Decoding
 from jaxcap.figures.reproduction import Reproduction
 from jaxcap.manifolds import ManifoldCapacity, ManifoldGeometry
-from jaxcap.networks import Basins, Network
+from jaxcap.networks import Basins, Network, PhaseDiagram
 from jaxcap.regression.result import LearningCurve
 from jaxcap.results import files
 from jaxcap.sweeps.result import Sweep
@@ -22,6 +22,7 @@ _RESULTS: list[Any] = [
     ManifoldCapacity,
     ManifoldGeometry,
     Basins,
+    PhaseDiagram,
     Decoding,
     Abstraction,
     LearningCurve,

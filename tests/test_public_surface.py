@@ -18,13 +18,16 @@ from tests.helpers import DATA
 
 MODULES = [
     "",
+    ".decoding",
     ".estimators",
     ".manifolds",
     ".networks",
     ".objectives",
+    ".online",
     ".rules",
     ".tasks",
     ".theory",
+    ".theory.memory",
 ]
 
 

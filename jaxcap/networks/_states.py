@@ -1,7 +1,7 @@
 """Input checks for the states and couplings of a memory."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,19 +39,33 @@ def as_states(name: str, value: ArrayLike, n: int | None = None) -> Array:
     return _as_signs(name, states, np.True_)
 
 
-def as_cues(value: ArrayLike, n: int) -> tuple[Array, tuple[int, ...], bool]:
-    """Rows of ±1 with 0 where masked, the shape that they came in, and whether that is one cue."""
+class Cues(NamedTuple):
+    rows: Array  # 0 where masked
+    is_known: np.ndarray
+    shape: tuple[int, ...]  # that they came in
+    is_single: bool
+
+
+def as_cues(value: ArrayLike, n: int, name: str = "cues", is_real: bool = False) -> Cues:
+    """One state or a stack of them, as rows of ±1 unless they are real."""
     value = keeping_masks(value)
     is_masked = isinstance(value, np.ma.MaskedArray)
-    cues = as_numbers("cues", np.ma.filled(value, 0) if is_masked else value)
+    cues = as_numbers(name, np.ma.filled(value, 0) if is_masked else value)
     shape = cues.shape
     is_single = len(shape) < 2 or (math.prod(shape[1:]) != n and math.prod(shape) == n)
-    cues = flattened("cues", cues.reshape(1, -1) if is_single else cues)
-    check_finite("cues", cues)
+    cues = flattened(name, cues.reshape(1, -1) if is_single else cues)
+    check_finite(name, cues)
     if cues.shape[1] != n:
-        raise ValueError(f"cues has {cues.shape[1]} columns, but the network has {n} nodes")
-    is_known = ~np.ma.getmaskarray(value).reshape(cues.shape) if is_masked else np.True_
-    return _as_signs("cues", cues, is_known), shape, is_single
+        raise ValueError(f"{name} has {cues.shape[1]} columns, but the network has {n} nodes")
+    is_known = (
+        ~np.ma.getmaskarray(value).reshape(cues.shape) if is_masked else np.ones(cues.shape, bool)
+    )
+    rows = as_inputs(signed_if_boolean(cues)) if is_real else _as_signs(name, cues, is_known)
+    return Cues(rows, is_known, shape, is_single)
+
+
+def signed_if_boolean(array: Array) -> Array:
+    return 2 * array.astype(np.int8) - 1 if array.dtype == bool else array
 
 
 @standard_arithmetic

@@ -1,29 +1,35 @@
 """Associative memory: every node is a unit that learns its own bit from the others'."""
 
+import functools
+import inspect
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcap import rules
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call, is_small
-from jaxcap.core.checks import as_key, is_transformed
+from jaxcap.core.checks import as_key, choice, is_transformed
 from jaxcap.core.fit import Status
 from jaxcap.core.norms import or_one, wide_norm
-from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine.failures import warn_of_failures
-from jaxcap.engine.mapping import over
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run_each
 from jaxcap.networks._states import as_couplings, as_states, without_diagonal
-from jaxcap.rules._names import RuleLike, bind
+from jaxcap.networks.memories.attention import softmax
+from jaxcap.networks.memories.pairwise import Pairwise
+from jaxcap.networks.memories.polynomial import dense
+from jaxcap.networks.recipes import RECIPES, build, fit_node, is_recipe, memory_rule
+from jaxcap.rules._names import RuleLike, bind, unwrapped
 from jaxcap.rules._rule import Rule
 
 
-def store(patterns: ArrayLike, rule: RuleLike = "feature_matrix", *, key: Any = None) -> Array:
+def store(
+    patterns: ArrayLike, rule: RuleLike = "feature_matrix", *, key: Any = None, **options: Any
+) -> Any:
     """Learn the couplings of a memory that holds `patterns`.
 
     Hebb, Inverse-Hebb and the Feature Matrix take their matrix forms, eqs. 5 and 7, with one
@@ -32,11 +38,18 @@ def store(patterns: ArrayLike, rule: RuleLike = "feature_matrix", *, key: Any = 
 
     Args:
         patterns: shape (P, …), such as a stack of pictures, with any two values. The larger is +1.
-        rule: as in `sweep`.
+        rule: as in `sweep`, or one of these, for the patterns X and N nodes. "storkey" is Storkey's
+            rule. "dreaming" is (1 + t) Xᵀ(1 + t XXᵀ/N)⁻¹X/N, for t = `sleep`, which runs from
+            Hebb's rule at 0 to the Feature Matrix. "covariance" is Σ(η − f)(η − f)ᵀ/(N f (1 − f)), for
+            sparse 0/1 patterns η. Its `coding_level` f is by default their mean, and its
+            `threshold` ½ − f.
         key: for the rules that take random numbers.
+        **options: those of the rule.
 
     Returns:
-        Couplings of shape (N, N), with a zero diagonal. Row i holds node i's weights.
+        Couplings of shape (N, N), with a zero diagonal. Row i holds node i's weights. Hebb's are
+        XᵀX, so divide them by N for the usual scale of temperature. The covariance rule gives a
+        `Sparse` memory, which holds its threshold too.
 
     >>> jaxcap.networks.store([[1, 1, -1], [1, -1, 1]], "hebb")
     Array([[ 0.,  0.,  0.],
@@ -45,12 +58,13 @@ def store(patterns: ArrayLike, rule: RuleLike = "feature_matrix", *, key: Any = 
     """
     states, key = as_states("patterns", patterns), as_key(key)
     (p, n), dtype = states.shape, states.dtype
-    memory.check(4.0 * n * n, "the couplings need", "use fewer nodes")
-    bound = memory_rule(bind(rule), p, n, dtype, key)
+    remedy = "use fewer nodes, or for Hebb's rule dense(patterns, degree=2)"
+    memory.check(4.0 * n * n, "the couplings need", remedy)
+    bound = memory_rule(bind(as_builder(rule), **options), p, n, dtype, key)
     arguments = bound, states, np.ones(p, bool), key
-    if bound.facts.couplings or is_transformed(arguments):
-        return call(_couplings, *arguments, optimise=not is_small(n * max(n, p)))
-    columns, statuses = run_each(Program(_node, arguments), n, dtype, "node", "use fewer nodes")
+    if bound.facts.couplings or is_recipe(bound) or is_transformed(arguments):
+        return call(_stored, *arguments, optimise=not is_small(n * max(n, p)))
+    columns, statuses = run_each(Program(fit_node, arguments), n, dtype, "node", "use fewer nodes")
     consequence = f"the memory of {n} nodes may not hold every pattern"
     warn_of_failures({"nodes": statuses}, consequence, also=[Status.NOT_SEPARABLE])
     return jax.device_put(columns.T)
@@ -79,39 +93,21 @@ def _stabilities(couplings: Array, states: Array) -> Array:
     return states * (states @ weights.T) / or_one(wide_norm(weights))
 
 
-def memory_rule(rule: Rule, p: int, n: int, dtype: Any, key: Array | None = None) -> Rule:
-    """Traced for a memory of `p` patterns on `n` nodes."""
-    if rule.fit_bias:
-        raise ValueError("a memory has no thresholds, so its rule cannot take fit_bias=True")
-    return rule.traced(p, n - 1, dtype, key)
+def _stored(rule: Rule, states: Array, mask: Array, key: Array) -> Any:
+    found, _ = build(rule, states, mask, key, vectorize=False)
+    return found.couplings if type(found) is Pairwise else found
 
 
-def _couplings(rule: Rule, states: Array, mask: Array, key: Array) -> Array:
-    return couple(rule, states, mask, key, vectorize=False)[0]
-
-
-def couple(
-    rule: Rule, states: Array, mask: Array, key: Array, vectorize: bool
-) -> tuple[Array, Array]:
-    """The couplings of the patterns in `mask`, and each node's status."""
-    n = states.shape[1]
-    if rule.facts.couplings:
-        couplings = rule.facts.couplings(states * mask[:, None], mask.sum(dtype=states.dtype), key)
-        return without_diagonal(couplings), jnp.zeros(n, jnp.int32)
-    return over(vectorize, lambda node: _node((rule, states, mask, key), key, node), jnp.arange(n))
-
-
-def _node(
-    arguments: tuple[Rule, Array, Array, Array],
-    _: Array,
-    node: Array,
-    vectorize: bool = False,
-) -> tuple[Array, Array]:
-    """One node's row of the couplings, and its status, in the form of an experiment's trial."""
-    rule, states, mask, key = arguments
-    states, n = states * mask[:, None], states.shape[1]
-    others = jnp.arange(n - 1) + (jnp.arange(n - 1) >= node)
-    fit = rule.fit(Patterns(states[:, others], states[:, node], mask), key)
-    if fit.unit != "perceptron":
-        raise ValueError(f"a memory's nodes are perceptrons, but the rule gives a {fit.unit}")
-    return jnp.zeros_like(states[0]).at[others].set(fit.weights), jnp.asarray(fit.status)
+def as_builder(memory: RuleLike) -> RuleLike:
+    """The rule or the recipe, with its options, that a name or a public function stands for."""
+    if isinstance(memory, str):
+        names: dict[str, Any] = {name: name for name in rules.__all__}
+        return choice("rule or memory", memory, names | RECIPES)
+    function, options = unwrapped(memory)
+    if function is store:
+        function, inner = unwrapped(as_builder(options.pop("rule", "feature_matrix")))
+        options = inner | options
+    recipes: dict[Any, Any] = {dense: RECIPES["dense"], softmax: RECIPES["softmax"]}
+    return functools.partial(
+        recipes.get(function, function) if inspect.isfunction(function) else function, **options
+    )

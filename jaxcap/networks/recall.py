@@ -1,32 +1,19 @@
-"""The dynamics of a memory."""
+"""`recall`: run a memory from some cues."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxcap.compiling.programs import call, is_small
-from jaxcap.core.checks import as_key, choice, step_count
-from jaxcap.core.fit import StatusCode
-from jaxcap.core.precision import epsilon, in_precision_of
-from jaxcap.core.types import ArrayLike, Count
-from jaxcap.networks._states import as_couplings, as_cues
-from jaxcap.numerics.iterate import iterate
-
-IS_SYNCHRONOUS = {"asynchronous": False, "synchronous": True}
-
-
-class RecallStatus(StatusCode):
-    """How the dynamics ended. The first two equal `Status.OK` and `Status.MAX_STEPS`.
-
-    >>> jaxcap.networks.RecallStatus(2)
-    <RecallStatus.CYCLE: 2>
-    """
-
-    FIXED_POINT = 0
-    MAX_STEPS = 1
-    CYCLE = 2
+from jaxcap.core.checks import as_key, choice, is_traced, non_negative, step_count, whole_number
+from jaxcap.core.precision import in_precision_of, standard_arithmetic
+from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.networks._states import as_couplings
+from jaxcap.networks.dynamics import IS_SYNCHRONOUS, fluctuate, relax
+from jaxcap.networks.memories.base import Memory
+from jaxcap.networks.memories.pairwise import Pairwise
 
 
 class Recall(NamedTuple):
@@ -41,39 +28,63 @@ class Recall(NamedTuple):
     status: Array
 
 
-class _Walk(NamedTuple):
-    state: Array
-    landmark: Array  # an earlier state, to which a cycle returns
+class RecordedRecall(NamedTuple):
+    """A `Recall` with the `overlap`, by cue, step and recorded pattern. Step 0 is the cue.
+
+    A single cue or a single pattern has no axis.
+
+    >>> jaxcap.networks.recall([[0, 1], [1, 0]], [1, 1], max_steps=2, record=[1, 1]).overlap
+    array([1., 1., 1.])
+    """
+
+    states: Array
     steps: Array
     status: Array
+    overlap: Array
 
 
-@in_precision_of("couplings")
+class _Form(NamedTuple):
+    """What is compiled in."""
+
+    is_synchronous: bool
+    shape: tuple[int, ...]
+    is_single: bool
+    recorded_steps: int | None
+    records_one: bool
+
+
 def recall(
-    couplings: ArrayLike,
+    couplings: ArrayLike | Memory,
     cues: ArrayLike,
     *,
+    temperature: Scalar = 0.0,
     dynamics: str = "asynchronous",
     max_steps: int = 100,
     key: Any = None,
-) -> Recall:
-    """Let each node take the sign of its field, from every cue, until nothing new happens.
+    record: ArrayLike | None = None,
+) -> Any:
+    """Run a memory from every cue.
 
-    A field that is zero but for rounding keeps the state.
+    At zero temperature each node takes the sign of its field, until nothing new happens. A field
+    that is zero but for rounding keeps the state. At a temperature T, a node with the field h
+    becomes +1 with the probability (1 + tanh(h/T))/2, and the run takes all `max_steps`.
 
     Args:
-        couplings: shape (N, N), as from `store`.
+        couplings: a matrix of shape (N, N), or any memory from `store`, `dense` or `softmax`.
         cues: one state of N nodes in any shape, or a stack of them, with any two values. The larger
-            is +1. Where a cue is masked (`np.ma`) the node is unknown, and acts on no other node
-            until it has taken a sign.
-        dynamics: "asynchronous" visits the nodes one by one, in an order drawn once from `key`,
-            and "synchronous" updates them all at once. Either way a step updates every node.
+            is +1. A softmax memory takes real values. Where a cue is masked (`np.ma`) the node is
+            unknown, and acts on no other node until it has taken a value.
+        temperature: in the units of the fields, so it depends on the scale of the couplings.
+        dynamics: "asynchronous" (Glauber) visits the nodes one by one, in an order drawn once from
+            `key`. "synchronous" (Little) updates them all at once. A step updates every node.
         max_steps: the cap on steps.
-        key: a JAX key; by default a fixed one.
+        key: a JAX key; by default a fixed one. Each cue gets noise of its own.
+        record: one pattern or a stack of them, whose overlap with the state is kept at every step.
 
     Returns:
-        The final ±1 `states` in the shape of `cues`, with 0 at any node that is still unknown; and
-        for each cue the `steps` that changed it, and a `RecallStatus` under `status`.
+        A `Recall`, or with `record` a `RecordedRecall`. The final `states` have the shape of
+        `cues`, and are ±1 with 0 at any node that is still unknown; a sparse memory's are 0 or 1.
+        For each cue there are the `steps` that were taken, and a `RecallStatus` under `status`.
 
     >>> couplings = jaxcap.networks.store([[1, 1, -1, -1, 1]])
     >>> jaxcap.networks.recall(couplings, [1, 1, -1, 1, 1]).states
@@ -82,61 +93,83 @@ def recall(
     References:
         Hopfield, Proc. Natl. Acad. Sci. USA 79, 2554 (1982).
     """
-    couplings = as_couplings(couplings)
-    states, shape, is_single = as_cues(cues, len(couplings))
+    temperature = non_negative("temperature", temperature)
     is_synchronous = choice("dynamics", dynamics, IS_SYNCHRONOUS)
-    max_steps = step_count("max_steps", max_steps)
-    arguments = couplings, states, as_key(key), max_steps
-    form = {"is_synchronous": is_synchronous, "shape": shape, "is_single": is_single}
+    max_steps = (
+        step_count("max_steps", max_steps)
+        if record is None
+        else whole_number("max_steps", max_steps, 0)
+    )
+    run = _of_memory if isinstance(couplings, Memory) else _of_couplings
+    return run(couplings, cues, temperature, is_synchronous, max_steps, key, record)
+
+
+@in_precision_of("couplings")
+def _of_couplings(couplings: Any, *arguments: Any) -> Any:
+    return _of_memory(Pairwise(as_couplings(couplings)), *arguments)
+
+
+@standard_arithmetic
+def _of_memory(
+    memory: Any,
+    cues: ArrayLike,
+    temperature: Scalar,
+    is_synchronous: bool,
+    max_steps: Any,
+    key: Any,
+    record: ArrayLike | None,
+) -> Any:
+    start = memory._checked_cues(cues)
+    targets = None if record is None else memory._checked_cues(record, "record")
+    is_noisy = is_traced(temperature) or bool(temperature > 0)
+    form = _Form(
+        is_synchronous,
+        start.shape,
+        start.is_single,
+        None if targets is None else max_steps,
+        targets is not None and targets.is_single,
+    )
+    work = jax.tree.leaves(memory)[0].size * len(start.rows) // 8
     return call(
-        _recall, *arguments, optimise=not is_small(couplings.size * len(states) // 8), **form
+        _recall,
+        memory,
+        *(start.rows, start.is_known, as_key(key), max_steps),
+        *(temperature if is_noisy else None, targets and targets.rows),
+        optimise=is_noisy or not is_small(work),
+        form=form,
     )
 
 
 def _recall(
-    *arguments: Any, is_synchronous: bool, shape: tuple[int, ...], is_single: bool
-) -> Recall:
-    result = relax(*arguments, is_synchronous=is_synchronous)
-    if is_single:
-        result = jax.tree.map(lambda array: array[0], result)
-    return result._replace(states=result.states.reshape(shape))
+    memory: Memory,
+    cues: Array,
+    is_known: Array,
+    key: Array,
+    max_steps: Any,
+    temperature: Array | None,
+    targets: Array | None,
+    *,
+    form: _Form,
+) -> Recall | RecordedRecall:
+    def overlaps(states: Array) -> Array:
+        assert targets is not None
+        return memory._overlaps(targets.astype(states.dtype), states)
 
-
-def relax(
-    couplings: Array, cues: Array, key: Array, max_steps: Count, *, is_synchronous: bool
-) -> Recall:
-    n = len(couplings)
-    # From the whole matrix, since a row that should be zero holds nothing but rounding.
-    rounding = max(2 * n**0.5 * epsilon(couplings), epsilon(couplings) ** 0.75)
-    tie = rounding * jnp.abs(couplings).sum(axis=1).max()
-    order = jax.random.permutation(key, n)
-
-    def respond(field: Array, state: Array) -> Array:
-        return jnp.where(jnp.abs(field) <= tie, state, jnp.sign(field))
-
-    def visit(state: Array, node: Array) -> tuple[Array, None]:
-        return state.at[node].set(respond(couplings[node] @ state, state[node])), None
-
-    def is_fixed(state: Array) -> Array:
-        return jnp.all(respond(couplings @ state, state) == state)
-
-    def step(walk: _Walk) -> _Walk:
-        # Brent's method finds a cycle of any length with one remembered state.
-        is_power_of_two = walk.steps & (walk.steps - 1) == 0
-        landmark = jnp.where(is_power_of_two, walk.state, walk.landmark)
-        if is_synchronous:
-            state = respond(couplings @ walk.state, walk.state)
-        else:
-            state, _ = lax.scan(visit, walk.state, order)
-        return _Walk(state, landmark, walk.steps + 1, status_of(state, jnp.all(state == landmark)))
-
-    def status_of(state: Array, has_returned: Array | bool) -> Array:
-        moving = jnp.where(has_returned, RecallStatus.CYCLE, RecallStatus.MAX_STEPS)
-        return jnp.where(is_fixed(state), RecallStatus.FIXED_POINT, moving).astype(jnp.int32)
-
-    def from_cue(cue: Array) -> Recall:
-        start = _Walk(cue, cue, jnp.int32(0), status_of(cue, False))
-        end, _ = iterate(step, start, lambda walk: walk.status != RecallStatus.MAX_STEPS, max_steps)
-        return Recall(end.state, end.steps, end.status)
-
-    return jax.vmap(from_cue)(cues.astype(couplings.dtype))
+    start = memory._start(cues.T.astype(memory._dtype), is_known.T)
+    steps: Any
+    record, steps = (None, max_steps) if targets is None else (overlaps, form.recorded_steps)
+    if temperature is None:
+        end, records = relax(memory, start, key, steps, form.is_synchronous, record)
+    else:
+        end, records = fluctuate(
+            memory, start, key, steps, form.is_synchronous, jnp.atleast_1d(temperature), record
+        )
+    cue = 0 if form.is_single else slice(None)
+    result = Recall(
+        memory._shown(end.states).T.reshape(form.shape), end.steps[cue], end.status[cue]
+    )
+    if records is None:
+        return result
+    return RecordedRecall(
+        *result, jnp.moveaxis(records, 2, 0)[cue, :, 0 if form.records_one else slice(None)]
+    )

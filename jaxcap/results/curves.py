@@ -42,7 +42,7 @@ def selections(
 ) -> tuple[list[_Selection], list[str]]:
     """One selection for each curve or map, and the axes along which they differ."""
     for axis in drawn:
-        choice("axis", axis, {name: None for name in axes if name != "rule"})
+        choice("axis", axis, dict.fromkeys(list(axes)[1:]))
     fixed = places(axes, at or {})
     if len({*drawn, *fixed}) < len(drawn) + len(fixed):
         raise ValueError("x, y and at must name different axes")
@@ -91,8 +91,9 @@ def _curves(
     free: list[str],
 ) -> "Axes":
     axes, means, errors = result.axes, result.mean(name), result.sem(name)
-    looks = plotting.looks([result.settings["rules"][each["rule"]]["name"] for each in series])
-    named = free or ["rule"]
+    subject = next(iter(axes))  # "rule" or "memory"
+    looks = plotting.looks([result.settings["rules"][each[subject]]["name"] for each in series])
+    named = free or [subject]
     labels = [describe(axes, each, named) for each in series]
     for each, label, look in zip(series, labels, looks, strict=True):
         index = tuple(each.values())
@@ -158,10 +159,11 @@ def _theory(
         curve = result._theory(name, selection, alphas)
         return np.full(len(alphas), np.nan) if curve is None else np.asarray(curve, float)
 
-    if x == "alpha":
+    load = "patterns" if "patterns" in result.axes and "alpha" not in result.axes else "alpha"
+    if x == load:
         return along_loads(selection, positions)
     points = [selection | {x: k} for k in range(len(positions))]
-    loads = (result._positions("alpha", at)[[at["alpha"]]] for at in points)
+    loads = (result._positions(load, at)[[at[load]]] for at in points)
     return np.concatenate(list(map(along_loads, points, loads)))
 
 
@@ -212,4 +214,4 @@ def _axis_label(axis: str) -> str:
 
 def describe(axes: Mapping[str, np.ndarray], selection: _Selection, names: list[str]) -> str:
     values = {name: axes[name][selection[name]] for name in names}
-    return ", ".join(v if name == "rule" else f"{name} = {v:g}" for name, v in values.items())
+    return ", ".join(v if isinstance(v, str) else f"{name} = {v:g}" for name, v in values.items())

@@ -3,6 +3,7 @@
 Each docstring says whether its result is exact, asymptotic (exact as N → ∞) or approximate.
 """
 
+from jaxcap.theory import memory
 from jaxcap.theory.balls import ball_capacity
 from jaxcap.theory.bayes import Thresholds, binary_teacher_thresholds
 from jaxcap.theory.counting import (
@@ -13,6 +14,7 @@ from jaxcap.theory.counting import (
     hyper_ridge_bound,
     three_class_count,
 )
+from jaxcap.theory.excitatory import ExcitatoryCapacity, excitatory_capacity
 from jaxcap.theory.gardner import (
     OptimalStabilities,
     gardner_capacity,
@@ -27,6 +29,7 @@ from jaxcap.theory.saturation import gardner_min_error
 from jaxcap.theory.volumes import entropy
 
 __all__ = [
+    "ExcitatoryCapacity",
     "OptimalStabilities",
     "Prediction",
     "RidgeCurve",
@@ -36,6 +39,7 @@ __all__ = [
     "cover_count",
     "cover_fraction",
     "entropy",
+    "excitatory_capacity",
     "feature_matrix_stability",
     "flake_count",
     "flake_fraction",
@@ -45,6 +49,7 @@ __all__ = [
     "generalization_error",
     "held_out_mse",
     "hyper_ridge_bound",
+    "memory",
     "optimal_stabilities",
     "predict",
     "ridge_curve",

@@ -66,6 +66,25 @@ def bisect(rising: Callable[[Floats], Floats], low: Floats | float, high: Floats
     return (lows + highs) / 2
 
 
+def root(function: Callable[[float], float], low: float, high: float) -> float:
+    """Of a function of one number, which changes its sign between `low` and `high`."""
+    return scipy.optimize.brentq(function, low, high, xtol=1e-14, rtol=1e-12)
+
+
+def peak(function: Callable[[float], float], low: float, high: float) -> float:
+    """Where a function of one number has its one maximum between `low` and `high`."""
+    options = {"xatol": 1e-9}
+    return scipy.optimize.minimize_scalar(
+        lambda x: -function(x), bounds=(low, high), options=options
+    ).x
+
+
+def elementwise(function: Callable[..., Any], *arguments: ArrayLike, outputs: int = 1) -> Any:
+    """A function of numbers, applied to arrays that broadcast."""
+    found = np.vectorize(function, [float] * outputs)(*arguments)
+    return result(found) if outputs == 1 else tuple(map(result, found))
+
+
 def checked(
     name: str,
     value: ArrayLike,

@@ -1,0 +1,1 @@
+"""The kinds of memory, behind one interface: couplings, dense memories and softmax memories."""

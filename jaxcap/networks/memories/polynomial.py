@@ -1,0 +1,121 @@
+"""Dense associative memories, which keep their patterns in place of a matrix."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcap.core.checks import whole_number
+from jaxcap.core.precision import epsilon
+from jaxcap.core.types import ArrayLike, static
+from jaxcap.networks._states import as_states
+from jaxcap.networks.memories.base import Memory, Update, respond
+
+
+def dense(patterns: ArrayLike, degree: int = 3) -> "Dense":
+    """A memory with the energy −Σ (ξ·s)^degree / (degree N^(degree − 1)), over its patterns ξ.
+
+    It holds of the order of N^(degree − 1) random patterns. Degree 2 is Hebb's rule, with the
+    couplings XᵀX/N, and needs no N × N matrix.
+
+    Args:
+        patterns: as in `store`.
+        degree: a whole number, from 2 up. A large one does not overflow.
+
+    Returns:
+        A memory for `recall`.
+
+    >>> patterns = np.sign(np.random.default_rng(0).normal(size=(100, 50)))
+    >>> memory = jaxcap.networks.dense(patterns, degree=5)
+    >>> bool(np.all(jaxcap.networks.recall(memory, patterns).states == patterns))
+    True
+
+    References:
+        Krotov and Hopfield, NeurIPS (2016).
+    """
+    return Dense(as_states("patterns", patterns), as_degree("degree", degree))
+
+
+def as_degree(name: str, value: Any) -> int:
+    return whole_number(name, value, least=2)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Dense(Memory):
+    """What `dense` makes.
+
+    Attributes:
+        patterns: ±1, with shape (P, N).
+        degree: that of the energy.
+
+    >>> jaxcap.networks.dense([[True, False]]).patterns
+    array([[ 1., -1.]], dtype=float32)
+    """
+
+    patterns: Array  # rows of zeros are padding
+    degree: int = static()
+
+    @property
+    def n(self) -> int:
+        """The number of nodes."""
+        return self.patterns.shape[-1]
+
+    def _field(self, overlaps: Array, bits: Array, state: Array) -> Array:
+        """Half of the energy that one node gains as +1 rather than −1, for each cue.
+
+        `overlaps` is ξ·s by cue and pattern, and `bits` has the node's bit in each pattern.
+        """
+        others = overlaps - state[:, None] * bits
+        if self.degree == 2:  # a sum of whole numbers, so a tie is exact
+            return jnp.sum(others * bits, axis=1) / self.n
+        # In units of the largest overlap, the powers can neither overflow nor all vanish.
+        unit = jnp.abs(others).max(axis=1, keepdims=True) + 1
+        terms = bits * _divided_difference((others + 1) / unit, (others - 1) / unit, self.degree)
+        total = terms.sum(axis=1)
+        is_tie = jnp.abs(total) <= 8 * epsilon(total) * jnp.abs(terms).sum(axis=1)
+        scale = jnp.maximum((unit[:, 0] / self.n) ** (self.degree - 1) / self.degree, 1e-25)
+        return jnp.where(is_tie, 0, total * scale)
+
+    def _synchronous(self) -> Update:
+        def step(states: Array, _: Any, noise: Array) -> tuple[Array, tuple[()]]:
+            overlaps = self.patterns @ states
+            if self.degree == 2:
+                own = jnp.abs(self.patterns[:, 0]).sum() * states
+                fields = (self.patterns.T @ overlaps - own) / self.n
+            else:
+                fields = lax.map(
+                    lambda node: self._field(overlaps.T, *node), (self.patterns.T, states)
+                )
+            return respond(fields - noise, states), ()
+
+        return Update(step)
+
+    def _asynchronous(self, order: Array, cues: int) -> Update:
+        columns, turns = self.patterns.T[order], jnp.argsort(order)
+
+        def visit(overlaps: Array, node: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            bits, old, noise = node
+            new = respond(self._field(overlaps, bits, old) - noise, old)
+            return overlaps + (new - old)[:, None] * bits, new
+
+        def step(states: Array, overlaps: Array, noise: Array) -> tuple[Array, Array]:
+            overlaps, new = lax.scan(visit, overlaps, (columns, states[order], noise[order]))
+            return new[turns], overlaps
+
+        return Update(step, lambda states: (self.patterns @ states).T)
+
+    def __repr__(self) -> str:
+        return f"Dense({self.patterns.shape[-2]} patterns, {self.n} nodes, degree={self.degree})"
+
+
+def _divided_difference(a: Array, b: Array, power: int) -> Array:
+    """(a^power − b^power)/(a − b), by repeated squaring and with no subtraction."""
+    total, a_power, b_power = jnp.ones_like(a), a, b
+    for digit in bin(power)[3:]:
+        total, a_power, b_power = total * (a_power + b_power), a_power**2, b_power**2
+        if digit == "1":
+            total, a_power, b_power = a * total + b_power, a * a_power, b * b_power
+    return total

@@ -1,0 +1,243 @@
+"""The phase diagram: the retrieval overlap over load and temperature."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcap.core.checks import choice, whole_number
+from jaxcap.core.norms import or_one
+from jaxcap.core.task import Task
+from jaxcap.core.types import ArrayLike, static
+from jaxcap.engine.program import trial_keys
+from jaxcap.experiments.grid import Grid
+from jaxcap.networks.dynamics import IS_SYNCHRONOUS, fluctuate
+from jaxcap.networks.experiment import Memories, MemoryResult, Setup
+from jaxcap.networks.memories.base import Memory
+from jaxcap.networks.memories.pairwise import Pairwise
+from jaxcap.networks.recipes import is_recipe
+from jaxcap.results import curves
+from jaxcap.results.files import PathLike
+from jaxcap.rules._names import Rules
+from jaxcap.rules._rule import Rule
+from jaxcap.theory._tools import zero_or_above
+from jaxcap.theory.memory import hebb
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
+
+_TEMPERATURE = "temperature $T$"
+_LINES = "#FF5A36"
+_ENDLESS_SLEEP = 1e4  # at which the dreaming kernel stands for the projector
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PhaseDiagram(MemoryResult):
+    """`result["overlap"]` has shape (memory, alpha, temperature, trial).
+
+    The axes of a grid come after the memory's. "status" is as in `Basins`.
+
+    Attributes:
+        rules: the memories' labels.
+        alphas: the realised loads P/N.
+        patterns: the numbers P, if those were given. They then name the axis.
+        temperatures: as they were given.
+        n: the number of nodes.
+
+    >>> jaxcap.networks.phase_diagram("hebb", n=100, alphas=[0.02], temperatures=[0, 2], trials=2)
+    PhaseDiagram of hebb: n = 100, 1 loads, 2 temperatures, 2 trials
+    """
+
+    temperatures: np.ndarray
+
+    _KIND = "phase_diagram"
+    _MEASURE = "overlap"
+    _DECIDED_BY = ("n", "alphas", "temperatures", "rules")
+
+    @property
+    def axes(self) -> dict[str, np.ndarray]:
+        """The values along "memory", each grid axis, "alpha" or "patterns", and "temperature"."""
+        loads = self._load_axis()
+        return {
+            "memory": np.array(self.rules),
+            **self.grid,
+            **loads,
+            "temperature": self.temperatures,
+        }
+
+    def plot(
+        self, *, theory: bool = True, at: Mapping[str, Any] | None = None
+    ) -> "matplotlib.figure.Figure":
+        """Draw the mean overlap in a new pyplot figure, with a map for each memory and grid point.
+
+        With a single load or temperature it draws curves instead.
+
+        Args:
+            theory: add the replica-symmetric lines, for the memories that have them: Hebb's rule,
+                the dreaming kernel and the Feature Matrix, on unbiased random patterns.
+            at: one value for any other axis, as in `{"memory": "hebb"}`.
+
+        Returns:
+            The figure.
+        """
+        from matplotlib import pyplot
+
+        if not self._is_a_map():
+            cases, _ = curves.selections(self.axes, list(self.axes)[-2:], None)
+            is_known = any(self._sleep(case) is not None for case in cases)
+            self._draw_curves("overlap", _TEMPERATURE, at, theory and is_known)
+            return pyplot.gcf()
+        for ax, panel in self._draw_maps("overlap", _TEMPERATURE, at):
+            ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
+            if theory and (sleep := self._sleep(panel)) is not None:
+                self._draw_lines(ax, sleep)
+        return pyplot.gcf()
+
+    def _draw_lines(self, ax: "Axes", sleep: float) -> None:
+        temperatures = np.linspace(0, 1, 21 if sleep else 41)
+        lines = [("retrieval ends", "-", hebb.capacity(temperatures, sleep), temperatures)]
+        if not sleep:
+            first_order = np.array([hebb.first_order_load(each) for each in temperatures])
+            roots = np.linspace(0, 1.5 * self.alphas.max() ** 0.5, 40)
+            lines += [("first-order line", "--", first_order, temperatures)]
+            lines += [("spin-glass line", ":", roots**2, 1 + roots)] * bool(ax.get_ylim()[1] > 1)
+        ax.autoscale(False)
+        for label, dash, loads, heights in lines:
+            ax.plot(
+                loads * (1 if self.patterns is None else self.n),
+                heights,
+                dash,
+                color=_LINES,
+                label=label,
+            )
+        ax.legend(fontsize=7, loc="center right")
+
+    def _sleep(self, at: Mapping[str, Any]) -> float | None:
+        """That of the dreaming kernel which this memory is, if it is one."""
+        rule, task = self.settings["rules"][at["memory"]], dict(self.settings["task"])
+        options = dict(rule["options"])
+        for axis in Grid.of(self).axes:
+            (task if axis.owner == "task" else options)[axis.option] = axis.values[at[axis.name]]
+        is_unbiased = task["name"] == "random" and task["input_mean"] == 0
+        if not (rule["built_in"] and is_unbiased and "covariance" not in task):
+            return None
+        sleeps = {"hebb": 0, "dreaming": options.get("sleep"), "feature_matrix": _ENDLESS_SLEEP}
+        return (sleeps | {"dense": 0 if options.get("degree") == 2 else None}).get(rule["name"])
+
+    def _theory(self, name: str, at: Mapping[str, int], alphas: np.ndarray) -> np.ndarray | None:
+        sleep, temperature = self._sleep(at), self.temperatures[at["temperature"]]
+        loads = alphas if self.patterns is None else alphas / self.n
+        return None if sleep is None else hebb.retrieval(loads, temperature, sleep).overlap
+
+    def __repr__(self) -> str:
+        return self._summary(f"{len(self.temperatures)} temperatures")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Protocol:
+    temperatures: np.ndarray
+    sweeps: int = static()
+    cues: int = static()
+    is_synchronous: bool = static()
+
+
+def phase_diagram(
+    memories: Rules,
+    *,
+    n: int | None = None,
+    alphas: ArrayLike | None = None,
+    patterns: ArrayLike | None = None,
+    temperatures: ArrayLike,
+    trials: int = 10,
+    sweeps: int = 100,
+    cues: int = 1,
+    task: str | Task = "random",
+    seed: int = 0,
+    dynamics: str = "asynchronous",
+    checkpoint: PathLike | None = None,
+    grid: Mapping[str, ArrayLike] | None = None,
+) -> PhaseDiagram:
+    """Start from a stored pattern at every load and temperature, and measure the overlap with it.
+
+    A temperature depends on the scale of the fields. Hebb's couplings are XᵀX/N here. The Feature
+    Matrix, "storkey", "dreaming", "covariance", "dense" and "softmax" are as `store`, `dense` and
+    `softmax` make them. Any other rule's couplings are scaled so that the mean field along the
+    stored patterns is 1, as Hebb's is.
+
+    Args:
+        memories: as `rules` in `basins`.
+        n, alphas, patterns, trials, task, seed, checkpoint, grid: as in `basins`.
+        temperatures: zero or above. Within a trial they share their random numbers.
+        sweeps: how often every node is updated. The overlap is the mean over the second half.
+        cues: how many stored patterns each memory starts from. Their overlaps are averaged.
+        dynamics: as in `recall`.
+
+    Returns:
+        A `PhaseDiagram`.
+
+    >>> phases = jaxcap.networks.phase_diagram("hebb", n=500, alphas=[0.02], temperatures=[0, 0.6])
+    >>> phases.mean("overlap").round(1)
+    array([[[1. , 0.9]]])
+
+    References:
+        Amit, Gutfreund and Sompolinsky, Ann. Phys. 173, 30 (1987).
+    """
+    setup = Setup.checked(memories, n, alphas, patterns, task, seed, grid, "temperature")
+    levels = np.ravel(zero_or_above("temperatures", temperatures))
+    if not levels.size:
+        raise ValueError("temperatures is empty")
+    sweeps, cues = whole_number("sweeps", sweeps), whole_number("cues", cues)
+    protocol = _Protocol(levels, sweeps, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
+    settings = {"sweeps": sweeps, "cues": cues, "dynamics": dynamics}
+    empty = functools.partial(PhaseDiagram, temperatures=levels)
+    return setup.run(empty, _run_trial, protocol, cues * len(levels), settings, trials, checkpoint)
+
+
+def _run_trial(
+    plan: tuple[Memories, _Protocol], key: Array, trial: Array, vectorize: bool
+) -> dict[str, Array]:
+    memories, protocol = plan
+    rule_key, _, dynamics_key = jax.random.split(trial_keys(key, trial)[1], 3)
+    levels = jnp.asarray(protocol.temperatures)
+
+    def measure(memory: Memory, patterns: Array, count: Array) -> dict[str, Array]:
+        scaled = _scaled(memory, memories.rule, patterns, count)
+        # Thermal noise is far above the rounding of float32, which is twice as fast.
+        narrow = jax.tree.map(
+            lambda a: (
+                a.astype(jnp.float32)
+                if jnp.result_type(a) == patterns.dtype and isinstance(a, Array)
+                else a
+            ),
+            scaled,
+        )
+        cued = patterns[jnp.arange(protocol.cues) % count].astype(jnp.float32)
+
+        def overlaps(states: Array) -> Array:
+            return memories.overlaps(states.T.reshape(len(levels), *cued.shape), cued).mean(axis=1)
+
+        cues = jnp.tile(cued, (len(levels), 1)).T
+        _, records = fluctuate(
+            narrow, cues, dynamics_key, protocol.sweeps, protocol.is_synchronous, levels, overlaps
+        )
+        return {"overlap": records[protocol.sweeps // 2 + 1 :].mean(axis=0, dtype=patterns.dtype)}
+
+    return memories.measured((key, rule_key), trial, vectorize, measure)
+
+
+def _scaled(memory: Memory, rule: Rule, patterns: Array, count: Array) -> Memory:
+    name = rule.name if rule.definition else None
+    if is_recipe(rule) or name == "feature_matrix" or not isinstance(memory, Pairwise):
+        return memory
+    if name == "hebb":
+        return Pairwise(memory.couplings / memory.n)
+    stored = patterns * (jnp.arange(len(patterns)) < count)[:, None]
+    field = jnp.sum(stored * (stored @ memory.couplings.T)) / count / memory.n
+    return Pairwise(memory.couplings / or_one(jnp.abs(field)))

@@ -1,0 +1,130 @@
+"""From patterns to a memory: by a single-unit rule at every node, or by a recipe of its own.
+
+A recipe has the form of a built-in rule, so that options, grids and settings serve both.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcap.core.checks import Check, non_negative, number_that, optional, positive, real
+from jaxcap.core.norms import or_one
+from jaxcap.core.patterns import Patterns
+from jaxcap.core.types import Scalar
+from jaxcap.engine.mapping import over
+from jaxcap.networks._states import without_diagonal
+from jaxcap.networks.memories.attention import Softmax
+from jaxcap.networks.memories.base import Memory
+from jaxcap.networks.memories.pairwise import Pairwise, Sparse
+from jaxcap.networks.memories.polynomial import Dense, as_degree
+from jaxcap.numerics.least_squares import noise_floor
+from jaxcap.numerics.linalg import svd
+from jaxcap.rules._definition import DEFINITIONS, Definition
+from jaxcap.rules._rule import Rule
+
+Recipe = Callable[..., Memory]
+RECIPES: dict[str, Recipe] = {}
+
+
+def _recipe(static: tuple[str, ...] = (), **checks: Check) -> Callable[[Recipe], Recipe]:
+    """`build(patterns, *, options)` gets ±1 patterns as `x`, with zeros outside the mask."""
+
+    def register(build: Any) -> Recipe:
+        RECIPES[build.__name__] = build
+        DEFINITIONS[build] = Definition(build, checks, static, revision=1, is_real=False)
+        return build
+
+    return register
+
+
+@_recipe()
+def storkey(patterns: Patterns) -> Memory:
+    n = patterns.n
+
+    def add(couplings: Array, pattern: Array) -> tuple[Array, None]:
+        novelty = pattern / 2 - couplings @ pattern
+        change = jnp.outer(pattern, novelty) + jnp.outer(novelty, pattern)
+        growth = 2 * jnp.abs(pattern[0]) * couplings  # none for a row of padding
+        return without_diagonal(couplings + (change + growth) / n), None
+
+    return Pairwise(lax.scan(add, jnp.zeros((n, n), patterns.x.dtype), patterns.x)[0])
+
+
+@_recipe(sleep=non_negative)
+def dreaming(patterns: Patterns, *, sleep: Scalar = 1.0) -> Memory:
+    _, roots, axes = svd(patterns.x)
+    values = jnp.where(roots > noise_floor(roots), roots**2 / patterns.n, 0)
+    gains = (1 + sleep) * values / (1 + sleep * values)
+    return Pairwise(without_diagonal(axes.T * gains @ axes))
+
+
+_fraction = number_that(lambda f: (f > 0) & (f < 1), "between 0 and 1")
+
+
+@_recipe(threshold=optional(real), coding_level=optional(_fraction))
+def covariance(
+    patterns: Patterns, *, threshold: Scalar | None = None, coding_level: Scalar | None = None
+) -> Memory:
+    bits = (1 + patterns.x) / 2
+    f = jnp.asarray(patterns.mean(bits).mean() if coding_level is None else coding_level)
+    centred = (bits - f) * patterns.mask[:, None]
+    couplings = without_diagonal(centred.T @ centred) / or_one(patterns.n * f * (1 - f))
+    # In a stored pattern, the active nodes' fields are near 1 − f and the silent ones' near −f.
+    return Sparse(couplings, 0.5 - f if threshold is None else threshold)
+
+
+@_recipe(static=("degree",), degree=as_degree)
+def dense(patterns: Patterns, *, degree: int = 3) -> Memory:
+    return Dense(patterns.x, degree)
+
+
+@_recipe(beta=positive)
+def softmax(patterns: Patterns, *, beta: Scalar = 1.0) -> Memory:
+    return Softmax(patterns.x, beta, False, patterns.mask)
+
+
+def is_recipe(rule: Rule) -> bool:
+    return rule.definition is not None and rule.definition.learn in RECIPES.values()
+
+
+def memory_rule(rule: Rule, p: int, n: int, dtype: Any, key: Array | None = None) -> Rule:
+    """Traced for a memory of `p` patterns on `n` nodes."""
+    if rule.fit_bias:
+        raise ValueError("a memory has no thresholds, so its rule cannot take fit_bias=True")
+    return rule.traced(p, n - 1, dtype, key)
+
+
+def build(
+    rule: Rule, states: Array, mask: Array, key: Array, vectorize: bool
+) -> tuple[Memory, Array]:
+    """The memory of the patterns in `mask`, and each node's status."""
+    n, kept = states.shape[1], states * mask[:, None]
+    if rule.definition is not None and is_recipe(rule):
+        memory: Any = rule.apply(rule.definition.learn, Patterns(kept, kept[:, 0], mask))
+    elif rule.facts.couplings:
+        memory = Pairwise(
+            without_diagonal(rule.facts.couplings(kept, mask.sum(dtype=states.dtype), key))
+        )
+    else:
+        arguments = rule, states, mask, key
+        rows, statuses = over(vectorize, lambda node: fit_node(arguments, key, node), jnp.arange(n))
+        return Pairwise(rows), statuses
+    return memory, jnp.zeros(n, jnp.int32)
+
+
+def fit_node(
+    arguments: tuple[Rule, Array, Array, Array],
+    _: Array,
+    node: Array,
+    vectorize: bool = False,
+) -> tuple[Array, Array]:
+    """One node's row of the couplings, and its status, in the form of an experiment's trial."""
+    rule, states, mask, key = arguments
+    states, n = states * mask[:, None], states.shape[1]
+    others = jnp.arange(n - 1) + (jnp.arange(n - 1) >= node)
+    fit = rule.fit(Patterns(states[:, others], states[:, node], mask), key)
+    if fit.unit != "perceptron":
+        raise ValueError(f"a memory's nodes are perceptrons, but the rule gives a {fit.unit}")
+    return jnp.zeros_like(states[0]).at[others].set(fit.weights), jnp.asarray(fit.status)

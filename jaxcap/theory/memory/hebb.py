@@ -1,0 +1,260 @@
+"""The replica-symmetric theory of Hebb's couplings, and of the dreaming kernel.
+
+A node's field is m + σz, for the overlap m and a standard normal z. Given the ratio y = m/σ, the
+load is explicit. So the retrieval branch is followed in y, and no equation is iterated.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from jaxcap.core.types import ArrayLike
+from jaxcap.theory._tools import (
+    Values,
+    density,
+    elementwise,
+    gaussian_mean,
+    peak,
+    result,
+    root,
+    zero_or_above,
+)
+
+_TINY = 1e-7  # an overlap, or a temperature, that stands for zero
+_LEAST_LOAD = 1e-20
+
+
+class Retrieval(NamedTuple):
+    """The state that a memory reaches from one of its patterns.
+
+    Attributes:
+        overlap: m, with that pattern. It is 0 where there is no retrieval state.
+        q: the Edwards-Anderson order parameter. Without retrieval it is that of the spin glass or
+            the paramagnet, and is NaN for the dreaming kernel.
+        free_energy: per node, of the same state; NaN for the dreaming kernel.
+        exists: whether there is a retrieval state.
+
+    >>> jaxcap.theory.memory.retrieval([0.1, 0.2]).exists
+    array([ True, False])
+    """
+
+    overlap: Values
+    q: Values
+    free_energy: Values
+    exists: Values
+
+
+class PhaseLines(NamedTuple):
+    """Temperatures in the phase diagram of Hebb's couplings; NaN at a load that a line misses.
+
+    Attributes:
+        spinodal: below it, retrieval states exist.
+        first_order: below it, they have a lower free energy than the spin glass.
+        spin_glass: 1 + √α, above which there is only the paramagnet.
+
+    >>> np.round(jaxcap.theory.memory.phase_lines(0.1), 3)
+    array([0.315,   nan, 1.316])
+    """
+
+    spinodal: Values
+    first_order: Values
+    spin_glass: Values
+
+
+def retrieval(alpha: ArrayLike, temperature: ArrayLike = 0.0, sleep: ArrayLike = 0.0) -> Retrieval:
+    """The retrieval state of Hebb's couplings, or of the dreaming kernel. Replica-symmetric.
+
+    Args:
+        alpha: the loads.
+        temperature: for the couplings XᵀX/N.
+        sleep: as in `networks.store(patterns, "dreaming")`; 0 is Hebb's rule.
+
+    Returns:
+        A `Retrieval`, whose fields have the common shape of the arguments.
+
+    >>> round(jaxcap.theory.memory.retrieval(0.05, temperature=0.4).overlap, 4)
+    0.9662
+
+    References:
+        Amit, Gutfreund and Sompolinsky, Ann. Phys. 173, 30 (1987). Fachechi, Agliari and Barra,
+        Neural Netw. 112, 24 (2019).
+    """
+    arguments = map(zero_or_above, ("alpha", "temperature", "sleep"), (alpha, temperature, sleep))
+    overlap, q, free_energy = elementwise(_retrieval, *arguments, outputs=3)
+    return Retrieval(overlap, q, free_energy, overlap > 0)
+
+
+def capacity(temperature: ArrayLike = 0.0, sleep: ArrayLike = 0.0) -> Values:
+    """The largest load that has a retrieval state. Replica-symmetric.
+
+    Args:
+        temperature, sleep: as in `retrieval`.
+
+    Returns:
+        α_c, with the common shape of the arguments. It is 0 from a temperature of 1 on.
+
+    >>> jaxcap.theory.memory.capacity(sleep=[0, 1, 1000]).round(4)
+    array([0.1379, 0.3866, 1.0681])
+    """
+    return elementwise(
+        _capacity, zero_or_above("temperature", temperature), zero_or_above("sleep", sleep)
+    )
+
+
+def phase_lines(alpha: ArrayLike) -> PhaseLines:
+    """The three lines of Amit, Gutfreund and Sompolinsky's phase diagram. Replica-symmetric.
+
+    Below a temperature of about 0.05 the first two bend back a little. There each gives the higher
+    of its two temperatures.
+
+    Args:
+        alpha: the loads.
+
+    Returns:
+        `PhaseLines`, whose fields have the shape of `alpha`.
+
+    >>> np.round(jaxcap.theory.memory.phase_lines(0.03), 3)
+    array([0.65 , 0.479, 1.173])
+    """
+    loads = zero_or_above("alpha", alpha)
+    lines = (
+        elementwise(functools.partial(_temperature, line), loads)
+        for line in (_capacity, first_order_load)
+    )
+    return PhaseLines(next(lines), next(lines), result(1 + np.sqrt(loads)))
+
+
+class _State(NamedTuple):
+    m: float
+    sigma: float
+    q: float
+    susceptibility: float  # C = (1 − q)/T
+
+    @classmethod
+    def of(cls, m: float, sigma: float, temperature: float) -> "_State":
+        if temperature < _TINY:
+            return cls(m, sigma, 1.0, float(2 * density(np.array(m / sigma)) / sigma))
+        slope, offset = np.array(sigma / temperature), m / temperature
+        q = gaussian_mean(lambda u: np.tanh(u) ** 2, slope, offset)
+        rest = gaussian_mean(lambda u: np.cosh(np.minimum(abs(u), 300)) ** -2.0, slope, offset)
+        return cls(m, sigma, float(q), float(rest) / temperature)
+
+    def load(self, fraction: float = 0.0) -> float:
+        """`fraction` is b = tw/(1 + tw), by which dreaming shrinks the crosstalk."""
+        m, sigma, q, c = self
+        crosstalk = q - 2 * fraction * (m**2 + sigma**2 * c) + fraction**2 * (m**2 + sigma**2)
+        return (sigma * (1 - c)) ** 2 / crosstalk
+
+    def free_energy(self, alpha: float, temperature: float) -> float:
+        m, sigma, q, c = self
+        energy = alpha * (1 + temperature * np.log1p(-c) - q / (1 - c)) + m**2 + sigma**2 * c
+        size = m * scipy.special.erf(m / sigma / 2**0.5) + 2 * sigma * density(np.array(m / sigma))
+        if temperature >= _TINY:  # T ln 2 cosh(h/T) is |h| plus this
+            slope, offset = np.array(sigma / temperature), m / temperature
+            size += temperature * gaussian_mean(
+                lambda u: np.log1p(np.exp(-2 * abs(u))), slope, offset
+            )
+        return float(energy / 2 - size)
+
+
+def _at_ratio(y: float, temperature: float) -> _State:
+    def excess(m: float) -> float:
+        return float(gaussian_mean(np.tanh, np.array(m / y / temperature), m / temperature)) / m - 1
+
+    m = scipy.special.erf(y / 2**0.5)
+    if temperature >= _TINY:
+        m = root(excess, _TINY, 1.1) if excess(_TINY) > 0 else _TINY
+    return _State.of(m, m / y, temperature)
+
+
+def _on_branch(log_ratio: float, temperature: float, sleep: float) -> tuple[float, _State]:
+    """The load and the state. Dreaming acts through one more unknown, w."""
+
+    def given(w: float) -> tuple[float, _State, float]:
+        effective = temperature * (1 + sleep * w) / ((1 + sleep) * w**2)
+        state, fraction = _at_ratio(np.exp(log_ratio), effective), sleep * w / (1 + sleep * w)
+        if state.m <= _TINY or state.susceptibility >= 1:
+            return 0.0, state, w - 1
+        load = state.load(fraction)
+        return load, state, w - 1 + load * fraction / (1 - state.susceptibility)
+
+    return given(root(lambda w: given(w)[2], 1e-12, 1) if sleep else 1)[:2]
+
+
+@functools.lru_cache(1024)
+def _summits(temperature: float, sleep: float) -> list[tuple[float, float]]:
+    """ln y and the load at each maximum of the load. Much dreaming can give two."""
+
+    def load(log_ratio: float) -> float:
+        return _on_branch(log_ratio, temperature, sleep)[0]
+
+    if temperature >= 1:
+        return []
+    brackets = [(0.0, 1.5)]
+    if sleep:
+        grid = np.arange(0, np.log(20 * (1 + sleep)), 0.25)
+        loads = np.array([load(each) for each in grid])
+        is_summit = (loads[1:-1] > loads[:-2]) & (loads[1:-1] >= loads[2:])
+        brackets = list(zip(grid[:-2][is_summit], grid[2:][is_summit], strict=True))
+    return [(place, load(place)) for place in (peak(load, *each) for each in brackets)]
+
+
+def _capacity(temperature: float, sleep: float = 0.0) -> float:
+    return max((load for _, load in _summits(temperature, sleep)), default=0.0)
+
+
+def _retrieval(alpha: float, temperature: float, sleep: float) -> tuple[float, float, float]:
+    alpha = max(alpha, _LEAST_LOAD)
+    if places := [place for place, load in _summits(temperature, sleep) if load >= alpha]:
+        top = np.log(100 * (1 + sleep) / alpha**0.5)
+        place = root(lambda each: _on_branch(each, temperature, sleep)[0] - alpha, places[-1], top)
+        state = _on_branch(place, temperature, sleep)[1]
+    elif sleep:
+        return 0.0, np.nan, np.nan
+    else:
+        state = _without_retrieval(alpha, temperature)
+    return state.m, state.q, np.nan if sleep else state.free_energy(alpha, temperature)
+
+
+def _without_retrieval(alpha: float, temperature: float) -> _State:
+    """The spin glass, or above its line the paramagnet."""
+
+    def excess(sigma: float) -> float:
+        state = _State.of(0.0, sigma, temperature)
+        return sigma * (1 - state.susceptibility) / state.q**0.5 - alpha**0.5
+
+    if excess(_TINY) >= 0:
+        return _State.of(0.0, _TINY, temperature)._replace(q=0.0)
+    return _State.of(0.0, root(excess, _TINY, 2 + alpha**0.5), temperature)
+
+
+@functools.lru_cache(1024)
+def first_order_load(temperature: float) -> float:
+    """Where the retrieval state of Hebb's couplings has the spin glass's free energy."""
+
+    def advantage(log_ratio: float) -> float:
+        alpha, state = _on_branch(log_ratio, temperature, 0.0)
+        glass = _without_retrieval(alpha, temperature)
+        return glass.free_energy(alpha, temperature) - state.free_energy(alpha, temperature)
+
+    if temperature >= 1:
+        return 0.0
+    return _on_branch(root(advantage, _summits(temperature, 0.0)[0][0], 3), temperature, 0.0)[0]
+
+
+@functools.cache
+def _turning_point(line: Callable[[float], float]) -> float:
+    return peak(line, 0, 0.15)
+
+
+def _temperature(line: Callable[[float], float], alpha: float) -> float:
+    """The higher temperature at which a line has this load."""
+    turn, near_one = _turning_point(line), 0.999
+    if alpha > line(turn):
+        return np.nan
+    if alpha <= line(near_one):  # there the load is quadratic in 1 − T
+        return 1 - (1 - near_one) * (alpha / line(near_one)) ** 0.5
+    return root(lambda temperature: line(temperature) - alpha, turn, near_one)
