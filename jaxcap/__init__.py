@@ -6,7 +6,7 @@ assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 """
 
 from jaxcap import _source  # isort: skip
-from jaxcap import decoding, manifolds, networks, objectives, rules, tasks, theory
+from jaxcap import decoding, manifolds, networks, objectives, online, rules, tasks, theory
 from jaxcap._load import load
 from jaxcap.capacity.binary import count_solutions
 from jaxcap.capacity.counting.count import count_dichotomies
@@ -52,6 +52,7 @@ __all__ = [
     "manifolds",
     "networks",
     "objectives",
+    "online",
     "reproduce",
     "reproduce_all",
     "rules",

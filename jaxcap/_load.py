@@ -10,6 +10,7 @@ from jaxcap.decoding import Abstraction, Decoding
 from jaxcap.figures.reproduction import Reproduction
 from jaxcap.manifolds import ManifoldCapacity, ManifoldGeometry
 from jaxcap.networks import Basins, Network, PhaseDiagram
+from jaxcap.online import Simulation
 from jaxcap.regression.result import LearningCurve
 from jaxcap.results import files
 from jaxcap.sweeps.result import Sweep
@@ -22,6 +23,7 @@ _RESULTS: list[Any] = [
     ManifoldCapacity,
     ManifoldGeometry,
     Basins,
+    Simulation,
     PhaseDiagram,
     Decoding,
     Abstraction,

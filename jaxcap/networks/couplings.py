@@ -40,9 +40,9 @@ def store(
         patterns: shape (P, …), such as a stack of pictures, with any two values. The larger is +1.
         rule: as in `sweep`, or one of these, for the patterns X and N nodes. "storkey" is Storkey's
             rule. "dreaming" is (1 + t) Xᵀ(1 + t XXᵀ/N)⁻¹X/N, for t = `sleep`, which runs from
-            Hebb's rule at 0 to the Feature Matrix. "covariance" is Σ(η − f)(η − f)ᵀ/(N f (1 − f)), for
-            sparse 0/1 patterns η. Its `coding_level` f is by default their mean, and its
-            `threshold` ½ − f.
+            Hebb's rule at 0 to the Feature Matrix. "covariance" is for sparse 0/1 patterns η, and
+            is Σ(η − f)(η − f)ᵀ/(N f (1 − f)). Its `coding_level` f is by default their mean, and
+            its `threshold` ½ − f.
         key: for the rules that take random numbers.
         **options: those of the rule.
 
@@ -98,7 +98,7 @@ def _stored(rule: Rule, states: Array, mask: Array, key: Array) -> Any:
     return found.couplings if type(found) is Pairwise else found
 
 
-def as_builder(memory: RuleLike) -> RuleLike:
+def as_builder(memory: RuleLike) -> Any:
     """The rule or the recipe, with its options, that a name or a public function stands for."""
     if isinstance(memory, str):
         names: dict[str, Any] = {name: name for name in rules.__all__}

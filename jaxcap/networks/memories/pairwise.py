@@ -16,9 +16,9 @@ from jaxcap.core.precision import epsilon
 from jaxcap.core.target import target
 from jaxcap.core.types import Scalar
 from jaxcap.networks.memories.base import Memory, Update, respond
+from jaxcap.networks.memories.blocks import in_blocks, rows_at, settled
 from jaxcap.numerics.iterate import iterate
 
-_BLOCK = 64  # nodes
 _FEW_CUES = 3
 
 
@@ -84,31 +84,18 @@ class Pairwise(Memory):
         return Update(step, lambda states: (matrix @ states + bias).T)
 
     def _by_blocks(self, order: Array) -> Update:
-        """One product gives a block's fields. Its changes are then passed on until none is new."""
-        (matrix, bias), tie, size = self._linear(), self._tie(), min(_BLOCK, self.n)
-        # The spare places of the last block read zeros, and write nothing.
-        blocks = jnp.pad(order, (0, -self.n % size), constant_values=self.n).reshape(-1, size)
-
-        def gathered(array: Array, nodes: Array) -> Array:
-            return jnp.take(array, nodes, axis=0, fill_value=0)
-
-        rows = gathered(matrix, blocks)
+        (matrix, bias), tie, blocks = self._linear(), self._tie(), in_blocks(order)
+        rows = rows_at(matrix, blocks)
         earlier = jnp.tril(jnp.take_along_axis(rows, blocks[:, None], axis=2, fill_value=0), -1)
 
-        def step(states: Array, _: Any, noise: Array) -> tuple[Array, tuple[()]]:
-            def one_block(states: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
-                nodes, rows, earlier, offsets = block
-                old, drive = gathered(states, nodes), rows @ states + offsets
-                _, new = iterate(
-                    lambda pair: (pair[1], respond(drive + earlier @ (pair[1] - old), old, tie)),
-                    (old, respond(drive, old, tie)),
-                    lambda pair: jnp.all(pair[0] == pair[1]),
-                    size,
-                )[0]
-                return states.at[nodes].set(new, mode="drop"), None
+        def visit(states: Array, block: tuple[Array, ...]) -> tuple[Array, None]:
+            nodes, rows, earlier, offsets = block
+            new = settled(rows @ states + offsets, earlier, rows_at(states, nodes), tie)
+            return states.at[nodes].set(new, mode="drop"), None
 
-            offsets = gathered(bias - noise, blocks)
-            return lax.scan(one_block, states, (blocks, rows, earlier, offsets))[0], ()
+        def step(states: Array, _: Any, noise: Array) -> tuple[Array, tuple[()]]:
+            offsets = rows_at(bias - noise, blocks)
+            return lax.scan(visit, states, (blocks, rows, earlier, offsets))[0], ()
 
         return Update(step)
 

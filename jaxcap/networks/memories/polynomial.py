@@ -12,6 +12,7 @@ from jaxcap.core.precision import epsilon
 from jaxcap.core.types import ArrayLike, static
 from jaxcap.networks._states import as_states
 from jaxcap.networks.memories.base import Memory, Update, respond
+from jaxcap.networks.memories.blocks import in_blocks, rows_at, settled
 
 
 def dense(patterns: ArrayLike, degree: int = 3) -> "Dense":
@@ -69,8 +70,6 @@ class Dense(Memory):
         `overlaps` is ξ·s by cue and pattern, and `bits` has the node's bit in each pattern.
         """
         others = overlaps - state[:, None] * bits
-        if self.degree == 2:  # a sum of whole numbers, so a tie is exact
-            return jnp.sum(others * bits, axis=1) / self.n
         # In units of the largest overlap, the powers can neither overflow nor all vanish.
         unit = jnp.abs(others).max(axis=1, keepdims=True) + 1
         terms = bits * _divided_difference((others + 1) / unit, (others - 1) / unit, self.degree)
@@ -83,8 +82,7 @@ class Dense(Memory):
         def step(states: Array, _: Any, noise: Array) -> tuple[Array, tuple[()]]:
             overlaps = self.patterns @ states
             if self.degree == 2:
-                own = jnp.abs(self.patterns[:, 0]).sum() * states
-                fields = (self.patterns.T @ overlaps - own) / self.n
+                fields = (self.patterns.T @ overlaps - self._count() * states) / self.n
             else:
                 fields = lax.map(
                     lambda node: self._field(overlaps.T, *node), (self.patterns.T, states)
@@ -94,6 +92,30 @@ class Dense(Memory):
         return Update(step)
 
     def _asynchronous(self, order: Array, cues: int) -> Update:
+        return self._by_blocks(order) if self.degree == 2 else self._by_nodes(order)
+
+    def _count(self) -> Array:
+        return jnp.abs(self.patterns[:, 0]).sum()
+
+    def _by_blocks(self, order: Array) -> Update:
+        """N times Hebb's fields are sums of whole numbers, so a tie is exact."""
+        blocks, count = in_blocks(order), self._count()
+        bits, turns = rows_at(self.patterns.T, blocks), jnp.argsort(order)
+        earlier = jnp.tril(bits @ bits.mT, -1)
+
+        def visit(overlaps: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+            bits, transposed, earlier, old, noise = block
+            new = settled(bits @ overlaps - count * old - self.n * noise, earlier, old)
+            return overlaps + transposed @ (new - old), new
+
+        def step(states: Array, overlaps: Array, noise: Array) -> tuple[Array, Array]:
+            parts = bits, bits.mT, earlier, rows_at(states, blocks), rows_at(noise, blocks)
+            overlaps, new = lax.scan(visit, overlaps, parts)
+            return new.reshape(-1, states.shape[1])[turns], overlaps
+
+        return Update(step, lambda states: self.patterns @ states)
+
+    def _by_nodes(self, order: Array) -> Update:
         columns, turns = self.patterns.T[order], jnp.argsort(order)
 
         def visit(overlaps: Array, node: tuple[Array, Array, Array]) -> tuple[Array, Array]:

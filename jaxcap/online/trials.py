@@ -1,0 +1,172 @@
+"""A block of trials, side by side.
+
+The host hands the compiled loop a stretch of examples at a time, so that a long trial shows its
+progress, stops at Ctrl-C, and needs no more memory than a short one.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcap.compiling.programs import call
+from jaxcap.core.checks import seed_key
+from jaxcap.core.fit import Status
+from jaxcap.engine.progress import report
+from jaxcap.online import chain, weights
+from jaxcap.online.chain import Chain
+from jaxcap.online.model import Example, Model, Rates
+from jaxcap.online.overlaps import Overlaps, coordinates, random_coordinates
+from jaxcap.online.weights import Custom, Weights
+
+_NUMBERS_IN_A_STRETCH = 2**18
+
+
+class Lesson(NamedTuple):
+    """What the compiled loop needs beside the network."""
+
+    model: Model
+    rates: Rates
+    start: Overlaps
+    n: float
+    rapidities: tuple[np.ndarray, np.ndarray] | None  # values of α, and artanh ρ by the equations
+
+
+class Plan(NamedTuple):
+    lesson: Lesson
+    counts: np.ndarray  # of examples, after which to record; rising from 0
+    custom: Custom | None  # for explicit weights
+    is_random_start: bool
+    is_sampled: bool  # whether the error is measured on fresh inputs, for want of a formula
+    seed: int
+    block: int
+
+
+class _State(NamedTuple):
+    network: Chain | Weights
+    v: Array
+
+
+def run_block(plan: Plan, key: Any, block: Any, vectorize: bool) -> dict[str, np.ndarray]:
+    """Each measure, with shape (count, …, trial)."""
+    lesson, n, last = plan.lesson, int(plan.lesson.n), int(plan.counts[-1])
+    units = lesson.model.students + lesson.model.teachers
+    *streams, labels, others = np.random.default_rng([plan.seed, int(block)]).spawn(4)
+    state = _first_state(plan, others)
+    input_key, test_key = (seed_key(each) for each in others.integers(2**63, size=2))
+    tests = None
+    if plan.is_sampled:
+        tests = chain.fresh_inputs(others, units) if plan.custom is None else test_key
+    # For explicit weights a stretch is of their inputs, which the loop draws by itself.
+    stretch = max(
+        1,
+        _NUMBERS_IN_A_STRETCH // (plan.block * units)
+        if plan.custom is None
+        else 64 * _NUMBERS_IN_A_STRETCH // (plan.block * n * units),
+    )
+    stretch = min(stretch, max(last, 1))
+    records, done = [call(_observe, lesson, state, tests)], 0
+    for count in plan.counts[1:].tolist():
+        while done < count:
+            if done % stretch == 0:
+                noise = labels.standard_normal((stretch, plan.block))
+                draws = (
+                    chain.draws(streams, stretch, n, units, plan.block)
+                    if plan.custom is None
+                    else input_key
+                )
+                examples = jax.device_put((draws, noise))
+            steps = min(count - done, stretch - done % stretch)
+            state = jax.block_until_ready(
+                call(_advance, lesson, state, *examples, float(done), done % stretch, steps)
+            )
+            report(plan.block * steps / last)
+            done += steps
+        records.append(call(_observe, lesson, state, tests))
+    found = {name: np.array([each[name] for each in records]) for name in records[0]}
+    has_diverged = np.logical_or.accumulate(found.pop("has_diverged"))
+    for values in found.values():
+        np.moveaxis(values, -1, 1)[has_diverged] = np.nan
+    return found | {"status": np.where(has_diverged, Status.DIVERGED, Status.OK).astype(np.int32)}
+
+
+def _first_state(plan: Plan, rng: np.random.Generator) -> _State:
+    model, start, n = plan.lesson.model, plan.lesson.start, int(plan.lesson.n)
+    rows, teachers = coordinates(start)
+    students = np.repeat(rows[..., None], plan.block, axis=-1)
+    if plan.is_random_start:
+        students = np.stack(
+            [random_coordinates(rng, n, model.students, model.teachers) for _ in range(plan.block)],
+            axis=-1,
+        )
+    if model._spike() is not None:
+        students /= np.linalg.norm(students, axis=1, keepdims=True)
+    v = jnp.asarray(np.repeat(start.v[:, None], plan.block, axis=1))
+    if plan.custom is None:
+        return _State(Chain(jnp.asarray(students), jnp.asarray(teachers)), v)
+    return _State(weights.embedded(rng, students, teachers, n, plan.custom), v)
+
+
+def _advance(
+    lesson: Lesson,
+    state: _State,
+    draws: Array,
+    noise: Array,
+    done: Array,
+    first: Array,
+    steps: Array,
+) -> _State:
+    """So many examples, from the place `first` in the stretch, when `done` have gone before."""
+    model, n = lesson.model, jnp.asarray(lesson.n)
+
+    def one_example(step: Array, state: _State) -> _State:
+        alpha = (done + step) / n
+        rates = lesson.rates.at(alpha)
+        rapidity = None if lesson.rapidities is None else jnp.interp(alpha, *lesson.rapidities)
+
+        def learn(students: Array, teachers: Array, squares: Array) -> tuple[Array, Array]:
+            example = Example(
+                students,
+                teachers,
+                squares,
+                state.v,
+                lesson.start.a[:, None],
+                noise[first + step],
+                rapidity,
+            )
+            forces, growth = model._learn(example)
+            return rates.rate * forces, state.v + rates.output_rate * growth / n
+
+        if isinstance(state.network, Chain):
+            draw = draws[first + step]
+        else:
+            draw = jax.random.fold_in(draws, (done + step).astype(jnp.uint32))
+        return _State(*state.network.learned(draw, model, rates, n, learn))
+
+    return lax.fori_loop(0, steps, one_example, state)
+
+
+def _observe(lesson: Lesson, state: _State, tests: Array | None) -> dict[str, Array]:
+    model, (q, r) = lesson.model, state.network.overlaps()
+
+    def one_trial(
+        q: Array, r: Array, v: Array, fields: tuple[Array, Array] | None
+    ) -> dict[str, Array]:
+        now = lesson.start._replace(Q=q, R=r, v=v)
+        error = (
+            model._observed(model._variables(now), now)[0]
+            if fields is None
+            else model._sampled_error(*fields, now)
+        )
+        return {
+            "error": error,
+            "Q": q,
+            "R": r,
+            "v": v,
+            "has_diverged": model._has_diverged(error, now),
+        }
+
+    fields = None if tests is None else state.network.fresh_fields(tests)
+    return jax.vmap(one_trial, -1, -1)(q, r, state.v, fields)

@@ -1,0 +1,125 @@
+"""Simulation with explicit weights, for any inputs and any optimiser."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct, lax
+
+from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
+from jaxcap.core import random
+from jaxcap.core.checks import choice, seed_key
+from jaxcap.core.task import TEST_ROWS
+from jaxcap.online.model import Model, Rates
+
+
+def _gaussian(key: Array, n: int) -> Array:
+    return random.normal(key, (n,), jnp.float32)
+
+
+def _binary(key: Array, n: int) -> Array:
+    return random.signs(key, (n,), jnp.float32)
+
+
+class Custom(NamedTuple):
+    """The functions that draw one input, and that turn a gradient into a step."""
+
+    inputs: Snapshot
+    begin: Snapshot | None = None
+    update: Snapshot | None = None
+
+    @classmethod
+    def traced(cls, inputs: Any, optimizer: Any, students: int, n: int, dtype: Any) -> "Custom":
+        draw = (
+            inputs
+            if callable(inputs)
+            else choice("kind of inputs", inputs, {"gaussian": _gaussian, "binary": _binary})
+        )
+        key = shapes_of(seed_key(0))
+        traced = snapshot(draw, key, n)
+        if (shape := np.shape(jax.eval_shape(lambda key: traced(key, n), key))) != (n,):
+            raise ValueError(f"inputs(key, n) must return one input of shape ({n},), not {shape}")
+        if optimizer is None:
+            return cls(traced)
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise ValueError("optimizer must come from optax, as in optax.adam(0.01)")
+        weights = ShapeDtypeStruct((students, n), dtype)
+        state = jax.eval_shape(optimizer.init, weights)
+        return cls(
+            traced,
+            snapshot(optimizer.init, weights),
+            snapshot(optimizer.update, weights, state, weights),
+        )
+
+
+class Weights(NamedTuple):
+    students: Array  # (trial, K, N)
+    teachers: Array  # (trial, M, N)
+    custom: Custom
+    optimiser: Any = None  # its state
+
+    def overlaps(self) -> tuple[Array, Array]:
+        """Q and R, with the trial last."""
+        n = self.students.shape[-1]
+        q, r = (
+            jnp.einsum("tix,tkx->ikt", self.students, each) / n
+            for each in (self.students, self.teachers)
+        )
+        return q, r
+
+    def fresh_fields(self, key: Array) -> tuple[Array, Array]:
+        """Those of the students and the teachers, with shape (unit, input, trial)."""
+        fields = lax.map(
+            lambda each: self._fields_of(self._inputs(each)), jax.random.split(key, TEST_ROWS)
+        )
+        return jnp.moveaxis(fields[0], 0, 1), jnp.moveaxis(fields[1], 0, 1)
+
+    def learned(
+        self,
+        key: Array,
+        model: Model,
+        rates: Rates,
+        n: Array,
+        learn: Callable[..., tuple[Array, Any]],
+    ) -> tuple["Weights", Any]:
+        """As `Chain.learned`."""
+        x, students, state = self._inputs(key), self.students, self.optimiser
+        if (spike := model._spike()) is not None:
+            teacher = self.teachers[:, 0]
+            x += (jnp.sqrt(1 + spike) - 1) * jnp.mean(teacher * x, axis=1, keepdims=True) * teacher
+        forces, v = learn(*self._fields_of(x), jnp.mean(students**2, axis=2).T)
+        step = forces.T[..., None] * x[:, None] / jnp.sqrt(n)
+        if self.custom.update is not None:
+            step, state = jax.vmap(self.custom.update)(-step, state, students)
+        students = (1 - rates.weight_decay / n) * students + step
+        if spike is not None:
+            students /= jnp.sqrt(jnp.mean(students**2, axis=2, keepdims=True))
+        return self._replace(students=students, optimiser=state), v
+
+    def _inputs(self, key: Array) -> Array:
+        trials, _, n = self.students.shape
+        x = jax.vmap(lambda each: self.custom.inputs(each, n))(jax.random.split(key, trials))
+        return x.astype(self.students.dtype)
+
+    def _fields_of(self, x: Array) -> tuple[Array, Array]:
+        students, teachers = (
+            jnp.einsum("tix,tx->it", each, x) / x.shape[1] ** 0.5
+            for each in (self.students, self.teachers)
+        )
+        return students, teachers
+
+
+def embedded(
+    rng: np.random.Generator, students: np.ndarray, teachers: np.ndarray, n: int, custom: Custom
+) -> Weights:
+    """Weights with the coordinates of a `Chain`, in a random basis for each trial."""
+    _, units, trials = students.shape
+    basis, triangle = np.linalg.qr(rng.standard_normal((trials, n, units)))
+    basis *= n**0.5 * np.sign(np.diagonal(triangle, axis1=1, axis2=2))[:, None]
+    weights = np.einsum("ict,txc->tix", students, basis)
+    state = None if custom.begin is None else jax.vmap(custom.begin)(jnp.asarray(weights))
+    return Weights(
+        jnp.asarray(weights), jnp.asarray(teachers @ basis[..., : len(teachers)].mT), custom, state
+    )
