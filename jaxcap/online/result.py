@@ -119,10 +119,11 @@ class Simulation(Result):
         text = f"{prefix}median of {self.trials}" + f", of which {lost} diverged" * bool(lost)
         plotting.markers(ax, alphas, median.filled(np.nan), None, text, look)
         ax.set(xscale="log", yscale="log")
-        ax.set_ylim(ax.get_ylim())  # the equations may fall far below a finite network's floor
         if theory and not self._why_no_equations():
             times = np.geomspace(alphas[0], alphas[-1], 300)
-            lines = ax.plot(times, self.predict(times, count).error, color=plotting.THEORY, lw=0.6)
+            # The equations may fall far below any trial, and would stretch the axis.
+            curves = np.ma.masked_less(self.predict(times, count).error, ax.get_ylim()[0] / 3)
+            lines = ax.plot(times, curves, color=plotting.THEORY, lw=0.6)
             if "their equations" not in ax.get_legend_handles_labels()[1]:
                 lines[0].set_label("their equations")
         plotting.finish(ax, r"examples per input, $\alpha$", "generalisation error", "lower left")
