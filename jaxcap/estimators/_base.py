@@ -47,7 +47,7 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         return self.classes_[winners]
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The share of the rows of `X` that are given their class `y`."""
+        """The fraction of the rows of `X` whose predicted class is `y`."""
         _refuse_missing_labels(y)
         return super().score(X, y, sample_weight)
 

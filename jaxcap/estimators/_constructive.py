@@ -17,15 +17,15 @@ from jaxcap.rules._names import RuleLike
 class ConstructiveClassifier(Classifier):
     """A network grown by `networks.grow` until it makes no training error.
 
-    With several classes, each in turn gets a network against those after it. Equal rows with
-    different labels take their commonest label, with a warning.
+    With several classes, one network is grown for each class, to separate it from the classes after
+    it. Equal rows with different labels take their most common label, with a warning.
 
     Args:
         algorithm: as in `grow`.
         rule: as in `grow`.
         rule_options: the rule's keyword options, as a dict.
         max_units: as in `grow`.
-        random_state: for the rules that take random numbers.
+        random_state: for rules that use random numbers.
 
     Attributes:
         classes_: the labels, in order.
@@ -77,7 +77,7 @@ class ConstructiveClassifier(Classifier):
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """+1 for the class that the networks choose, and −1 for the others.
 
-        A network of threshold units gives a verdict, with no measure of confidence. With two
+        A network of threshold units gives a class, with no measure of confidence. With two
         classes there is one score per row, that of the second class.
         """
         x = self._checked(X)

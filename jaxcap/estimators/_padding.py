@@ -28,7 +28,7 @@ def fit_padded(rule: Rule, x: np.ndarray, y: np.ndarray, key: Array) -> Fit:
         return _fit(rule, x, y, key)
     wide = padded(x, 1, _LEAST_COLUMNS)[: len(x)]
     fit = _fit(rule.with_options(**_adapted(rule, n, wide, key)), wide, y, key)
-    # Weights of length 1 can put length where no pattern feels it, and the data has no such place.
+    # Unit-length weights could put norm on a zero column, which the real data lacks.
     if np.linalg.norm(fit.weights[n:]) > np.finfo(x.dtype).eps ** 0.5 * np.linalg.norm(fit.weights):
         return _fit(rule, x, y, key)
     status = fit.status

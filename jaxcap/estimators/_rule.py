@@ -21,27 +21,27 @@ _SOFT_MARGIN = 'rule="minimize" with a "penalty" in rule_options'
 
 
 class RuleClassifier(Classifier):
-    """One unit trained by any rule; with several classes, one for each against the rest.
+    """A linear classifier trained by any rule. With several classes it is one-versus-rest.
 
     The default is a true hard-margin classifier, whose intercept is not penalised. Where no
     hyperplane separates a class, its `status_` is `NOT_SEPARABLE` and its unit has a soft margin:
-    the squared hinge, with C = 1 on standardised columns. To choose another, take
+    the squared hinge, with C = 1 on standardised columns. For a different soft margin, use the rule
     "minimize" with a penalty.
 
     Args:
         rule: a name from `jaxcap.rules`, or a function of that form.
         rule_options: its keyword options, as a dict.
         fit_intercept: the rule's `fit_bias`.
-        random_state: for the rules that take random numbers.
+        random_state: for rules that use random numbers.
         class_weight: "balanced", or a weight for each class as a dict. Like `fit`'s
             `sample_weight`, it needs a rule that has the option `sample_weight`, as "minimize" has.
 
     Attributes:
         classes_: the labels, in order.
         coef_: the weights, with one row per unit.
-        intercept_: each unit's threshold.
+        intercept_: each unit's bias.
         status_: each unit's `Status`.
-        n_iter_: each unit's steps.
+        n_iter_: each unit's number of steps.
 
     >>> from jaxcap.estimators import RuleClassifier
     >>> RuleClassifier().fit([[100], [101]], ["low", "up"]).predict([[100.4], [100.6]]).tolist()
@@ -89,7 +89,7 @@ class RuleClassifier(Classifier):
         if sample_weight is not None or self.class_weight is not None:
             if "sample_weight" not in rule.option_names:
                 name = "class_weight" if sample_weight is None else "sample_weight"
-                raise ValueError(f"{rule.name} cannot use {name}; take {_SOFT_MARGIN}")
+                raise ValueError(f"{rule.name} cannot use {name}; use {_SOFT_MARGIN}")
             weights = row_weights(self.classes_, indices, sample_weight, self.class_weight)
             rule = rule.with_options(sample_weight=weights)
 

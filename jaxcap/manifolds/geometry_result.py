@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 class ManifoldGeometry(Result):
     """Each group's mean-field capacity, radius and dimension.
 
-    Errors are standard errors over draws, for these very points and shared directions. The
-    measures have shape (group, draw): "distance" is |v − t|², "spread" |s̃ − E s̃|², and "alignment"
-    √D cos(t′, s̃). They are NaN where a projection failed its check.
+    Errors are standard errors over draws, with the points and shared directions held fixed. The
+    measures have shape (group, draw). In the notation of `geometry`, "distance" is |v − t|²,
+    "spread" |s̃ − E s̃|², and "alignment" √D cos(t′, s̃). They are NaN where a projection failed
+    its check.
 
     Attributes:
         groups: their names in sorted order, which is that of `capacity`, `radius` and `dimension`.
-        center_correlation: the mean |cos| between different centres, less their mean.
+        center_correlation: the mean |cos| between different centres, after subtracting their mean.
         residual_correlation: the same, once the shared directions are removed.
         shared_directions: how many were removed.
         settings: the other arguments, with a fingerprint of the data.
@@ -65,7 +66,7 @@ class ManifoldGeometry(Result):
 
     @property
     def radius(self) -> np.ndarray:
-        """Each group's extent as a perceptron sees it, in units of its centre's length."""
+        """The spread of each group's anchor points, in units of the length of its centre."""
         return self._radius().mean
 
     @property
@@ -95,7 +96,7 @@ class ManifoldGeometry(Result):
 
     @property
     def alpha_c_interval(self) -> tuple[float, float]:
-        """Its 95% interval."""
+        """The 95% interval of `alpha_c`."""
         return self._distance().pooled().inverse_interval()
 
     @property
@@ -105,7 +106,7 @@ class ManifoldGeometry(Result):
 
     @property
     def mean_radius_error(self) -> float:
-        """Its standard error."""
+        """The standard error of `mean_radius`."""
         return float(self._radius().pooled().error)
 
     @property
@@ -115,7 +116,7 @@ class ManifoldGeometry(Result):
 
     @property
     def mean_dimension_error(self) -> float:
-        """Its standard error."""
+        """The standard error of `mean_dimension`."""
         return float(self._dimension().pooled().error)
 
     @property

@@ -46,24 +46,25 @@ def geometry(
 
     The mean of the centres is subtracted. A group with centre c is then described by its points
     s = (x − c)/|c|, in D = min(samples, features) dimensions. For a Gaussian vector t = (t′, t₀),
-    let v be the nearest vector with (s, 1)·v ≤ −κ for all s. The mix of points that holds v in
-    place is the anchor s̃. Over all t,
+    let v be the nearest vector with (s, 1)·v ≤ −κ for all s. The points whose constraints are
+    active are the support vectors, and their weighted mean is the anchor point s̃. With E the mean
+    over t,
 
         capacity = 1/E |v − t|²,   radius = √(E |s̃ − E s̃|²),   dimension = D (E cos(t′, s̃))².
 
-    The theory takes the groups to be uncorrelated. `capacity` does not, so prefer its number, and
-    use this to see what makes it high or low.
+    The theory assumes that the groups are uncorrelated. `manifolds.capacity` does not, so prefer
+    its result, and use `geometry` to see why the capacity is high or low.
 
     Args:
         x, groups: as in `capacity`.
         draws: how many vectors t to average over, for each group.
-        seed: gives the draws.
+        seed: the random seed of the draws.
         kappa: the margin, in units of the length of the group's centre.
         decorrelate: first remove the directions that make the centres most correlated.
-        checkpoint: a file that keeps the finished groups, from which the same call goes on.
+        checkpoint: a file that keeps the finished groups, from which the same call resumes.
 
     Returns:
-        `capacity`, `radius` and `dimension` for each group, their means, and all their errors.
+        `capacity`, `radius` and `dimension` for each group, their means, and standard errors.
 
     >>> rng = np.random.default_rng(0)
     >>> x = rng.normal(size=(6, 1, 30)) + 0.3 * rng.normal(size=(6, 8, 30))
@@ -190,7 +191,7 @@ def _one_group(groups: _Shapes, key: Array, group: Array, vectorize: bool) -> di
     fields = within @ shape.T
     points = prepare(jnp.column_stack([shape, jnp.ones(len(shape))]), groups.with_gram)
 
-    # The worst violation foretells the number of pivots, so draws that are alike go together.
+    # The worst violation predicts the number of pivots, so similar draws are batched together.
     batches = -(-groups.draws // LANES)
     order = jnp.argsort(fields.max(axis=1) + ts[:, -1])
     padded = jnp.pad(order, (-groups.draws % batches, 0), "edge").reshape(batches, -1)

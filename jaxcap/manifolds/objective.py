@@ -40,11 +40,15 @@ def critical_dimension(
     labels: GroupLabels = "balanced",
     center: bool = True,
 ) -> Array:
-    """N*, the number of groups over their `capacity`, for `jit`, `vmap` and `grad`.
+    """The critical dimension N*, as a function that works under `jit`, `vmap` and `grad`.
 
-    Each draw gives |v − t|², where t − v = Sᵀa. Its derivative in S is 2 a vᵀ, so the gradient
-    costs no second solve. Where the groups cannot be separated v tends to be 0, and the gradient
-    with it: start from enough features. There is no second derivative.
+    N* is the number of groups divided by their `capacity`.
+
+    Each draw projects a Gaussian vector t onto the weights that separate the groups, and gives the
+    squared distance |v − t|² to the projection v. Let S be the matrix of the constraints and a
+    their Lagrange multipliers, so that t − v = Sᵀa. The derivative in S is 2 a vᵀ, so the gradient
+    costs no second solve. Where the groups cannot be separated v tends to be 0, and so does the
+    gradient. Start with enough features to avoid that. There is no second derivative.
 
     Args:
         x, groups, kappa, labels, center: as in `capacity`. `x`, `groups` and `kappa` may be traced.

@@ -43,17 +43,20 @@ def sanger(
     rate: Scalar = 0.5,
     max_steps: int = 200_000,
 ) -> Features:
-    """Learn the leading features by δf_a = η Σ h_a (ξ − Σ_{b≤a} h_b f_b), where h_a = f_a·ξ.
+    """Sanger's rule, which learns the leading principal components (features) of the patterns.
+
+    Let f_a be feature a, h_a = f_a·ξ its response to a pattern ξ, and η the learning rate. One step
+    is δf_a = η Σ h_a (ξ − Σ_{b≤a} h_b f_b).
 
     For one feature this is Oja's rule. Each step sums over all the patterns ξ.
 
     Args:
         patterns: shape (P, …), with any real values.
-        n_features: by default one per pattern, which learns Coombes and Campbell's eq. 7. Any
-            beyond the patterns' rank fade to zero.
+        n_features: by default one per pattern, which learns Coombes and Campbell's eq. 7. Features
+            beyond the rank of the patterns decay to zero.
         key: for the random start.
         rate: η times the size of the patterns' correlation matrix.
-        max_steps: the cap on steps.
+        max_steps: the maximum number of steps.
 
     Returns:
         The `features` as rows, strongest first; their `couplings` Σ f fᵀ, with a zero diagonal; the

@@ -1,4 +1,6 @@
-"""Potentials V(γ) of a pattern's stability, for `rules.minimize` and `theory.predict`.
+"""Potentials for `rules.minimize` and `theory.predict`.
+
+A potential V(γ) is the loss of one pattern as a function of its stability γ.
 
 Each function here returns a callable pytree, whose parameters may be traced. Any elementwise JAX
 function of γ works in their place.
@@ -27,9 +29,9 @@ __all__ = [
 
 
 def exponential(sharpness: Scalar = 2.0) -> Potential:
-    """V = exp(−λγ) with λ = `sharpness`: what Coombes and Campbell's eq. 6 descends.
+    """V = exp(−λγ) with λ = `sharpness`: the loss that Coombes and Campbell's eq. 6 minimises.
 
-    A blunt one gives Hebb's rule, and a sharp one tends to `max_stability`.
+    Its minimiser tends to Hebb's rule for small λ, and to `max_stability` for large λ.
 
     Args:
         sharpness: λ, a positive number.
@@ -64,11 +66,13 @@ def logistic(sharpness: Scalar = 1.0) -> Potential:
 def gardner_derrida(kappa: Scalar = 1.0, power: Scalar = 2.0) -> Potential:
     """V = (κ − γ)₊^r with r = `power`: the perceptron cost at 1, and the AdaTron cost at 2.
 
-    The family's r = 0 counts errors and has no slope to follow: `error_count` smooths it.
+    Here κ = `kappa`, and (u)₊ means max(u, 0). With r = 0 the potential would count errors and have
+    no gradient, so use the smooth `error_count` for that.
 
     Args:
         kappa: the stability below which a pattern costs something.
-        power: r, at least 1. With κ = 1 and r = 1 this is the hinge of a support vector machine.
+        power: r, at least 1. With κ = 1 and r = 1 this is the hinge loss of a support vector
+            machine.
 
     Returns:
         V, for `rules.minimize` and `theory.predict`.
@@ -89,7 +93,7 @@ def error_count(kappa: Scalar = 0.0, width: Scalar = 0.1) -> Potential:
     """V = 1/(1 + exp((γ − κ)/`width`)): a smoothed count of stabilities below κ. It is not convex.
 
     Args:
-        kappa: the stability at which a pattern counts as half an error.
+        kappa: κ, the stability at which a pattern counts as half an error.
         width: the range of stabilities over which the count falls from 1 to 0.
 
     Returns:
@@ -106,7 +110,7 @@ def quadratic(kappa: Scalar = 1.0) -> Potential:
     """V = (γ − κ)²: least squares on the sphere, and ridge regression under a penalty.
 
     Args:
-        kappa: the stability that every pattern is drawn to.
+        kappa: κ, the target stability of every pattern.
 
     Returns:
         V, for `rules.minimize` and `theory.predict`.

@@ -63,7 +63,7 @@ class Potential:
         function, gamma = self.function, jax.ShapeDtypeStruct((), dtype)
         value = snapshot(function, gamma)
         if value.code.has_own_derivatives:
-            # They are no part of V's trace, so that of its slopes goes along to tell them apart.
+            # These are not in V's trace, so its derivatives are traced to tell them apart.
             return Potential((value, snapshot(_taylor, function, gamma)), _elementwise)
         return Potential((value,), _elementwise)
 
@@ -91,7 +91,7 @@ def _taylor(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array
 
 
 def narrowest(array: Any) -> float:
-    """The width of smoothing at which its error and that of rounding are alike."""
+    """The smoothing width at which the smoothing error is about equal to the rounding error."""
     return epsilon(array) ** (1 / 3)
 
 

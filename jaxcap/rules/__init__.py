@@ -1,11 +1,13 @@
-"""Learning rules for one unit. They share one contract::
+"""Learning rules for one unit. They are all called in the same way::
 
     fit = rule(x, y, mask=None, key=None, fit_bias=False, **options)
 
-`x` has shape (P, N), and is fitted in float64 unless it is in float32 or traced. `y` holds any two
-labels, of which the larger is +1; only `least_squares` takes real targets. `mask` switches rows
-off. `key=None` means a fixed key. `fit_bias` adds a bias, which is outside the norm.
-Every rule is pure, works under `jit` and `vmap`, and returns a `Fit` whose status reports failure.
+`x` holds P patterns of N inputs, with shape (P, N). The fit is computed in float64, unless `x` is
+float32 or is being traced by JAX. `y` holds any two labels, of which the larger is +1; only
+`least_squares` takes real targets. Rows where `mask` is False are ignored. `key=None` means a fixed
+key. `fit_bias` adds a bias b, which does not count in the norm of the weights w. The field of a
+pattern is h = w·x + b, and the load is α = P/N. Every rule is a pure function, works under `jit`
+and `vmap`, and returns a `Fit` whose status reports failure.
 """
 
 from jaxcap.rules.adatron import adatron

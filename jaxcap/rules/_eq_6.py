@@ -1,6 +1,6 @@
 """The steps of Coombes and Campbell's eq. 6, and a shortcut to their fixed point.
 
-The patterns have a constant input, and a unit holds the N weights and then the threshold.
+The patterns have a constant input, and a unit holds the N weights and then the bias.
 """
 
 from typing import NamedTuple
@@ -17,8 +17,8 @@ from jaxcap.core.types import Count, Scalar
 from jaxcap.numerics.iterate import iterate
 
 _DIVERGED_LENGTH = 10.0
-_LITERAL_STEPS = 16  # an unstable rate mostly blows up within a few
-_LONGEST_TRANSIENT = 64  # leaps that go on for longer are chaos, in which a lull means nothing
+_LITERAL_STEPS = 16  # an unstable rate mostly diverges within a few
+_LONGEST_TRANSIENT = 64  # longer runs of big steps are chaotic, so one small step proves nothing
 _MOST_LITERAL_STEPS = 20_000
 _LEAP = 0.25  # a step this long, beside weights of length 1, may yet lead to that
 _FADE = 0.85
@@ -54,7 +54,7 @@ def drift(patterns: Patterns, sharpness: Scalar, unit: Array) -> Drift:
     shift = lax.stop_gradient(jnp.max(exponents, where=patterns.mask, initial=-1e30))
     terms = jnp.exp(jnp.where(patterns.mask, exponents - shift, -jnp.inf))
     pull = patterns.hebbian(terms / or_one(terms.sum()))[0]
-    weights = unit * (jnp.arange(len(unit)) < len(unit) - 1)  # the threshold does not decay
+    weights = unit * (jnp.arange(len(unit)) < len(unit) - 1)  # the bias does not decay
     decay = pull @ weights
     size = jnp.exp(shift) * terms.sum() / or_one(patterns.count)
     return Drift(pull - decay * weights, size, decay)
@@ -63,7 +63,7 @@ def drift(patterns: Patterns, sharpness: Scalar, unit: Array) -> Drift:
 def run(
     patterns: Patterns, unit: Array, rate: Scalar, sharpness: Scalar, max_steps: Count | None
 ) -> End:
-    """Eq. 6 as printed, until it settles or blows up. With no cap, until `shortcut` can go on."""
+    """Eq. 6 as printed, until it settles or diverges. With no cap, until `shortcut` can go on."""
 
     def step(state: _State) -> _State:
         direction, size, decay = drift(patterns, sharpness, state.unit)

@@ -1,4 +1,4 @@
-"""`Rule`: a built-in rule or the user's own, with its options. It is bound once, at the door."""
+"""`Rule`: a built-in or user-defined rule with its options, bound once on entry to jaxcap."""
 
 import dataclasses
 import functools
@@ -37,7 +37,7 @@ class Rule:
         definition: that of a built-in rule.
         fixed: its other options, as pairs.
         redoes: whether the plain rule is compiled beside a fast path, for the fits that the fast
-            path cannot vouch for. If not, those get the status `LEFT_OUT`.
+            path cannot guarantee. If not, those get the status `LEFT_OUT`.
         is_across_grid: whether it takes the fast path that the points of a grid share.
     """
 

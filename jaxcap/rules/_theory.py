@@ -13,7 +13,7 @@ from jaxcap.theory._tools import Floats
 from jaxcap.theory.model import NotCoveredError, model_of
 
 _ERRORS = ("training_error", "generalization_error")
-# These change how a rule reaches its answer, but not the answer. Neither does a threshold, which
+# These change how a rule reaches its answer, but not the answer. Neither does a bias, which
 # tends to zero on the balanced tasks that the theory covers.
 _SEARCH = ("max_steps", "max_passes", "tolerance", "rate")
 

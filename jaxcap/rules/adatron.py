@@ -37,9 +37,11 @@ def adatron(
     tolerance: Scalar = 1e-4,
     max_passes: int = 5000,
 ) -> Fit:
-    """With w = Σ u y x, present the patterns in turn and set δu = max(−u, `rate` (1 − X)/|x|²).
+    """The AdaTron algorithm, whose weights converge to those of `max_stability`.
 
-    X is the aligned field y (w·x + b). The weights converge to those of `max_stability`.
+    Each pattern has an embedding strength u, so that w = Σ u y x, and an aligned field X = y
+    (w·x + b). The patterns are presented in turn, and each changes its strength by δu = max(−u,
+    `rate` (1 − X)/|x|²).
 
     >>> fit = jaxcap.rules.adatron([[1, 0], [1, 1]], [1, 0])
     >>> print(f"{fit.weights[1] / fit.weights[0]:.2f}")
@@ -48,14 +50,14 @@ def adatron(
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
         rate: between 0 and 2. At 1, an update brings its pattern's X to 1.
-        tolerance: it stops when the duality gap proves the stability to be within this share of
+        tolerance: it stops when the duality gap proves the stability to be within this fraction of
             the optimum.
-        max_passes: the cap on passes through the set.
+        max_passes: the maximum number of passes through the set.
 
     Returns:
         A `Fit` with weights of unit length, whose `steps` counts the passes. It is `IMPRECISE` if
-        rounding exceeds the tolerance. `NOT_SEPARABLE` rests on a proof, but a set that cannot be
-        stored nearly always ends as `MAX_STEPS`.
+        rounding exceeds the tolerance. `NOT_SEPARABLE` is reported only with a proof, but a set
+        that cannot be stored nearly always ends as `MAX_STEPS`.
 
     References:
         Anlauf and Biehl, Europhys. Lett. 10, 687 (1989).
@@ -65,7 +67,7 @@ def adatron(
 
 class _Problem(NamedTuple):
     goal: Goal
-    x: Array  # with a constant input, whose weight is the threshold
+    x: Array  # with a constant input, whose weight is the bias
     y: Array
     gains: Array  # rate / |x|²
     overlaps: Array  # within blocks; only the fast path reads them
@@ -103,7 +105,7 @@ def _step(one_pass: Callable[..., tuple[Array, Array]], problem: _Problem, state
     def next_pass(index: Array, before: tuple[Array, Array]) -> tuple[Array, Array]:
         weights, strengths = one_pass(problem, *before)
         if problem.goal.patterns.fit_bias:
-            # The threshold is the multiplier of Σ u y = 0, so an imbalance moves it on.
+            # The bias is the multiplier of Σ u y = 0, so an imbalance moves it on.
             weights = weights.at[-1].add(problem.x[0, -1] * (strengths @ problem.y) / 2)
         # A fixed count keeps the loads of a sweep in one loop, so passes over the cap are undone.
         keep = functools.partial(jnp.where, index < passes)

@@ -1,4 +1,4 @@
-"""The Bayes student: the mean of all the teachers that could have given these labels."""
+"""Bayes-optimal learning: the mean of all the teachers that could have given these labels."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -43,14 +43,15 @@ def bayes(
 
     No rule generalises better, if `prior` and `noise` are the teacher's and N is large. The
     exception is a ±1 teacher between the loads 1.245 and 1.493: the labels then identify it, but
-    the messages stop at a poorer fixed point. The inputs must be independent, centred and of equal
-    variance. `fit_bias` centres them, and gives the threshold a prior as wide as the field.
+    message passing stops at a fixed point with a higher error. The inputs must be independent,
+    centred and of equal variance. `fit_bias` centres them, and gives the bias a prior with the same
+    spread as the field.
 
     Args:
         prior: the teacher's weights are standard normal ("gaussian") or ±1 ("binary").
-        noise: the chance that a label was flipped.
-        tolerance: stop when a step changes the weights by less than this share of their length.
-        max_steps: the cap on steps, which are damped more and more as they go on.
+        noise: the probability that a label was flipped.
+        tolerance: stop when a step changes the weights by less than this fraction of their length.
+        max_steps: the maximum number of steps, whose damping increases as they go on.
 
     Returns:
         A `Fit` whose weights are means, so under the ±1 prior they lie between −1 and 1. The

@@ -17,16 +17,17 @@ from jaxcap.theory.learning import clipped_hebb_errors
 def clipped_hebb(patterns: Patterns, key: Array) -> Fit:
     """Keep only the signs of Hebb's weights: w = sign Σ y x, and +1 where the sum is zero.
 
-    This is the baseline for weights of ±1. On random patterns it gets a share Φ(−√(2/πα)) wrong.
-    With `fit_bias`, w holds the signs of the difference between the classes' means, and the
-    boundary lies half-way between the two.
+    This is the baseline for weights of ±1. On random patterns at load α its training error is
+    Φ(−√(2/πα)), where Φ is the standard normal distribution function. With `fit_bias`, w holds the
+    signs of the difference between the classes' means, and the boundary lies half-way between the
+    two.
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
 
     Returns:
-        A `Fit` with weights of ±1. It is `IMPRECISE` where the threshold's rounding hides the
-        fields.
+        A `Fit` with weights of ±1. It is `IMPRECISE` if the rounding error of the bias is too large
+        to resolve the fields.
 
     >>> jaxcap.rules.clipped_hebb([[3, 1], [1, 2]], [1, -1]).weights
     array([ 1., -1.])
@@ -42,7 +43,7 @@ def clipped_hebb(patterns: Patterns, key: Array) -> Fit:
     sums = classes @ x
     weights = _signs(sizes[1] * sums[0] - sizes[0] * sums[1])  # no division, so ties are exact
     half_way = jnp.mean(sums @ weights / or_one(sizes))
-    # With one class, the threshold outweighs every field that the set has.
+    # With one class, the bias outweighs every field that the set has.
     beyond = patterns.mean(y) * (1 + 2 * jnp.abs(y * (x @ weights)).max())
     bias = jnp.where(sizes.all(), -half_way, beyond)
     return Fit(weights, bias, first_status((~patterns.resolves(weights, bias), Status.IMPRECISE)))

@@ -29,15 +29,18 @@ from jaxcap.theory.learning import feature_matrix_errors
 
 @rule()
 def feature_matrix(patterns: Patterns, key: Array) -> Fit:
-    """w_j = Σ_a f_0^a f_j^a, over the features (eigenvectors) f^a of zᵀz, with z = [y | x].
+    """Coombes and Campbell's Feature Matrix rule, which builds the weights from eigenvectors.
+
+    Let z = [y | x] hold the labels as column 0, followed by the inputs. The features f^a are the
+    eigenvectors of zᵀz, and the weights are w_j = Σ_a f_0^a f_j^a.
 
     The sum takes the features of non-zero eigenvalue. For P ≤ N that makes w parallel to the
-    pseudo-inverse. Beyond saturation they span the label's axis and the printed sum vanishes, so
-    the weakest feature that involves the label is dropped, which is total least squares. Features
-    that tie for weakest are dropped together.
+    pseudo-inverse. Beyond saturation (P > N) the features span the label's axis, and the paper's
+    sum is zero. So jaxcap drops the weakest feature (that of smallest eigenvalue) that involves the
+    label, which gives total least squares. Features that tie for weakest are dropped together.
 
-    All the features sum to the identity, so the code finds only the dropped ones, and negates
-    their sum. Here is eq. 7 as printed, beside the rule:
+    The outer products of all the features sum to the identity, so the code finds only the dropped
+    ones, and negates their sum. Here is eq. 7 as printed, beside the rule:
 
     >>> x, y = np.array([[1, 1, 1], [1, -1, 1]]), np.array([1, -1])
     >>> f = np.linalg.svd(np.column_stack([y, x]))[2][:2]
@@ -50,8 +53,8 @@ def feature_matrix(patterns: Patterns, key: Array) -> Fit:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
 
     Returns:
-        A `Fit`. Dependent patterns are `RANK_DEFICIENT`. It is `IMPRECISE` where rounding may have
-        turned the weights by over 1%, or changed their sign.
+        A `Fit`. Linearly dependent patterns give the status `RANK_DEFICIENT`. It is `IMPRECISE`
+        where rounding may have turned the weights by over 1%, or changed their sign.
 
     References:
         Coombes and Campbell (1996), eq. 7.

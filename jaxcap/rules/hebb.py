@@ -15,7 +15,7 @@ from jaxcap.theory.learning import hebb_errors
 
 @rule()
 def hebb(patterns: Patterns, key: Array) -> Fit:
-    """Add up the patterns, each with the sign of its label: w = Σ y x.
+    """Hebb's rule, which adds up the patterns, each with the sign of its label: w = Σ y x.
 
     With `fit_bias` the labels are centred first, so that w points from one class's mean to the
     other's, and the boundary lies half-way between the two.
@@ -27,8 +27,8 @@ def hebb(patterns: Patterns, key: Array) -> Fit:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
 
     Returns:
-        A `Fit`. It is `IMPRECISE` where the patterns lie so far from the origin that the
-        threshold's rounding hides their fields.
+        A `Fit`. It is `IMPRECISE` where the patterns lie so far from the origin that the rounding
+        error of the bias is too large to resolve their fields.
 
     References:
         Hebb, The Organization of Behavior (1949).

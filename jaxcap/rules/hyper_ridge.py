@@ -1,7 +1,7 @@
 """Units that answer +1 inside a slab: Flake's hyper-ridge, and the Gaussian bump it resembles.
 
 Their losses have many local minima, so many starts are trained at once, as the columns of one
-matrix. A column holds the weights on whitened inputs, then the threshold.
+matrix. A column holds the weights on whitened inputs, then the bias.
 """
 
 import dataclasses
@@ -27,7 +27,7 @@ from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import Facts, declare
 
 _HINGE_MARGIN = 0.02
-_FINAL_RATE = 0.05  # as a share of the first
+_FINAL_RATE = 0.05  # as a fraction of the first
 _CHECKS = {"starts": whole_number, "rate": positive, "max_steps": step_count}
 _LEAST_SPREAD = 1e-3
 
@@ -50,10 +50,11 @@ class _State(NamedTuple):
 def hyper_ridge(
     patterns: Patterns, key: Array, *, starts: int = 16, rate: Scalar = 0.5, max_steps: int = 2000
 ) -> Fit:
-    """Learn a slab that answers +1 where |w·x + b| < 1. It has a threshold whatever `fit_bias` is.
+    """Train a hyper-ridge, a unit that answers +1 inside the slab |w·x + b| < 1.
 
-    Adam lowers the hinge loss max(0, 0.02 + y (|h| − 1)) from several random starts, until one
-    of them stores the set. The two faces are then refitted exactly.
+    The unit always has a bias, whatever `fit_bias` is. With h = w·x + b, the Adam optimiser
+    minimises the hinge loss max(0, 0.02 + y (|h| − 1)) from several random starts, until one of
+    them stores the set. The two faces of the slab are then refitted exactly.
 
     >>> xor = jaxcap.tasks.xor()
     >>> jaxcap.rules.hyper_ridge(xor.x, xor.y).predict(xor.x)
@@ -61,13 +62,14 @@ def hyper_ridge(
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
-        starts: how many random starts are trained side by side.
-        rate: Adam's first rate, which decays twentyfold.
-        max_steps: the cap on Adam's steps.
+        starts: how many random starts are trained in parallel.
+        rate: Adam's initial learning rate, which decays by a factor of 20.
+        max_steps: the maximum number of Adam steps.
 
     Returns:
         A `Fit` whose unit is a hyper-ridge. `MAX_STEPS` means that errors remain, not that no slab
-        exists: `separability` decides. `IMPRECISE` means that rounding decides an answer.
+        exists: `separability` decides. `IMPRECISE` means that the output for some pattern depends
+        on rounding errors.
 
     References:
         Flake, The Capacity of a Bump, section 1.
@@ -91,8 +93,8 @@ def gaussian_bump(
     """Fit the smooth output g = 2^(−h²), h = w·x + b, to 1 and 0 for the labels +1 and −1.
 
     As g > 1/2 exactly where |h| < 1, the result is a hyper-ridge. It takes `max_steps` steps of
-    Adam on the squared error, and keeps the start that ends lowest. It has a threshold whatever
-    `fit_bias` is.
+    Adam on the squared error, and keeps the start with the lowest final error. It has a bias
+    whatever `fit_bias` is.
 
     >>> xor = jaxcap.tasks.xor()
     >>> fit = jaxcap.rules.gaussian_bump(xor.x, xor.y)
@@ -101,13 +103,14 @@ def gaussian_bump(
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
-        starts: how many random starts are trained side by side.
-        rate: Adam's first rate, which decays twentyfold.
+        starts: how many random starts are trained in parallel.
+        rate: Adam's initial learning rate, which decays by a factor of 20.
         max_steps: the number of Adam's steps.
 
     Returns:
         A `Fit` whose unit is a hyper-ridge. `MAX_STEPS` means that errors remain, not that no slab
-        exists: `separability` decides. `IMPRECISE` means that rounding decides an answer.
+        exists: `separability` decides. `IMPRECISE` means that the output for some pattern depends
+        on rounding errors.
 
     References:
         Flake, The Capacity of a Bump, section 1.

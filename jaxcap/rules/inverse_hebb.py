@@ -24,10 +24,12 @@ from jaxcap.rules._theory import Theory, least_squares_curve
 
 @rule()
 def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
-    """w_j = −(C⁻¹)_0j, where C = zᵀz / M is the correlation matrix of z = [y | x].
+    """Coombes and Campbell's Inverse-Hebb rule, which inverts the correlation matrix.
 
-    The label is node 0 of N + 1. Below saturation, random ±1 patterns drawn from `key` pad z to
-    M = N + 1 rows; beyond it M = P. Here is eq. 5 as printed, beside the rule:
+    Let z = [y | x] hold the labels as column 0, followed by the N inputs. If z has M rows, its
+    correlation matrix is C = zᵀz / M, and the weights are w_j = −(C⁻¹)_0j. Below saturation
+    (P ≤ N), random ±1 patterns drawn from `key` pad z to M = N + 1 rows; beyond it M = P. Here is
+    eq. 5 as printed, beside the rule:
 
     >>> x, y = np.array([[1, 1], [1, -1], [-1, 1], [1, 1]]), np.array([1, 1, -1, -1])
     >>> z = np.column_stack([y, x])
@@ -45,8 +47,8 @@ def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
             (N + 1)² numbers however few the patterns are.
 
     Returns:
-        A `Fit`. Where C is singular it holds the regression itself, as `RANK_DEFICIENT`. It is
-        `IMPRECISE` where rounding may have turned the weights by over 1%.
+        A `Fit`. Where C is singular it holds the regression coefficients, with the status
+        `RANK_DEFICIENT`. It is `IMPRECISE` where rounding may have turned the weights by over 1%.
 
     References:
         Coombes and Campbell (1996), eqs. 4 and 5.

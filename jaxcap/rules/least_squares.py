@@ -16,7 +16,9 @@ from jaxcap.theory.ridge import modes_of, ridge_curve
 
 @rule(is_real=True, ridge=non_negative)
 def least_squares(patterns: Patterns, key: Array, *, ridge: Scalar = 0.0) -> Fit:
-    """The shortest w among those that minimise |x w + b − y|² + `ridge` |w|², for real y.
+    """Linear regression on real targets y, with an optional ridge penalty.
+
+    It returns the w of smallest norm among those that minimise |x w + b − y|² + `ridge` |w|².
 
     The targets are always taken as numbers. For labels, use `pseudo_inverse`.
 

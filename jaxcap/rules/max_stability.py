@@ -28,7 +28,7 @@ from jaxcap.solvers.margin.bounds import Gap
 
 class _Optimum(NamedTuple):
     fit: Fit
-    tight: Array  # the patterns, and then the weights' signs, that hold it in place
+    tight: Array  # the active constraints: the patterns, then the weights' signs
     start: margin.Start | None
 
 
@@ -40,19 +40,21 @@ def max_stability(
     signs: ArrayLike | None = None,
     max_steps: Count | None = None,
 ) -> Fit:
-    """The unit-length weights that maximise the least stability, min y (w·x + b).
+    """The maximum-margin perceptron, also called the perceptron of optimal stability.
+
+    It finds the weights of unit length that maximise the minimum stability, min y (w·x + b).
 
     Args:
-        signs: +1, −1 or 0 (free) for each weight, or one value for all: Dale's law. A weight that
-            its sign holds at zero is exactly 0.
-        max_steps: the cap on the solver's steps; by default it grows with the size of the set.
+        signs: sign constraints (Dale's law): +1, −1 or 0 (free) for each weight, or one value for
+            all. A weight whose constraint is active is exactly 0.
+        max_steps: the maximum number of solver steps; by default it grows with the size of the set.
 
     Returns:
-        A `Fit`. `OK` means that the duality gap has closed: the stability is within 1.5e-8 of the
-        optimum, relatively, or 3e-4 in float32, plus the rounding of a field, which is at most a
-        hundredth. `NOT_SEPARABLE` rests on a proof, to the standard of `separability` in either
-        width, and comes with a local optimum of the least stability, which is then not positive.
-        `MAX_STEPS` and `IMPRECISE` prove nothing: steps or precision ran out.
+        A `Fit`. `OK` means that the duality gap has closed: the stability is optimal to a relative
+        error of 1.5e-8 (3e-4 in float32), plus the rounding error of a field, which is at most a
+        hundredth. `NOT_SEPARABLE` is proved as strictly as in `separability`, in both float32 and
+        float64. It comes with a local optimum of the minimum stability, which is then not positive.
+        `MAX_STEPS` and `IMPRECISE` prove nothing: the solver ran out of steps or of precision.
 
     >>> x, y = [[100], [101]], [-1, 1]
     >>> jaxcap.stabilities(jaxcap.rules.max_stability(x, y, fit_bias=True), x, y)

@@ -1,4 +1,4 @@
-"""Our best effort at the fewest errors beyond capacity."""
+"""A heuristic that minimises the number of training errors beyond capacity."""
 
 import dataclasses
 from typing import NamedTuple
@@ -24,7 +24,7 @@ _MOMENTUM, _RATE = 0.9, 2.0
 
 
 class _Descent(NamedTuple):
-    unit: Array  # the weights, and then the threshold
+    unit: Array  # the weights, and then the bias
     velocity: Array
 
 
@@ -39,12 +39,13 @@ class _Completion(NamedTuple):
 
 @rule(steps=step_count)
 def min_errors(patterns: Patterns, key: Array, *, steps: Count = 500) -> Fit:
-    """Few training errors: anneal a smooth error count, then store all that still fits.
+    """Find weights with few training errors, also where the set is not separable.
 
-    On whitened inputs, gradient steps lower Σ d²/(d² + c²) over the shortfalls
-    d = max(0.3 c − γ, 0) while c shrinks. Then the exact solver tries each wrong pattern in turn,
-    the nearest first. So a set that can be stored is stored, and otherwise no further pattern can
-    be stored without losing one. The true minimum is NP-hard to find, and may be lower.
+    First, gradient descent on whitened inputs minimises a smoothed error count while its scale c
+    shrinks. A pattern of stability γ has the shortfall d = max(0.3 c − γ, 0), and the count is Σ
+    d²/(d² + c²). Then the exact solver tries to add each misclassified pattern in turn, starting
+    nearest to the boundary. So a set that can be stored is stored, and otherwise no further pattern
+    can be stored without losing one. The true minimum is NP-hard to find, and may be lower.
 
     Args:
         steps: the number of gradient steps.

@@ -73,23 +73,25 @@ def minimize(
     penalty: Scalar | None = None,
     sample_weight: ArrayLike | None = None,
 ) -> Fit:
-    """The weights that minimise Σ V(γ), with γ = y (w·x + b): of length 1, or under a penalty.
+    """Minimise the loss Σ V(γ), where V is a potential and γ = y (w·x + b) for each pattern.
 
-    With `penalty` = λ the loss is Σ V(γ) + λ N |w|²/2, and for a convex V the minimum is global.
-    On the sphere it is global if V is convex and still pulls the weights outwards there, as it does
-    below capacity. Otherwise it is local. Gradients are those of the minimum, whatever the
-    optimiser.
+    By default the weights lie on the unit sphere, |w| = 1. With `penalty` = λ their length is free
+    and the loss is Σ V(γ) + λ N |w|²/2, where for a convex V the minimum is global. On the sphere
+    it is global if V is convex and longer weights would lower the loss further, as is the case
+    below capacity. Otherwise it is local. Differentiating the fit gives the derivative of the
+    minimiser, whatever the optimiser.
 
     Args:
         potential: V, from `jaxcap.objectives` or any elementwise JAX function. It may have kinks.
         optimizer: an optax optimiser; by default Newton's method, which needs no tuning.
         initial: the starting weights; by default Hebb's on the sphere, and zero under a penalty.
-        max_steps: the cap on steps; by default 1000, or 10,000 with an optax optimiser.
+        max_steps: the maximum number of steps; by default 1000, or 10,000 with an optax optimiser.
         record: keep `fit.trajectory`, with the `weights`, `bias` and `loss` after each step. The
             loss is per pattern. On the sphere it is the logarithm of that, for the potentials built
             on an exponential.
-        penalty: λ, which is 1/(C N) for scikit-learn's C. The threshold is not penalised. With 0,
-            weights that no pattern feels are zero. None keeps the weights on the sphere.
+        penalty: λ, which is 1/(C N) for scikit-learn's C. The bias is not penalised. With 0,
+            components of the weights that affect no pattern's field are zero. None keeps the
+            weights on the sphere.
         sample_weight: how many times each pattern counts in the sum.
 
     Returns:
@@ -147,7 +149,7 @@ def _per_row(patterns: Patterns, sample_weight: ArrayLike | None) -> Array | Non
 def _all_loads(
     patterns: Patterns, key: Array, loads: Loads, **options: Any
 ) -> tuple[Fit, Array | None]:
-    # These options are about the way to the minimum, so they need the plain rule's way.
+    # These options affect the optimiser's path, so they need the plain rule and not the fast path.
     is_steered = any(options[name] is not None for name in ("optimizer", "initial", "max_steps"))
     if is_steered or options["record"]:
         learn = DEFINITIONS[minimize].learn

@@ -25,7 +25,7 @@ _STEPS_PER_CHECK = 50
 def minover(
     patterns: Patterns, key: Array, *, tolerance: Scalar = 0.01, max_steps: int = 200_000
 ) -> Fit:
-    """Add y x to w, again and again, for the pattern of least stability.
+    """The Minover algorithm: repeatedly add y x to w for the pattern of minimum stability.
 
     With `fit_bias` each step takes the least stable pattern of each class. The weights converge to
     those of `max_stability`.
@@ -37,13 +37,13 @@ def minover(
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
         tolerance: it stops when the duality gap, checked every 50 steps, proves the stability to
-            be within this share of the optimum.
-        max_steps: the cap on steps.
+            be within this fraction of the optimum.
+        max_steps: the maximum number of steps.
 
     Returns:
         A `Fit` with weights of unit length. It is `IMPRECISE` if rounding exceeds the tolerance.
-        `NOT_SEPARABLE` rests on a proof, but a set that cannot be stored nearly always ends as
-        `MAX_STEPS`.
+        `NOT_SEPARABLE` is reported only with a proof, but a set that cannot be stored nearly always
+        ends as `MAX_STEPS`.
 
     References:
         Krauth and Mézard, J. Phys. A 20, L745 (1987).
@@ -94,7 +94,7 @@ def _step_by_overlaps(problem: _Problem, state: State) -> State:
 
     def update(fields: Array) -> tuple[Array, Array]:
         row = lax.argmin(fields, 0, jnp.int32)
-        # With no threshold, the weakest pair is one row twice.
+        # With no bias, the weakest pair is one row twice.
         return fields + 2 * patterns.y[row] * overlaps[row] * patterns.y, row
 
     fields = jnp.where(patterns.mask, patterns.aligned_fields(state.weights), jnp.inf)

@@ -30,7 +30,10 @@ def perceptron(
     kappa: Scalar | None = None,
     max_passes: int = 1000,
 ) -> Fit:
-    """Present the patterns in turn, and add y x to w whenever X = y (w·x + b) ≤ 0.
+    """Rosenblatt's perceptron rule.
+
+    It presents the patterns in turn, and adds y x to w whenever the aligned field X = y (w·x + b)
+    is at most 0.
 
     >>> fit = jaxcap.rules.perceptron([[1, 0], [0, 1]], [1, -1], initial=[0, 0])
     >>> fit.weights, int(fit.steps)
@@ -41,11 +44,12 @@ def perceptron(
         initial: the starting weights. By default they are standard normal, drawn from `key`.
         kappa: update while X ≤ `kappa` |w| instead, which is Gardner's rule. It ends with every
             stability above `kappa`, if the set allows that.
-        max_passes: the cap on passes through the set.
+        max_passes: the maximum number of passes through the set.
 
     Returns:
         A `Fit` whose `steps` counts the updates. `MAX_STEPS` says nothing about whether the set can
-        be stored. `IMPRECISE` means that only rounding put some pattern on the right side.
+        be stored. `IMPRECISE` means that some pattern is classified correctly only because of
+        rounding errors.
 
     References:
         Coombes and Campbell (1996), eqs. 1 and 2; Gardner, J. Phys. A 21, 257 (1988).
@@ -54,7 +58,7 @@ def perceptron(
 
 
 class _Problem(NamedTuple):
-    patterns: Patterns  # with a constant input of 1, whose weight is the threshold
+    patterns: Patterns  # with a constant input of 1, whose weight is the bias
     constant: ConstantInput
     initial: ArrayLike | None
     kappa: Scalar | None

@@ -23,11 +23,11 @@ _BLOCK = 25
 
 @rule(max_steps=step_count)
 def pocket(patterns: Patterns, key: Array, *, max_steps: int = 5000) -> Fit:
-    """Make perceptron updates on wrong patterns, and keep the weights with the fewest errors.
+    """The pocket algorithm: run perceptron updates, and keep the weights with the fewest errors.
 
     This is the textbook variant without run lengths: it counts the errors after every update.
-    Gallant's own counts them only after a record run of right answers. It starts from zero
-    weights, and picks among the wrong patterns quasi-randomly from `key`.
+    Gallant's original counts them only after a record run of correct answers. This variant starts
+    from zero weights, and picks among the misclassified patterns quasi-randomly from `key`.
 
     >>> x, y = [[1], [2], [3], [4], [5]], [0, 1, 0, 1, 1]
     >>> jaxcap.training_error(jaxcap.rules.pocket(x, y, fit_bias=True), x, y)
@@ -38,8 +38,9 @@ def pocket(patterns: Patterns, key: Array, *, max_steps: int = 5000) -> Fit:
         max_steps: it stops at no errors, or after this many updates.
 
     Returns:
-        A `Fit` with weights of unit length. Both ends count as `OK`, as it promises only its best.
-        It is `IMPRECISE` where the threshold's rounding hides the fields.
+        A `Fit` with weights of unit length. The status is `OK` even if errors remain, because the
+        rule promises only the best weights that it found. It is `IMPRECISE` if the rounding error
+        of the bias is too large to resolve the fields.
 
     References:
         Gallant, IEEE Trans. Neural Networks 1, 179 (1990).

@@ -14,10 +14,12 @@ from jaxcap.rules._theory import Theory, least_squares_curve
 
 @rule(ridge=optional(non_negative))
 def pseudo_inverse(patterns: Patterns, key: Array, *, ridge: Scalar | None = None) -> Fit:
-    """The shortest w among those that minimise |x w + b − y|² + `ridge` |w|².
+    """The pseudo-inverse rule: least squares on ±1 labels, with an optional ridge penalty.
 
-    With no ridge and P ≤ N independent patterns, all get the same stability, √((1 − α)/α) for
-    random labels at large N.
+    It returns the w of smallest norm among those that minimise |x w + b − y|² + `ridge` |w|².
+
+    With no ridge, P ≤ N linearly independent patterns all get the same stability. For random labels
+    at large N it is √((1 − α)/α), where α = P/N.
 
     >>> fit = jaxcap.rules.pseudo_inverse([[1, 0], [1, 1]], [1, 0])
     >>> np.round(fit.weights, 4)
@@ -28,8 +30,8 @@ def pseudo_inverse(patterns: Patterns, key: Array, *, ridge: Scalar | None = Non
         ridge: the strength of the penalty on the weights; by default there is none.
 
     Returns:
-        A `Fit`. Dependent patterns give the same minimiser, as `RANK_DEFICIENT`. It is `IMPRECISE`
-        where rounding may have changed the weights by over 1%.
+        A `Fit`. For linearly dependent patterns it holds that same minimiser, with the status
+        `RANK_DEFICIENT`. It is `IMPRECISE` where rounding may have changed the weights by over 1%.
 
     References:
         Personnaz, Guyon and Dreyfus, J. Physique Lett. 46, L359 (1985).

@@ -28,24 +28,24 @@ def reinforced_bp(
     rate: Scalar | None = None,
     max_steps: Count = 8000,
 ) -> Fit:
-    """Search for weights of exactly ±1 that store the patterns, by reinforced message passing.
+    """Search for ±1 weights that store the patterns, by reinforced belief propagation.
 
-    Message passing estimates each weight's mean over all solutions, w = tanh B. At step t,
-    (1 − (1 − `rate`)^t) times the last B is added to the new one, which slowly commits every
-    weight. An attempt that fails is repeated at half the rate, with a small random field from
-    `key`; every fifth starts again at `rate`. On large random sets this works up to a load near
-    0.75, although solutions exist up to 0.833.
+    Message passing estimates each weight's mean over all solutions as tanh B, where B is the sum of
+    the messages to that weight. At step t, (1 − (1 − `rate`)^t) times the last B is added to the
+    new one, which slowly drives every weight to +1 or −1. An attempt that fails is repeated at half
+    the rate, with a small random field from `key`; every fifth attempt starts again at `rate`. On
+    large random sets this works up to a load near 0.75, although solutions exist up to 0.833.
 
     The messages are float32. Whether the set is stored is checked on `x` itself, every 10 steps.
 
     Args:
         kappa: if not zero, the stability y (w·x + b)/√N that every pattern must reach.
-        rate: of the first attempt, which lasts 2/`rate` steps. Lower is slower, and stores more.
-            By default it is 4/N, kept between 0.016 and 0.3.
-        max_steps: for all attempts together.
+        rate: the reinforcement rate of the first attempt, which lasts 2/`rate` steps. A lower rate
+            is slower, and stores more patterns. By default it is 4/N, kept between 0.016 and 0.3.
+        max_steps: the maximum number of steps, for all attempts together.
 
     Returns:
-        A `Fit` with weights of ±1 and, with `fit_bias`, a real threshold. `MAX_STEPS` comes with
+        A `Fit` with weights of ±1 and, with `fit_bias`, a real bias. `MAX_STEPS` comes with
         the weights that made the fewest errors, and does not mean that there is no solution.
 
     >>> x, y, _ = jaxcap.tasks.random().sample(jax.random.key(0), n=101, p=60)

@@ -38,9 +38,9 @@ def stabilized_inverse_hebb(
 ) -> Fit:
     """Inverse-Hebb, scaled to unit length, followed by `stabilize`.
 
-    The paper prints ε = 2 and λ = 0.1, which end as `DIVERGED`. The defaults swap the two, which
-    gives the picture that the paper describes. Unless `max_steps` is given, a sweep reaches the
-    same fixed point by a faster route, and counts that route's steps.
+    The paper prints the rate ε = 2 and the sharpness λ = 0.1, which end as `DIVERGED`. The defaults
+    swap the two, which gives the picture that the paper describes. Unless `max_steps` is given, a
+    sweep reaches the same fixed point by a faster route, and counts that route's steps.
 
     >>> x, y = [[1, 1, -1], [1, -1, 1]], [1, -1]
     >>> fit = jaxcap.rules.stabilized_inverse_hebb(x, y)
@@ -49,8 +49,8 @@ def stabilized_inverse_hebb(
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
-        rate, sharpness, max_steps: as for `stabilize`, which also serves data that is too wide for
-            Inverse-Hebb.
+        rate, sharpness, max_steps: as for `stabilize`, which also works on data with too many
+            columns for Inverse-Hebb.
 
     Returns:
         A `Fit`, as from `stabilize`.
@@ -72,10 +72,14 @@ def stabilize(
     sharpness: Scalar = 2.0,
     max_steps: int | None = None,
 ) -> Fit:
-    """Iterate δw = (ε/P) Σ exp(−λ y h) y (x − h w), h = w·x, to its fixed point.
+    """Coombes and Campbell's stabilisation algorithm, iterated to its fixed point.
 
-    While stabilities are mostly positive, that point minimises Σ exp(−λγ) on the unit sphere.
-    Beyond capacity the decay can change sign, and then no rate converges: use `minimize` there.
+    With the field h = w·x, ε = `rate` and λ = `sharpness`, one step is
+    δw = (ε/P) Σ exp(−λ y h) y (x − h w).
+
+    While the stabilities γ are mostly positive, the fixed point minimises Σ exp(−λγ) on the unit
+    sphere. Beyond capacity the weight decay term can change sign, and then no rate converges: use
+    `minimize` there.
 
     >>> fit = jaxcap.rules.stabilize([[1, 0], [0, 1]], [1, -1], initial=[1, 1])
     >>> np.round(fit.weights, 3)
@@ -86,11 +90,11 @@ def stabilize(
         initial: the starting weights, which are scaled to unit length; by default random.
         rate: the paper's ε.
         sharpness: the paper's λ.
-        max_steps: the cap on steps; by default a million.
+        max_steps: the maximum number of steps; by default a million.
 
     Returns:
         A `Fit`, whose gradients are those of the fixed point. `DIVERGED` comes with zero weights.
-        It is `IMPRECISE` where the threshold's rounding hides the fields.
+        It is `IMPRECISE` if the rounding error of the bias is too large to resolve the fields.
 
     References:
         Coombes and Campbell (1996), eq. 6.

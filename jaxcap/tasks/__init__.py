@@ -1,4 +1,4 @@
-"""Pattern sets from a key. Pass a task to `sweep`, or call its `sample(key, n, p)`."""
+"""Generators of pattern sets. Pass a task to `sweep`, or call its `sample(key, n, p)`."""
 
 from jaxcap.core.task import Sample, Task
 from jaxcap.tasks.boolean import count, negate, parity, symmetry, xor

@@ -18,7 +18,7 @@ def _truth_table(bits: int, function: Callable[[np.ndarray], np.ndarray]) -> Dat
 
 
 def xor() -> Data:
-    """+1 where exactly one of two bits is set.
+    """XOR: the label is +1 where exactly one of two bits is set.
 
     Returns:
         A task whose `x` and `y` are the truth table.
@@ -30,7 +30,9 @@ def xor() -> Data:
 
 
 def parity(n: int) -> Data:
-    """+1 where an odd number of the `n` bits is set. From three bits on no hyper-ridge stores it.
+    """Parity: the label is +1 where an odd number of the `n` bits is set.
+
+    With three or more bits, no hyper-ridge stores it.
 
     Args:
         n: the number of bits, at most 20.

@@ -20,11 +20,12 @@ from jaxcap.tasks.gaussian_fields import chance_above
 
 
 def mixture(separation: Scalar = 1.0) -> Task:
-    """Two overlapping clouds: x = y μ + z, with fair labels y and standard normal z.
+    """A mixture of two Gaussians: x = y μ + z, with random ±1 labels y and standard normal z.
 
-    The centre μ points in a new random direction in each trial, and is the sample's `teacher`. A
-    sweep's `generalization_error` is the exact chance of mislabelling a fresh point. No unit does
-    better than Φ(−|μ|), which is the error of w = μ.
+    Both labels are equally likely. The centre μ points in a new random direction in each trial, and
+    is the sample's `teacher`. A sweep's `generalization_error` is the exact probability of
+    mislabelling a fresh point. No unit does better than w = μ, whose error is Φ(−|μ|), where Φ is
+    the standard normal distribution function.
 
     Args:
         separation: |μ|, the distance from the origin to each cloud's centre.
@@ -51,7 +52,7 @@ class Mixture(Task):
         input_key, label_key, centre_key = jax.random.split(key, 3)
         direction = unit_length(normal(centre_key, (n,), jnp.float32))
         y = signs(label_key, (p,), jnp.float32)
-        # The random numbers are the same in both widths, and the separation keeps all its digits.
+        # The random numbers are the same in both precisions, and the separation is not rounded.
         centre = jnp.asarray(self.separation, dtype) * direction.astype(dtype)
         x = y.astype(dtype)[:, None] * centre + normal(input_key, (p, n), dtype)
         return Draw(Sample(x, y.astype(dtype), centre), lambda fit, _: _error(fit, centre))

@@ -36,7 +36,9 @@ def from_data(
     project: bool = False,
     targets: str = "labels",
 ) -> Task:
-    """Real patterns: each trial takes the rows of `x` in a new random order, without repeats.
+    """A task from your own data. Each trial takes the rows of `x` in a new random order.
+
+    No row is repeated within a trial.
 
     With true labels or groups, a sweep's `generalization_error` is the error on all the rows that
     a fit was not trained on; NaN if there are none. With real targets that is its `test_mse`.
@@ -44,15 +46,16 @@ def from_data(
     Args:
         x: a list, array or data frame of shape (rows, columns). It is used as it is, unscaled.
         y: any two labels, the larger being +1, or else one real target for each row.
-        labels: "true" (the default with `y`), "shuffled" (`y` dealt out anew in each trial),
-            "random" (fair coins; the default without `y`) or "balanced" (+1 for a random half).
+        labels: "true" (the default with `y`), "shuffled" (`y` permuted in each trial),
+            "random" (independent, equally likely labels; the default without `y`) or "balanced" (+1
+            for a random half).
         groups: a name for each row. All rows of a group then share one random or balanced label,
             and `capacity_curve` runs over the number of features, in groups per feature.
         subsample_columns: let a sweep's `n` be less than the number of columns. Each trial then
             keeps a random choice of them.
         project: give each trial `n` random projections of the rows in place of their columns, on
             Gaussian directions of mean square length 1. With `groups`, balanced labels and a
-            threshold, `capacity_curve` then simulates the manifold capacity.
+            bias, `capacity_curve` then simulates the manifold capacity.
         targets: "labels", or "real" for a regression with `rules.least_squares`.
 
     Returns:
@@ -86,7 +89,7 @@ def from_data(
 
 
 def balanced_signs(key: Array, size: int, count: Count, dtype: DTypeLike) -> Array:
-    """±1, with +1 for a random half of the first `count`. A coin places the odd one out."""
+    """±1, with +1 for a random half of the first `count`. If `count` is odd, one sign is random."""
     order_key, odd_key = jax.random.split(key)
     scores = jax.random.uniform(order_key, (size,), jnp.float32)
     ranks = jnp.where(jnp.arange(size) < count, scores, jnp.inf).argsort().argsort()

@@ -1,4 +1,4 @@
-"""Random features: the unit sees a fixed random layer's view of what the teacher sees."""
+"""Random features: the student's inputs are a fixed random function of the teacher's inputs."""
 
 import dataclasses
 from collections.abc import Callable
@@ -29,15 +29,18 @@ def random_features(
     noise: Scalar = 0.0,
     sharpness: Scalar | None = None,
 ) -> Task:
-    """Inputs x = σ(F z/√d), labelled by a teacher who sees the d latent inputs z themselves.
+    """The random features model, in which the student sees the inputs through a random layer.
+
+    A teacher labels d latent inputs z. The student gets the N features x = σ(F z/√d), where F is a
+    matrix and σ is the activation function.
 
     F, z and the teacher's weights are standard normal, and new in each trial. A sweep's
     `generalization_error` is the disagreement with the noiseless teacher on 2000 held-out
-    patterns. A sample has no `teacher`, whose weights do not act on x.
+    patterns. A sample has no `teacher`, because the teacher's weights act on z and not on x.
 
     Args:
         ratio: d/N, the latent inputs per feature. d is rounded, and is at least 1.
-        activation: σ, an elementwise JAX function. The theory needs an odd one.
+        activation: σ, an elementwise JAX function. The theory needs an odd function.
         noise: as in `teacher`.
         sharpness: as in `teacher`.
 

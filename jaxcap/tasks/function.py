@@ -21,7 +21,7 @@ _SHUFFLE_STREAM = 2**31 - 1  # far from the keys that the user's function splits
 def from_function(
     draw: Callable[..., tuple[Any, ...]], test_size: int = 1000, *, targets: str = "labels"
 ) -> Task:
-    """A data model of your own, written in JAX.
+    """A task whose patterns come from a JAX function of your own.
 
     Each trial calls `draw` once, for its patterns and `test_size` more, so that both share
     whatever else it draws, such as a teacher. The lower loads take the first rows. If a longer draw
@@ -30,7 +30,7 @@ def from_function(
     Args:
         draw: `draw(key, n, p)` returns `(x, y)` or `(x, y, teacher)`, with `x` of shape (p, n) and
             labels that are ±1, 0/1 or booleans. Give it options with `functools.partial`. A sweep's
-            `grid` can vary the numeric ones.
+            `grid` can vary the numeric options.
         test_size: the rows held out for `generalization_error` or `test_mse`; 0 for none.
         targets: "labels", or "real" for a regression with `rules.least_squares`.
 

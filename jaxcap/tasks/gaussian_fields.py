@@ -1,4 +1,4 @@
-"""Chances that Gaussian fields lie above their thresholds."""
+"""Probabilities that Gaussian fields lie above their thresholds."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,7 @@ def standardised(gap: Array, spread: Array) -> Array:
 
 
 def chance_above(gap: Array, spread: Array) -> Array:
-    """The chance that a Gaussian field exceeds its mean by more than `gap`."""
+    """The probability that a Gaussian field exceeds its mean by more than `gap`."""
     return ndtr(-standardised(gap, spread))
 
 

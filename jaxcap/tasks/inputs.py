@@ -18,7 +18,7 @@ _MEAN_CHECKS = {
     "binary": signed_mean,
     "gaussian": real,
     "sparse": number_that(
-        lambda mean: (mean > 0) & (mean < 1), "the share of ones, between 0 and 1"
+        lambda mean: (mean > 0) & (mean < 1), "the fraction of ones, between 0 and 1"
     ),
 }
 

@@ -22,14 +22,14 @@ from jaxcap.tasks.inputs import Inputs
 def linear(
     noise: Scalar = 0.0, covariance: ArrayLike | None = None, teacher: ArrayLike | None = None
 ) -> Task:
-    """A regression: y = teacher·x + noise z, for Gaussian inputs x and a standard normal z.
+    """A regression task: y = teacher·x + `noise` z, with Gaussian inputs x and standard normal z.
 
     A sweep's `test_mse` is the exact mean squared error on fresh rows, with their noise.
 
     Args:
         noise: the standard deviation of the noise on the targets.
-        covariance: that of the inputs, as an (N, N) matrix or as its diagonal; by default the
-            identity.
+        covariance: the covariance of the inputs, as an (N, N) matrix or as its diagonal; by default
+            the identity.
         teacher: N weights. By default each trial draws a random direction, and scales it so that
             teacher·x has variance 1.
 

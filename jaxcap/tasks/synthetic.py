@@ -65,20 +65,21 @@ def teacher(
     sharpness: Scalar | None = None,
     weights: str = "gaussian",
 ) -> Task:
-    """Random inputs labelled by a perceptron with random weights and no threshold.
+    """Random inputs labelled by a perceptron with random weights and no bias.
 
-    A sweep's `generalization_error` is the chance of disagreeing with the noiseless teacher.
-    It is computed for Gaussian fields, and is arccos(R)/π for unbiased white inputs. For sparse
-    or biased ±1 inputs it is counted on 2000 fresh patterns.
+    A sweep's `generalization_error` is the probability of disagreeing with the noiseless teacher.
+    It is computed for Gaussian fields, and for uncorrelated inputs of mean zero it is arccos(R)/π,
+    where R is the cosine of the angle between student and teacher. For sparse or biased ±1 inputs
+    it is counted on 2000 fresh patterns.
 
     Args:
         inputs: as in `random`.
         input_mean: as in `random`.
-        noise: the chance that a training label is flipped.
+        noise: the probability that a training label is flipped.
         covariance: as in `random`.
-        sharpness: gives logistic labels instead: +1 with the chance 1/(1 + exp(−sharpness · s)),
-            where s is the teacher's field divided by its standard deviation.
-        weights: the teacher's, "gaussian" or "binary" (±1). On ±1 inputs a ±1 teacher needs
+        sharpness: gives logistic labels instead: +1 with the probability 1/(1 + exp(−sharpness ·
+            s)), where s is the teacher's field divided by its standard deviation.
+        weights: the teacher's weights, "gaussian" or "binary" (±1). On ±1 inputs a ±1 teacher needs
             an odd N, by default 101, so that no field is zero.
 
     Returns:
@@ -167,14 +168,14 @@ class Teacher(_Synthetic):
         super()._check_size(n, p)
         if self.weights == "binary" and self.inputs.kind == "sparse":
             raise ValueError(
-                "a ±1 teacher's field on 0/1 inputs is often zero, which is no label; take "
+                "a ±1 teacher's field on 0/1 inputs is often zero, which gives no label; use "
                 'weights="gaussian", or ±1 inputs with an input_mean'
             )
         if self._can_tie():
             refuse_even(n)
 
     def _disagreement(self, fit: Fit, teacher: Array) -> Array:
-        """The chance that the two answers differ, for jointly Gaussian fields."""
+        """The probability that the two answers differ, for jointly Gaussian fields."""
         mean = jnp.asarray(self.inputs.mean, teacher.dtype)
         own, true = self.inputs.fluctuations(fit.weights), self.inputs.fluctuations(teacher)
         own_direction, true_direction = unit_length(own), unit_length(true)

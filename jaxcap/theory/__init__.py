@@ -1,6 +1,7 @@
 """Formulas, with no simulation. They take scalars or arrays, and compute in float64.
 
-Each docstring says whether its result is exact, asymptotic (exact as N → ∞) or approximate.
+Each docstring says whether its result is exact, asymptotic (exact as N → ∞) or approximate. N is
+the number of inputs, and the load α is the number of patterns per input.
 """
 
 from jaxcap.theory import memory

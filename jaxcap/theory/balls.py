@@ -19,15 +19,17 @@ _WHOLE_SUBSPACE = 1e100  # a larger radius changes nothing, but its square would
 
 
 def ball_capacity(radius: ArrayLike, dimension: ArrayLike, kappa: ArrayLike = 0.0) -> Values:
-    """How many randomly placed and labelled balls a perceptron separates, per input. Asymptotic.
+    """The number of random balls per input that a perceptron can separate. Asymptotic.
 
-    With r the length of a standard normal vector in D dimensions and I(k) = E (k − t)₊², it is
-    (1 + R²) / E [I(κ + R r) + R² I(κ − r/R)]. At κ = 0 that falls from a point's 2, through
-    2/(D + 1) at R = 1, to 1/(D + ½) for whole subspaces.
+    The balls have radius R, dimension D, random centres and random labels, and κ is the margin.
+    With t standard normal, r the length of a standard normal vector in D dimensions and
+    I(k) = E (k − t)₊², the capacity is (1 + R²) / E [I(κ + R r) + R² I(κ − r/R)]. At κ = 0 that
+    falls from 2 for many single points, through 2/(D + 1) at R = 1, to 1/(D + ½) for whole
+    subspaces.
 
     Args:
         radius: R, in units of the distance of a ball's centre from the origin.
-        dimension: D. It need not be whole, so it may come from `manifolds.geometry`.
+        dimension: D. It need not be an integer, so it may come from `manifolds.geometry`.
         kappa: the margin, zero or above.
 
     Returns:

@@ -38,11 +38,12 @@ class Thresholds(NamedTuple):
 def binary_teacher_thresholds(noise: ArrayLike = 0.0) -> Thresholds:
     """The two loads at which learning a ±1 teacher becomes perfect. Asymptotic.
 
-    From the first, the teacher outweighs all other ±1 students, so an exhaustive search finds it.
-    Message passing, as in `rules.bayes`, finds it only from the second.
+    From the first load on, the teacher has more posterior probability than all other ±1 students,
+    so an exhaustive search finds it. Message passing, as in `rules.bayes`, finds it only from the
+    second.
 
     Args:
-        noise: the chance that a label is flipped, from 0 to below ½.
+        noise: the probability that a label is flipped, from 0 to below ½.
 
     Returns:
         `identifiable_from` and `found_by_message_passing_from`, with the shape of `noise`.
@@ -61,7 +62,7 @@ def binary_teacher_thresholds(noise: ArrayLike = 0.0) -> Thresholds:
 
 
 def posterior_overlap(alpha: Floats, noise: float, binary: bool) -> tuple[Floats, Floats]:
-    """q and 1 − q, as message passing reaches them from knowing nothing."""
+    """q and 1 − q, as message passing reaches them from an uninformed start."""
     flips = _checked_noise(noise)
     last = _peak(flips) if binary else np.array(-_LEAST_LOG)
     log_conjugate = bisect(lambda at: _load(at, flips, binary) - alpha, _LEAST_LOG, last)
@@ -86,7 +87,7 @@ def _overlap(conjugate: Floats, binary: bool) -> tuple[Floats, Floats]:
 
 
 def _likelihood(u: Floats, noise: Floats) -> Floats:
-    """Z(u): the chance of a label, given the posterior's standardised field u on its side."""
+    """Z(u): the probability of a label, given the posterior's standardised field u on its side."""
     return np.maximum(noise + (1 - 2 * noise) * scipy.special.ndtr(u), np.finfo(float).tiny)
 
 

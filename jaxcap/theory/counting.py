@@ -1,4 +1,4 @@
-"""How many labellings of p points in d dimensions a unit with a threshold can realise."""
+"""How many labellings of p points in d dimensions a unit with a bias can realise."""
 
 import math
 from collections.abc import Callable
@@ -11,9 +11,11 @@ from jaxcap.theory._tools import Values, checked, result
 
 
 def cover_count(p: ArrayLike, d: ArrayLike) -> Values:
-    """Cover's count for a perceptron, 2 Σ_{i≤d} C(p − 1, i): Flake's eq. 8.
+    """Cover's count of the labellings of p points that a perceptron with a bias can realise.
 
-    Exact for points in general position. Without a threshold, N inputs count as d = N − 1.
+    It is 2 Σ_{i≤d} C(p − 1, i), where C is the binomial coefficient. This is Flake's eq. 8.
+
+    Exact for points in general position. Without a bias, N inputs count as d = N − 1.
 
     Args:
         p: the number of points.
@@ -54,7 +56,9 @@ def flake_count(p: ArrayLike, d: ArrayLike) -> Values:
 
 
 def three_class_count(p: ArrayLike, d: ArrayLike) -> Values:
-    """The below/inside/above labellings by a slab: Σ_{k≤d+1} 2^k C(p, k) − 2 C(p − 1, d + 1).
+    """The number of ways in which a slab can label points as below, inside or above it.
+
+    It is Σ_{k≤d+1} 2^k C(p, k) − 2 C(p − 1, d + 1), where C is the binomial coefficient.
 
     Exact for generic points: in general position, with no d + 2 of them on two parallel
     hyperplanes. It counts the cells of an arrangement.
@@ -78,7 +82,8 @@ def three_class_count(p: ArrayLike, d: ArrayLike) -> Values:
 def hyper_ridge_bound(p: ArrayLike, d: ArrayLike) -> Values:
     """At most this many hyper-ridge dichotomies: (`three_class_count` − `cover_count` + 3)/2.
 
-    Argued, not proved, and never seen to be exceeded. It would cap the capacity at 4.40.
+    This bound is a conjecture: there is an argument but no proof, and no count has exceeded it. It
+    would cap the capacity at 4.40.
 
     Args:
         p: the number of points.
@@ -104,7 +109,7 @@ def cover_fraction(p: ArrayLike, d: ArrayLike, *, log: bool = False) -> Values:
         log: return the natural logarithm, which cannot underflow.
 
     Returns:
-        The share of all labellings, with the common shape of `p` and `d`.
+        The fraction of all labellings, with the common shape of `p` and `d`.
 
     >>> round(jaxcap.theory.cover_fraction(20_002, 10_000), 6)
     0.5
@@ -125,7 +130,7 @@ def flake_fraction(p: ArrayLike, d: ArrayLike, *, log: bool = False) -> Values:
         log: return the natural logarithm, which cannot underflow.
 
     Returns:
-        The share of all labellings, with the common shape of `p` and `d`.
+        The fraction of all labellings, with the common shape of `p` and `d`.
 
     >>> jaxcap.theory.flake_fraction([4, 7], 2).round(4)
     array([0.9375, 0.5   ])

@@ -44,18 +44,19 @@ def gardner_capacity(
     signs: ArrayLike | None = None,
     weights: str = "real",
 ) -> Values:
-    """The largest load at which all patterns can have stability `kappa`.
+    """Gardner's capacity: the largest load at which all patterns can have stability κ = `kappa`.
 
-    For random labels it is 1 / E (κ − t)₊², with t standard normal: asymptotic for κ ≥ 0, and an
-    upper bound below. Biased labels raise it if the unit can shift its field, either by a
-    threshold or through biased inputs. For other tasks it is the load up to which their data is
-    separable, which is infinite for a noiseless teacher.
+    For random labels it is 1 / E (κ − t)₊², where t is standard normal, E is the mean and
+    (u)₊ = max(u, 0). This is asymptotic for κ ≥ 0, and an upper bound for κ < 0. Biased labels
+    raise it if the unit can shift its field, either by its bias b or through inputs of non-zero
+    mean. For other tasks it is the load up to which their data is separable, which is infinite for
+    a noiseless teacher.
 
     Args:
-        kappa: the least stability.
+        kappa: the minimum stability.
         input_mean: the mean of ±1 inputs with random labels, as in `tasks.random`.
         label_mean: the mean of those labels. Unlike a task's, both means may be arrays.
-        fit_bias: whether the unit has a threshold.
+        fit_bias: whether the unit has a bias.
         task: a task or its name. Correlated inputs and random features need κ = 0.
         signs: +1, −1 or 0 (free), for each weight or once for all, as in Dale's law. With random
             labels, a weight of fixed sign counts as half a weight.
@@ -195,7 +196,7 @@ class OptimalStabilities(NamedTuple):
     mean: Values
 
     def cdf(self, gamma: ArrayLike) -> Values:
-        """The share of the stabilities that are at most `gamma`."""
+        """The fraction of the stabilities that are at most `gamma`."""
         at = stability_levels(gamma)
         return result(np.where(at < self.kappa, 0, scipy.special.ndtr(at)))
 
@@ -212,8 +213,8 @@ def optimal_stabilities(alpha: ArrayLike) -> OptimalStabilities:
         alpha: the loads, up to 2.
 
     Returns:
-        `kappa`, the `support_fraction` that sits at κ, the `mean`, and the functions `cdf` and
-        `density`.
+        `kappa`, the `support_fraction` of patterns with stability exactly κ, the `mean`, and the
+        functions `cdf` and `density`.
 
     >>> round(jaxcap.theory.optimal_stabilities(1.0).support_fraction, 3)
     0.681

@@ -20,7 +20,7 @@ class Errors(NamedTuple):
 
 
 def training_error(rule: str, alpha: ArrayLike, task: TaskLike = "random") -> Values:
-    """The share of its training labels that a rule gets wrong. Asymptotic.
+    """The fraction of its training labels that a rule gets wrong. Asymptotic.
 
     Args:
         rule: "hebb", "clipped_hebb", "pseudo_inverse", which also describes Inverse-Hebb,
@@ -45,9 +45,10 @@ def training_error(rule: str, alpha: ArrayLike, task: TaskLike = "random") -> Va
 
 
 def generalization_error(rule: str, alpha: ArrayLike, *, task: TaskLike = "teacher") -> Values:
-    """How often a rule's student disagrees with the noiseless teacher: arccos(R)/π. Asymptotic.
+    """The probability that a rule's student disagrees with the noiseless teacher. Asymptotic.
 
-    For a mixture it is the error on fresh patterns.
+    It is arccos(R)/π, where R is the overlap of student and teacher. For a mixture it is the error
+    on fresh patterns.
 
     Args:
         rule: one of `training_error`'s, "gibbs" or "bayes". "pseudo_inverse" also describes
@@ -121,7 +122,7 @@ def least_squares(model: Model, alpha: Floats, ridge: float = 0.0) -> LeastSquar
     is_full = (ridge == 0) & (alpha >= shares.sum())
     shift = np.where(is_full, 0, np.exp(bisect(excess, np.full_like(alpha, -100), 100.0)))
     is_exact_fit = (ridge == 0) & (alpha <= shares.sum())
-    # The share of its distance from 1 by which training moves a pattern's field.
+    # The fraction of its distance from 1 by which training moves a pattern's field.
     moved = np.where(is_exact_fit, 1, mean(variances, shift) / alpha)
 
     reach, signal = mean(signals, shift), fields.signal(labels)

@@ -38,10 +38,11 @@ class NotCoveredError(ValueError):
 class Labels(NamedTuple):
     """How a label depends on s, the standard normal field of the teacher.
 
-    With chance `shares[k]` it is the sign of `gains[k]` s + `blurs[k]` z, for a fresh normal z, and
-    is then flipped with chance `noise`. One term without blur is a plain teacher, several make
-    logistic labels, and a noise of ½ makes random ones. In a mixture, labels are random and each
-    pattern is then moved by `separation` along its label's side of the teacher's direction.
+    With probability `shares[k]` it is the sign of `gains[k]` s + `blurs[k]` z, for a fresh normal
+    z, and is then flipped with probability `noise`. One term without blur is a plain teacher,
+    several make logistic labels, and a noise of ½ makes random ones. In a mixture, labels are
+    random and each pattern is then moved by `separation` along its label's side of the teacher's
+    direction.
     """
 
     noise: Numbers
@@ -52,7 +53,7 @@ class Labels(NamedTuple):
 
 
 class Spectrum(NamedTuple):
-    """The eigenvalues of the inputs' covariance, and the share of the inputs that has each.
+    """The eigenvalues of the inputs' covariance, and the fraction of the inputs that has each.
 
     `signals` are the mean squared covariances of the eigen-directions with s, times N.
     """
@@ -113,7 +114,7 @@ def model_of(task: TaskLike) -> Model:
             labels = labels._replace(noise=jnp.where(mean == 0, labels.noise, jnp.nan))
         elif mean != 0:
             raise NotCoveredError(
-                f"the theory does not cover {what} ({name} = {mean:g}), or the threshold "
+                f"the theory does not cover {what} ({name} = {mean:g}), or the bias "
                 "that they call for"
             )
     return Model(labels, _spectrum(data))
@@ -135,7 +136,7 @@ def _labels(data: DataModel) -> Labels:
 
 @functools.cache
 def _logistic_scales() -> tuple[Floats, Floats]:
-    """Shares and scales such that 1/(1 + exp(−x)) = Σ share Φ(x/scale).
+    """Weights and scales such that 1/(1 + exp(−x)) = Σ weight Φ(x/scale).
 
     A logistic variable is a normal one times twice a Kolmogorov variable. This is Gauss's
     quadrature rule for the logarithm of that factor.
@@ -168,7 +169,7 @@ def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> S
     """Random features act as their linear part plus independent noise.
 
     The linear part has the Marchenko-Pastur spectrum, which is integrated over an angle whose
-    nodes crowd at the lower edge. The share that remains has the eigenvalue 0.
+    nodes crowd at the lower edge. The fraction that remains has the eigenvalue 0.
     """
     linear, rest = _activation_powers(activation)
     xp = _library(ratio, linear)

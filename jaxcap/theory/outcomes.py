@@ -122,7 +122,7 @@ def _left_out(potential: Potential, unknowns: Unknowns, gamma: Array) -> tuple[A
 
 def _cdf(potential: Potential, labels: Labels, unknowns: Unknowns, gamma: Array) -> Array:
     """That of the t which ends at γ, by Craig's integral, which is accurate in the tail."""
-    # A point mass at γ itself belongs to the share.
+    # A point mass at γ itself counts towards the fraction.
     t, _ = _left_out(potential, unknowns, gamma + 4 * epsilon(gamma) * (1 + jnp.abs(gamma)))
     cosines, sines = replica.term_angles(labels, unknowns.alignment)
     angles, along = jnp.arctan2(sines, cosines), ((_NODES + 1) / 2).astype(t.dtype)

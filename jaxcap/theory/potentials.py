@@ -24,24 +24,25 @@ from jaxcap.theory.replica import Unknowns
 # Loads are solved this many at a time. That bounds the memory and the wait for a slow one, and
 # lets curves of every length share one compiled program.
 _LOADS_AT_ONCE = 8
-_FEW_LOADS = 32  # so many take less time than optimising the program would
+_FEW_LOADS = 32  # this many loads take less time than optimising the program would
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """What the minimiser of a potential does at large N. Every array has the shape of `alpha`.
+    """Large-N predictions for the minimiser of a potential. Every array has the shape of `alpha`.
 
     Attributes:
         alpha: the loads.
-        training_error: the share of the training labels, flipped ones included, that it misses.
+        training_error: the fraction of the training labels, flipped ones included, that it gets
+            wrong.
         overlap: the correlation of its field with the teacher's.
         generalization_error: its disagreement with the noiseless teacher, or error on a mixture.
-        mean_stability: of the training patterns' stabilities, y w·x/|w|.
+        mean_stability: the mean of the training patterns' stabilities, y w·x/|w|.
         std_stability: their standard deviation.
         mean_potential: the training loss per pattern, without the penalty.
         convexity_index: below 1 where the problem is convex, as it is with any penalty.
-        replicon_index: above 1 where the solution is unstable.
+        replicon_index: above 1 where the replica-symmetric solution is unstable.
         is_exact: whether the theory holds.
         log_step: ln v, where v is how far a unit force moves a pattern's field.
         potential: V.
@@ -69,7 +70,7 @@ class Prediction:
     _solved_for: Potential  # V as it was then, whatever it reads now
 
     def cdf(self, gamma: ArrayLike) -> Values:
-        """The share of stabilities up to `gamma`, with shape alpha.shape + gamma.shape."""
+        """The fraction of stabilities up to `gamma`, with shape alpha.shape + gamma.shape."""
         return self._distribution(gamma, cumulative=True)
 
     def density(self, gamma: ArrayLike) -> Values:
@@ -81,7 +82,7 @@ class Prediction:
 
         def evaluate() -> Array:
             dtype = jnp.result_type(float)
-            # A trace of V holds for one float width only.
+            # A trace of V holds for one floating-point precision only.
             is_same = self.log_step.dtype == dtype
             potential = self._solved_for if is_same else self.potential.traced(dtype)
             numbers = _as_floats((self._labels, self._unknowns, self.weight_norm, levels))
@@ -110,9 +111,9 @@ def predict(
     """Solve the replica equations for `rules.minimize` with a convex `potential`.
 
     With a penalty λ the weights minimise Σ V(y w·x) + λ N |w|²/2, and the result is asymptotic. On
-    the sphere it is so where `is_exact`. Where no single minimiser exists, as when V is flat on a
-    whole region of weights, values are NaN. Every load that is not exact is named in a warning,
-    unless the call is traced.
+    the unit sphere it is asymptotic where `is_exact` is true. Where no single minimiser exists, as
+    when V is flat on a whole region of weights, values are NaN. Every load that is not exact is
+    named in a warning, unless the call is traced.
 
     It is differentiable in `alpha`, `penalty`, and the parameters of the potential and the task.
     Outside a JAX transformation it computes in float64 and returns NumPy values.
@@ -194,7 +195,7 @@ def _as_floats(numbers: PyTree) -> PyTree:
 def _on_host(
     potential: Potential, model: Model, alpha: Floats, penalty: Floats | None
 ) -> tuple[dict[str, Values], bool]:
-    # Eigenvalues with no share let covariances of different sizes share a program too.
+    # Padding with zero-weight eigenvalues lets covariances of different sizes share a program.
     spectrum = jax.tree.map(lambda part: np.pad(part, (0, -len(part) % 128)), model.spectrum)
     model = _as_floats(model._replace(spectrum=spectrum))
     optimise, inherit = alpha.size > _FEW_LOADS, inherited_settings()

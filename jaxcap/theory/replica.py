@@ -152,7 +152,7 @@ def _inverse(matrix: Array) -> Array:
 
 
 def yielding(stiffness: Array) -> Array:
-    """dγ/dh, the share of a change in h that reaches γ. It is 0 where V is too steep to compute."""
+    """dγ/dh, the fraction of a change in h that reaches γ. It is 0 where V is too steep."""
     return jnp.where(stiffness < jnp.inf, 1 / (1 + jnp.maximum(stiffness, 0)), 0)
 
 

@@ -18,16 +18,17 @@ from jaxcap.theory._tools import (
 
 
 def gardner_min_error(alpha: ArrayLike, kappa: ArrayLike = 0.0, rsb: int = 0) -> Values:
-    """The least share of random patterns whose stability stays below `kappa`; 0 up to capacity.
+    """The minimum fraction of random patterns with stability below `kappa`; 0 up to capacity.
 
     Args:
         alpha: the loads.
         kappa: the stability that a pattern must reach.
-        rsb: 0 for the replica-symmetric result, a lower bound that is not attained. 1 breaks the
-            symmetry once: it is approximate, and lies 9 to 27% higher for α from 2.25 to 8.
+        rsb: the steps of replica symmetry breaking. 0 gives the replica-symmetric result, a lower
+            bound that is not attained. 1 gives the one-step result (1RSB), which is approximate,
+            and lies 9 to 27% higher for α from 2.25 to 8.
 
     Returns:
-        The share, with the common shape of `alpha` and `kappa`.
+        The fraction, with the common shape of `alpha` and `kappa`.
 
     >>> [round(jaxcap.theory.gardner_min_error(3, rsb=rsb), 4) for rsb in (0, 1)]
     [0.0325, 0.0391]

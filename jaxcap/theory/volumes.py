@@ -31,16 +31,17 @@ class _Saddle(NamedTuple):
 
 
 def entropy(alpha: ArrayLike, *, weights: str = "real", kappa: ArrayLike = 0.0) -> Values:
-    """The logarithm, per weight, of how many weight vectors store random labels. Asymptotic.
+    """The entropy of the weight vectors that store random labels. Asymptotic.
 
-    For real weights it measures the share of the sphere, and falls from 0 to −∞ at the capacity.
-    For ±1 weights it counts them, and falls from ln 2 to 0 at the capacity. Beyond that there is
-    none, and the value is the formula's: negative, and −∞ from α = 4/π at κ = 0.
+    For real weights it is the logarithm, per weight, of the fraction of the sphere that they fill
+    (the Gardner volume), and falls from 0 to −∞ at the capacity. For ±1 weights it is the
+    logarithm, per weight, of their number, and falls from ln 2 to 0 at the capacity. Beyond that
+    there are no solutions, and the value is the formula's: negative, and −∞ from α = 4/π at κ = 0.
 
     Args:
         alpha: the loads.
         weights: "real" or "binary".
-        kappa: the least stability, zero or above.
+        kappa: the minimum stability, zero or above.
 
     Returns:
         The entropy in nats, with the shape of `alpha` and `kappa`.

@@ -30,18 +30,20 @@ def grow(
     max_units: int | None = None,
     key: Any = None,
 ) -> Network:
-    """Add units, each trained by `rule`, until every pattern is right.
+    """Grow a network: add units, each trained by `rule`, until every pattern is correct.
 
-    Columns are standardised, and unless all are binary their squared length is one more input. The
-    rule supplies each unit's direction, and the threshold is then put where it serves best. If
-    that makes no progress, a unit that fires for a single pattern does, so growth always ends.
+    Columns are standardised, and unless all are binary, each row's squared length is added as one
+    more input. The rule supplies each unit's direction, and the threshold is then optimised
+    separately. If that makes no progress, jaxcap adds a unit that fires for a single pattern, so
+    growth always ends.
 
     Args:
         x, y: a list, array or data frame, and any two labels, the larger being +1.
         algorithm: "upstart", "cascade", "target_switch", "sequential" or "offset".
         rule: as in `sweep`. It is called with `fit_bias=True`.
-        max_units: stop there, and return the best network so far with the status `MAX_STEPS`.
-        key: for the rules that take random numbers.
+        max_units: stop at this many units, and return the best network so far with the status
+            `MAX_STEPS`.
+        key: for rules that use random numbers.
 
     Returns:
         A `Network`, with `predict`, `n_units` and `training_error`.

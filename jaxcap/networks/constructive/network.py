@@ -36,13 +36,13 @@ def lifted(x: Any, origin: Any, scale: Any, lift: Any) -> Any:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """Threshold units and the logic that reads them out. It is a pytree of arrays.
+    """A grown network: threshold units and their read-out. It is a pytree of arrays.
 
     Attributes:
         algorithm: its name.
         n_units: the number of units grown. The fixed read-out is not counted.
         status: `Status.OK` if every training pattern is right, else `MAX_STEPS`.
-        training_error: the share that is wrong.
+        training_error: the fraction of training patterns that are misclassified.
 
     >>> xor = jaxcap.tasks.xor()
     >>> jaxcap.networks.grow(xor.x, xor.y, algorithm="offset")

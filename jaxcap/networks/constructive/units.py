@@ -12,7 +12,7 @@ from jaxcap.core.fit import Fit, activation
 from jaxcap.core.patterns import Patterns
 from jaxcap.rules._rule import Rule
 
-# A threshold keeps this share of a field's terms clear of every pattern, so that float32 agrees.
+# A threshold keeps this fraction of a field's terms clear of every pattern, so that float32 agrees.
 _CLEARANCE = 1e-5
 _LEAST_LATERAL, _LATERAL_GROWTH = 4, 4
 
@@ -77,7 +77,7 @@ class Trainer:
         self._traced = self.rule.traced(rows, columns, self.inputs.dtype, self.key)
 
     def show(self, unit: Unit) -> None:
-        """Make a unit an input of all later ones. Room grows in leaps, as each one compiles."""
+        """Make a unit an input of all later ones. The array grows rarely, as each size compiles."""
         if self._used == self.inputs.shape[1]:
             lateral = self._used - self._own_width
             more = max(_LEAST_LATERAL, (_LATERAL_GROWTH - 1) * lateral)
