@@ -7,19 +7,24 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Separability:
-    """A verdict and its proof, both rechecked in float64 on the raw input.
+    """The verdict of `separability`, with the weights or certificate that prove it, if any.
+
+    Weights and certificates are rechecked on the raw input, in float64 or exact arithmetic. For ±1
+    weights and for hyper-ridges, "not_separable" is the result of a search, and comes with no proof
+    that you can check.
 
     Attributes:
         verdict: "separable", "not_separable" or "undecided".
-        margin: the least stability of `weights` and `bias`; NaN unless separable.
-        margin_bound: no weights have a larger margin. It equals `margin` but for rounding, unless
-            the data is too ill-conditioned for the optimum to be found.
+        margin: the minimum stability of `weights` and `bias`; NaN unless separable.
+        margin_bound: an upper bound on the margin of any weights. It equals `margin` up to
+            rounding, unless the data is too ill-conditioned for the optimum to be found.
         weights, bias: a unit that stores every pattern; None unless separable.
-        certificate: convex weights over the patterns under which the y·x sum to zero; None unless
-            not separable. With a threshold each class has half of the weight, so their convex
-            hulls meet. With `signs`, a constrained column may sum against its sign instead.
-        method: for ±1 weights, what a no rests on: "exhaustive", or "milp", which is SciPy's
-            branch and bound in floating point. Otherwise None.
+        certificate: one coefficient for each pattern, non-negative and summing to 1, such that the
+            weighted sum of the y·x is zero; None unless not separable. With a bias each class has
+            half of the weight, so the convex hulls of the classes intersect. With `signs`, a
+            constrained column may instead have a sum of the opposite sign to its constraint.
+        method: for ±1 weights, the search behind the verdict: "exhaustive", or "milp", which is
+            SciPy's branch and bound in floating point. Otherwise None.
 
     >>> jaxcap.separability([[2, 1], [2, 1]], [1, -1]).certificate
     array([0.5, 0.5])
@@ -42,7 +47,7 @@ class Separability:
             return f"Separability(separable, margin {self.margin:.6g})"
         if self.certificate is not None:
             rows = np.count_nonzero(self.certificate)
-            where = "" if self._had_threshold else " without a threshold"
+            where = "" if self._had_threshold else " without a bias"
             return f"Separability(not_separable{where}, with a certificate on {rows} rows)"
         if self.method is not None:
             return f"Separability({self.verdict} with ±1 weights, by {self.method} search)"

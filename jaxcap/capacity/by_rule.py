@@ -33,7 +33,7 @@ def aimed(rule: Rule, question: Question, has_own_kappa: bool) -> Rule:
         except ValueError:
             warnings.warn(
                 f"this rule cannot aim at kappa = {question.kappa:g}: it trains at 0, and kappa "
-                "only judges where it ends; leave rule out for a better bound",
+                "is only used to test the result; leave rule out for a better bound",
                 RuntimeWarning,
                 stacklevel=5,
             )

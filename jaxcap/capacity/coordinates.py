@@ -33,7 +33,7 @@ def _origin(x: np.ndarray, fit_bias: bool) -> np.ndarray:
 
 
 def balanced(x: np.ndarray, fit_bias: bool) -> Coordinates:
-    """All columns at one scale, and with no threshold all rows. No verdict changes."""
+    """All columns at one scale, and with no bias all rows. No verdict changes."""
     origin = _origin(x, fit_bias)
     x = x - origin
     columns = power_of_two(np.abs(x).max(axis=0))

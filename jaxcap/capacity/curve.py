@@ -1,4 +1,4 @@
-"""The share of storable sets against the load."""
+"""The fraction of storable sets against the load."""
 
 import contextlib
 import dataclasses
@@ -60,26 +60,30 @@ def capacity_curve(
     weights: str = "real",
     grid: Mapping[str, ArrayLike] | None = None,
 ) -> CapacityCurve:
-    """The share of pattern sets that can be stored, each verdict resting on a proof.
+    """Measure the fraction of pattern sets that can be stored, as a function of the load.
+
+    By default each set is decided as in `separability`. A learning rule gives only a lower bound:
+    see `rule` and `exact`.
 
     Args:
         n, trials, seed, dtype, checkpoint: as in `sweep`, which draws the same patterns.
         alphas: the loads; by default 40 up to 4 (5 for a hyper-ridge, 1.5 for ±1 weights), or to
             the data's last row.
         kappa: the stability that every pattern must reach.
-        unit: "perceptron", or "hyper_ridge", for which `n` is d and loads are p/(d + 1).
+        unit: "perceptron", or "hyper_ridge", for which `n` is the dimension d, and p patterns make
+            the load p/(d + 1).
         task: as in `sweep`. By default labels are random and inputs Gaussian, so that the patterns
             are in general position.
         fit_bias, signs, max_steps, weights: as in `separability`.
         rule: count the sets that this rule stores, rather than those that can be stored.
-            It is given `fit_bias`, `signs` and `max_steps`, and a built-in one that takes it also
-            `kappa`.
+            It is given `fit_bias`, `signs` and `max_steps`, and a built-in rule that has the option
+            `kappa` is given that too.
         features: for a task with groups, the numbers of columns or projections to keep, in place
             of `alphas`. The load is then groups per feature.
         exact: False takes the best learning rule for the unit, which gives a lower bound. That is
             the default for a hyper-ridge beyond d = 15, and for real weights with `kappa` < 0.
         grid: `{option: values}` for `kappa`, and for the task's and the rule's numbers, as in
-            `sweep`. `alpha_c`, `fraction` and the verdicts gain these axes, in front.
+            `sweep`. `alpha_c`, `fraction` and the verdicts get these as their leading axes.
 
     Returns:
         A `CapacityCurve`, with `alpha_c`, its interval and every verdict.
@@ -220,7 +224,7 @@ def _is_exact(given: SimpleNamespace, question: Question, kappas: np.ndarray) ->
 def _warn_of_single_classes(groups: int) -> None:
     warnings.warn(
         f"with {groups} groups, {2.0 ** (1 - groups):.0%} of the random labellings give all groups "
-        'one label, which a threshold alone stores; use tasks.from_data(..., labels="balanced")',
+        'one label, which a bias alone stores; use tasks.from_data(..., labels="balanced")',
         RuntimeWarning,
         stacklevel=5,
     )

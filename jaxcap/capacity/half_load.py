@@ -1,4 +1,4 @@
-"""Where the share of storable sets falls through one half, with an interval over whole trials."""
+"""The load at which half of the sets are storable, with an interval over whole trials."""
 
 import itertools
 
@@ -45,7 +45,7 @@ def stored_share(verdicts: np.ndarray) -> np.ndarray:
 
 
 def _crossings(sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """For each row of shares, by linear interpolation; a stretch at 1/2 gives its middle."""
+    """For each row of fractions, by linear interpolation; a stretch at 1/2 gives its middle."""
 
     def first_fall(level: float) -> np.ndarray:
         is_below = shares < level

@@ -1,4 +1,4 @@
-"""The last word on a verdict: NumPy, float64, the raw input, and none of the solver's code."""
+"""The final check of a verdict, in NumPy and float64, on the raw input and without solver code."""
 
 import contextlib
 
@@ -13,7 +13,7 @@ _CHEAP = 2e7  # rows × columns²
 def proved_margin(
     x: np.ndarray, y: np.ndarray, weights: np.ndarray, bias: float, unit: str
 ) -> float:
-    """The least stability, if every pattern is right by more than rounding can explain; else 0."""
+    """The minimum stability, if every stability exceeds its rounding error; else 0."""
     fields = x @ weights + bias
     activations = fields if unit == "perceptron" else 1 - np.abs(fields)
     rounding = (x.shape[1] + 2) * _EPS * (np.abs(x) @ np.abs(weights) + abs(bias))
@@ -79,7 +79,7 @@ def on_few_rows(
 
 
 def _convex(strengths: np.ndarray, y: np.ndarray, fit_bias: bool) -> np.ndarray | None:
-    """Scaled to sum to 1, with half in each class if there is a threshold."""
+    """Scaled to sum to 1, with half in each class if there is a bias."""
     halves = [y > 0, y < 0] if fit_bias else [y != 0]
     if not all(strengths[half].sum() > 0 for half in halves):
         return None

@@ -33,18 +33,19 @@ _FORMULAS = {
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CapacityCurve(Result):
-    """The share of storable sets against the load.
+    """The fraction of storable sets against the load.
 
     Its measure is "verdicts". An exact curve also keeps each trial's "last_stored" and
     "first_failed" size, and a rule's curve each fit's "status". A grid's axes come first in all.
 
     Attributes:
-        alphas: the realised loads.
+        alphas: the actual loads, after rounding to whole patterns.
         alpha_c: the load at which half of the sets are stored; NaN if it lies outside the range.
-        alpha_c_interval: its 95% interval, from resampling whole trials. It also spans every way
-            that the undecided sets could turn out and, for a rule, the gap between its loads.
+        alpha_c_interval: its 95% interval, from resampling whole trials. It is widened to cover
+            every possible outcome of the undecided sets and, for a rule, the gap between its loads.
             With fewer than six trials it is NaN.
-        exact: whether failures are proved. If not, they are a rule's: the curve is a lower bound.
+        exact: whether an exact solver decided the sets. If not, a learning rule did, and the curve
+            is a lower bound.
         n: the number of inputs.
         features: with groups, the number of columns kept at each load; else None.
 
@@ -76,12 +77,12 @@ class CapacityCurve(Result):
 
     @property
     def fraction(self) -> np.ndarray:
-        """The share stored, among the sets that were decided."""
+        """The fraction stored, among the sets that were decided."""
         return self.mean()
 
     @property
     def undecided(self) -> np.ndarray:
-        """The share of all sets that were not decided."""
+        """The fraction of all sets that were not decided."""
         return np.mean(self.verdicts == UNDECIDED, axis=-1)
 
     @property
@@ -98,7 +99,7 @@ class CapacityCurve(Result):
         theory: bool = True,
         at: Mapping[str, Any] | None = None,
     ) -> "Axes":
-        """Draw the share of sets that are stored against the load, for each point of a grid.
+        """Draw the fraction of sets that are stored against the load, for each point of a grid.
 
         Args:
             ax: the axes to draw on; by default new ones.
@@ -220,7 +221,7 @@ class CapacityCurve(Result):
         about = (
             f"{'' if self.exact else ', a lower bound'}; n = {self.n}, {len(self.alphas)} loads, "
             f"{self.trials} trials, {self.undecided.mean():.2%} undecided"
-        ) + "; the noes rest on SciPy's milp" * (self.settings.get("method") == "milp")
+        ) + "; infeasibility by SciPy's milp" * (self.settings.get("method") == "milp")
         if not self.grid:
             return f"CapacityCurve: {self._summary(())}{about}"
         names, points = list(self.grid), Grid.of(self).points()
@@ -233,7 +234,7 @@ class CapacityCurve(Result):
 
 
 def large_n_capacity(task: Task, kappa: float, settings: Mapping[str, Any]) -> float:
-    """That of the best weights, whichever rule looked for them; NaN if it is not known."""
+    """The large-N capacity of the optimal weights, whatever the rule; NaN if it is not known."""
     if settings["unit"] != "perceptron" or kappa < 0:  # the formula is only a bound there
         return np.nan
     options = {

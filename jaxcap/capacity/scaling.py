@@ -31,7 +31,7 @@ class CapacityScaling(Result):
     `alpha_c_interval` is the 95% interval of the extrapolation, widened if the points scatter
     about the line by more than their own intervals allow. Only for Cover's problem is the form of
     the fit known. Elsewhere the interval also spans corrections in N^(−1/2) and N^(−1/3).
-    Its measure is "largest_load", the largest that each trial stores, with shape (n, trial).
+    Its measure is "largest_load", the largest load that each trial stores, with shape (n, trial).
 
     >>> jaxcap.capacity_scaling([10, 20], alphas=[1, 2, 4], trials=200).ns
     array([10, 20])

@@ -1,4 +1,4 @@
-"""Is this data separable, and by how much? The answer comes with its proof."""
+"""Whether a data set is separable, and with what margin."""
 
 from typing import Any
 
@@ -25,24 +25,26 @@ def separability(
     max_steps: int | None = None,
     weights: str = "real",
 ) -> Any:
-    """Decide whether one unit can store the patterns, and prove it.
+    """Decide whether one unit can store the patterns: for a perceptron, linear separability.
 
-    Either some weights make every y (w·x + b) positive, or some convex combination of the y·x is
-    zero, and never both. The answer holds whichever was found. It is always computed in float64.
+    For a perceptron with real weights, either some weights make every y (w·x + b) positive, or some
+    convex combination of the y·x is zero, and never both. The result contains whichever was found,
+    as a proof that you can check. It is always computed in float64. For ±1 weights and for
+    hyper-ridges, "not_separable" comes with no such proof.
 
     Args:
-        x: a list, array or data frame of shape (rows, columns), raw: it needs no scaling.
+        x: a list, array or data frame of shape (rows, columns). It needs no scaling.
         y: any two labels, the larger being +1. For many labellings, give a stack of shape
             (labellings, rows) or a data frame with one in each column.
-        fit_bias: allow a threshold.
+        fit_bias: allow a bias.
         signs: +1, −1 or 0 (free) for each weight, or one value for all.
         unit: "perceptron", or "hyper_ridge", whose +1 class lies inside a slab. A hyper-ridge
-            always has a threshold. Its margin need not be the widest, and "not_separable" rests on
-            a tree of certificates that are checked and not returned.
-        max_steps: the budget after which the verdict is "undecided": the solver's steps for a
+            always has a bias. Its margin need not be the largest possible, and "not_separable"
+            rests on a tree of certificates that are checked and not returned.
+        max_steps: the limit after which the verdict is "undecided": the solver's steps for a
             perceptron, and nodes of the branch and bound for a hyper-ridge (by default 100,000)
             and for ±1 weights.
-        weights: "real", or "binary" for weights of ±1, on up to 45 columns and with no threshold,
+        weights: "real", or "binary" for weights of ±1, on up to 45 columns and with no bias,
             signs or hyper-ridge. The margin is then that of the weights found.
 
     Returns:

@@ -2,8 +2,8 @@
 
 With the slab's half-width t as one more unknown, a point lies above the slab if h − t > 0 and below
 it if −h − t > 0, where h = w·x + b. Once sides are chosen, that is plain separability in d + 2
-dimensions. A node solves it for the sides chosen so far, and branches on the outside point that its
-slab swallows deepest. Each dead end has a certificate.
+dimensions. A node solves it for the sides chosen so far, and branches on the outside point that
+lies deepest inside its slab. Each infeasible leaf has a certificate.
 """
 
 from typing import NamedTuple

@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def command() -> None:
-    """The entry point. The process is ours, so its global settings are too."""
+    """The entry point. It owns the process, so it may change global settings."""
     # Tracing makes many objects and few cycles, so collect less often.
     gc.freeze()
     gc.set_threshold(200_000)

@@ -20,7 +20,7 @@ def add_to(commands: Any) -> None:
     option("--seed", type=int, default=0, help="the random seed (default: 0)")
     option("--trials", type=int, default=100, help="pattern sets per point (default: 100)")
     option("--n", type=int, default=100, help="the number of inputs (default: 100)")
-    option("--format", choices=FORMATS, default="png", help="of the pictures (default: png)")
+    option("--format", choices=FORMATS, default="png", help="the image format (default: png)")
 
 
 def _list(_: argparse.Namespace) -> None:

@@ -46,15 +46,26 @@ def add_to(commands: Any) -> None:
     option("--grid", nargs="+", action="extend", metavar="NAME=VALUES", help="options to vary")
     option("--seed", type=int, default=0, help="the random seed (default: 0)")
     option("--dtype", choices=("float32", "float64"), help="default: float64, except on TPU")
-    option("--no-nested", dest="nested", action="store_false", help="draw each load's set apart")
+    option(
+        "--no-nested",
+        dest="nested",
+        action="store_false",
+        help="draw an independent set for each load",
+    )
     option("--out", type=Path, metavar="FILE", help="write an .npz file at the end")
     option("--checkpoint", type=Path, metavar="FILE", help="keep finished trials here, and resume")
 
     option = parser.add_argument_group("several hosts, each running the same command").add_argument
-    option("--distributed", action="store_true", help="let JAX find the others, as under Slurm")
-    option("--coordinator", metavar="ADDRESS:PORT", help="or else: where process 0 listens")
-    option("--processes", type=int, metavar="COUNT", help="with --coordinator: how many there are")
-    option("--process-id", type=int, metavar="INDEX", help="with --coordinator: which this is")
+    option(
+        "--distributed", action="store_true", help="let JAX find the other hosts, as under Slurm"
+    )
+    option("--coordinator", metavar="ADDRESS:PORT", help="or give the address of process 0")
+    option(
+        "--processes", type=int, metavar="COUNT", help="with --coordinator: the number of processes"
+    )
+    option(
+        "--process-id", type=int, metavar="INDEX", help="with --coordinator: this process's index"
+    )
 
 
 def _sweep(arguments: argparse.Namespace) -> None:

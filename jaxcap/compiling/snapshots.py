@@ -1,7 +1,7 @@
-"""What a user's function computes, known by tracing it afresh.
+"""Trace a user's function on each call, to find out whether what it computes has changed.
 
-JAX knows a function by its identity, so it would repeat an old answer after a global that the
-function reads has changed. A `Snapshot` stands in for the function, and is known by the digest of
+JAX recognises a function by its identity, so it would repeat an old answer after a global that the
+function reads has changed. A `Snapshot` stands in for the function, and is identified by a hash of
 its lowered code. What that code does not show is never reused.
 """
 
@@ -63,7 +63,7 @@ class Snapshot:
     code: _Code = static()
 
     def __call__(self, *arguments: PyTree, **keywords: PyTree) -> PyTree:
-        """Keywords that the function was not traced with are passed over."""
+        """Keywords that the function was not traced with are ignored."""
         taken = {name: keywords[name] for name in self.code.keywords}
         return self.code.evaluate(self.captured, arguments, taken)
 

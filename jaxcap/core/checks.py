@@ -119,7 +119,7 @@ def check_finite(name: str, array: Any, mask: Any = True) -> None:
 
 
 def is_narrow(array: Any) -> bool:
-    """Whether it is in float32 or less."""
+    """Whether the precision is float32 or lower."""
     return jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize <= 4
 
 

@@ -31,10 +31,10 @@ class StatusCode(enum.IntEnum):
 
 
 class Status(StatusCode):
-    """How a fit ended. Failure is data: nothing raises inside compiled code.
+    """How a fit ended. Compiled code cannot raise exceptions, so failure is reported as a status.
 
     >>> jaxcap.Status(1), jaxcap.Status(1).remedy
-    (<Status.MAX_STEPS: 1>, 'raise the cap on steps; the set may not be storable')
+    (<Status.MAX_STEPS: 1>, 'raise the step limit; the set may not be storable')
     """
 
     OK = 0
@@ -51,7 +51,7 @@ class Status(StatusCode):
         """What to try next."""
         return {
             Status.OK: "nothing to mend",
-            Status.MAX_STEPS: "raise the cap on steps; the set may not be storable",
+            Status.MAX_STEPS: "raise the step limit; the set may not be storable",
             Status.DIVERGED: (
                 "lower the rate; beyond capacity, use rules.minimize; for bayes, whiten the inputs"
             ),
@@ -83,7 +83,7 @@ class Fit:
         weights: shape (N,).
         bias: the field of an input is `x @ weights + bias`.
         status: a `Status`, as an integer array.
-        steps: the iterations taken; 0 for a closed form.
+        steps: the number of iterations; 0 for a closed-form rule.
         unit: "perceptron" answers +1 where the field is positive, and "hyper_ridge" where it
             lies between −1 and 1. "linear" answers with the field itself.
         trajectory: what `minimize(record=True)` recorded; otherwise None.

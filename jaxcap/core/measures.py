@@ -20,10 +20,10 @@ def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = N
 
     Args:
         fit: the unit.
-        x, y, mask: the patterns, their labels and which of them count, as for a rule.
+        x, y, mask: the patterns, their labels and mask, as for a rule.
 
     Returns:
-        One γ for each row. Rows that are switched off give +∞, so that `min` passes over them.
+        One γ for each row. Masked rows give +∞, so that `min` ignores them.
 
     >>> jaxcap.stabilities(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
     array([ 3., -4.])
@@ -37,13 +37,13 @@ def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = N
 
 @in_precision_of("x")
 def training_error(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
-    """The share of the patterns whose stability is not positive.
+    """The fraction of the patterns whose stability is not positive.
 
     Args:
         fit, x, y, mask: as in `stabilities`.
 
     Returns:
-        A number from 0 to 1, which is 0 if all rows are switched off.
+        A number from 0 to 1, which is 0 if all rows are masked.
 
     >>> jaxcap.training_error(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
     np.float64(0.5)

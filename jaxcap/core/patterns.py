@@ -1,10 +1,11 @@
-"""A pattern set as rules see it: labels or real targets, a mask, and whether there is a threshold.
+"""A pattern set as rules see it: labels or real targets, a mask, and whether there is a bias.
 
-No rule treats the threshold by itself. Each takes one of three views, which also give the way back:
+No rule handles the bias itself. Each uses one of three transformations, which also convert the
+result back to the raw patterns:
 
-- `centred`, for regressions: with the means taken out, the threshold drops out.
-- `rescaled`, for the hard margin: the threshold lies half-way between the two classes.
-- `with_constant_input`, for rules that learn it: the threshold is one more weight.
+- `centred`, for regressions: with the means taken out, the bias drops out.
+- `rescaled`, for the hard margin: the bias lies half-way between the two classes.
+- `with_constant_input`, for rules that learn it: the bias is one more weight.
 """
 
 import dataclasses
@@ -23,12 +24,12 @@ from jaxcap.core.precision import epsilon
 from jaxcap.core.tables import as_training_set
 from jaxcap.core.types import ArrayLike, Count, Scalar, static
 
-# A fit counts as precise while rounding is expected to change it by less than this share.
+# A fit counts as precise while rounding is expected to change it by less than this fraction.
 MOST_ERROR = 0.01
 
 
 class Centred(NamedTuple):
-    """A regression with its threshold taken out, and the means that put it back."""
+    """A regression with its bias taken out, and the means that put it back."""
 
     x: Array
     y: Array
@@ -37,14 +38,14 @@ class Centred(NamedTuple):
     mean_y: Array
 
     def bias(self, weights: Array, label_weight: Scalar = 1.0) -> Array:
-        """The threshold under which the mean pattern's field is `label_weight` × the mean label."""
+        """The bias under which the mean pattern's field is `label_weight` × the mean label."""
         return label_weight * self.mean_y - jnp.sum(self.mean_x * weights, axis=-1)
 
 
 class ConstantInput(NamedTuple):
     """Converts between (weights, bias) and a *unit*: the N weights, then that of the constant."""
 
-    size: Scalar  # 0 without a threshold
+    size: Scalar  # 0 without a bias
     origin: Array  # what was subtracted from every pattern
 
     def join(self, weights: Array, bias: Scalar = 0.0) -> Array:
@@ -101,7 +102,7 @@ class Patterns:
         return epsilon(self.x) * terms * self.mask
 
     def resolves(self, weights: Array, bias: Scalar) -> Array | np.bool_:
-        """Whether the fields survive the rounding of a threshold that nearly cancels w·x."""
+        """Whether the fields survive the rounding of a bias that nearly cancels w·x."""
         if not self.fit_bias:
             return np.True_
         bias = jnp.asarray(bias)
@@ -109,11 +110,11 @@ class Patterns:
         return self.rounding(weights, bias).sum(axis=-1) <= MOST_ERROR * sizes.sum(axis=-1)
 
     def typical_square(self) -> Array:
-        """The mean square of an input, or 1 if that is zero. A threshold learns at this rate."""
+        """The mean square of an input, or 1 if that is zero. A bias learns at this rate."""
         return or_one(self.mean(jnp.mean(self.x**2, axis=1)))
 
     def hebbian(self, strengths: Array) -> tuple[Array, Array]:
-        """Σ strength · y · x, and the matching change of the threshold."""
+        """Σ strength · y · x, and the matching change of the bias."""
         signed = strengths * self.y
         return signed @ self.x, signed.sum() * self.fit_bias
 
@@ -130,12 +131,12 @@ class Patterns:
     def with_constant_input(
         self, size: Scalar | None = None, centre: bool = True
     ) -> tuple["Patterns", ConstantInput]:
-        """Patterns with N + 1 inputs and no threshold, whose last weight stands for the threshold.
+        """Patterns with N + 1 inputs and no bias, whose last weight stands for the bias.
 
         Args:
             size: the value of the last input; by default that of a typical input, so that the
-                threshold learns at the pace of the weights. Without a threshold it is 0.
-            centre: with a threshold, take the mean pattern out first, as `about_mean` does.
+                bias learns at the pace of the weights. Without a bias it is 0.
+            centre: with a bias, take the mean pattern out first, as `about_mean` does.
         """
         patterns, origin = self.about_mean() if centre else (self, jnp.zeros_like(self.x[0]))
         if not self.fit_bias:
@@ -161,9 +162,9 @@ class Patterns:
         return dataclasses.replace(patterns, x=patterns.x / scale), restore
 
     def about_mean(self) -> tuple["Patterns", Array]:
-        """With a threshold, the patterns less their mean, on which iterations run much better.
+        """With a bias, the patterns less their mean, on which iterations run much better.
 
-        Also returns that mean: a threshold b found there is b − w·mean on the raw patterns.
+        Also returns that mean: a bias b found there is b − w·mean on the raw patterns.
         """
         if not self.fit_bias:
             return self, jnp.zeros_like(self.x[0])
@@ -171,7 +172,7 @@ class Patterns:
         return dataclasses.replace(self, x=data.x), data.mean_x
 
     def centred(self) -> Centred:
-        """Masked rows set to zero and, with a threshold, the means taken out."""
+        """Masked rows set to zero and, with a bias, the means taken out."""
         x, y, size = self.x, self.y, self.count
         mean_x, mean_y = jnp.zeros_like(x[0]), jnp.zeros_like(y[0])
         if self.fit_bias:
@@ -186,7 +187,7 @@ class Patterns:
 
 
 def clean(x: Array, y: Array, mask: Array, is_real: bool = False) -> tuple[Patterns, Array]:
-    """Patterns from checked arrays, and whether they were sound. If not, they are left empty."""
+    """Patterns from checked arrays, and whether they were valid. If not, they are left empty."""
     if is_real:
         has_targets = jnp.all(~mask | jnp.isfinite(y))
     else:

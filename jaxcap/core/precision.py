@@ -1,4 +1,4 @@
-"""Float widths, their rounding, and products at full precision. No global setting is touched."""
+"""Floating-point precision, rounding and full-precision products. No global setting changes."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def computing_in(dtype: Any) -> AbstractContextManager[Any]:
-    """A scope, for this thread alone, whose default float is `dtype`. Take NumPy arrays out."""
+    """A thread-local scope whose default float is `dtype`. Return its results as NumPy arrays."""
     home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # moved in JAX 0.8
     return home.enable_x64(np.dtype(dtype) == np.float64)
 
@@ -34,7 +34,7 @@ def exactly() -> Iterator[None]:
 
 
 def float_dtype(dtype: Any) -> np.dtype:
-    """The requested width. By default the widest that the device has."""
+    """The requested precision. By default the highest that the device has."""
     if dtype is None:
         return np.dtype(np.float64 if target().has_float64 else np.float32)
     widths = {"float32": np.float32, "float64": np.float64}

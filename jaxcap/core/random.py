@@ -14,7 +14,7 @@ from jaxcap.core.checks import is_transformed
 
 
 def released_streams() -> AbstractContextManager[Any]:
-    """A scope with the layout of random bits that a seed's patterns, and their nesting, rest on.
+    """A scope that fixes JAX's layout of random bits, on which seeds and nested sets depend.
 
     JAX reads that setting again when it compiles, which in the user's own `jit` is outside it.
     """

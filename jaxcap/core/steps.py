@@ -17,7 +17,7 @@ _ADVICE = "differentiate jaxcap.theory.predict or a smooth measure, or take diff
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def decisive(what: str, value: Any) -> Any:
-    """`value`, on which something discrete depends. Differentiating it is an error."""
+    """Mark `value` as deciding something discrete, so that differentiating it is an error."""
     return value
 
 

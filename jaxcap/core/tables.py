@@ -39,7 +39,7 @@ def as_table(x: Any, name: str = "x", may_round: bool = False) -> np.ndarray:
 
 
 def as_training_set(x: Any, y: Any, mask: Any, is_real: bool = False) -> tuple[Array, Any, Any]:
-    """Checked patterns, labels and mask. Rows that are switched off may hold anything."""
+    """Checked patterns, labels and mask. Masked rows may hold anything."""
     check_same_order(x=x, y=y, mask=mask)
     x = as_matrix("x", x)
     mask = np.ones(len(x), bool) if mask is None else as_numbers("mask", mask)
@@ -77,7 +77,7 @@ def _check_lone_label(labels: list[Any], row: int) -> None:
     is_lower = len(others) == 1 and all(isinstance(k, int | float) and k > 1 for k in others)
     if lone not in (-1, 0, 1) or (lone == 1 and is_lower):
         raise ValueError(
-            f"the rows that count have only the label {lone!r}, which may be +1 or −1; pass "
+            f"the unmasked rows have only the label {lone!r}, which may be +1 or −1; pass "
             "booleans, as in y == label"
         )
 

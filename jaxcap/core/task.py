@@ -34,7 +34,7 @@ class Draw(NamedTuple):
     sample: Sample
     test: Callable[[Fit, Any], Array] | None = None  # (fit, rows trained on) -> its fresh error
     is_valid: Array | bool = True  # a user's function may draw NaN, or other labels
-    is_real: bool = False  # whether the targets are, so that errors are squared and not counted
+    is_real: bool = False  # whether targets are real, so that errors are squared and not counted
 
 
 def held_out(x: Array, fields: Array) -> Callable[[Fit, Any], Array]:
@@ -92,7 +92,7 @@ class Task(abc.ABC):
 
     @standard_arithmetic
     def sample(self, key: Any, n: int, p: int, dtype: Any = float) -> Sample:
-        """Draw one pattern set. With the same key, a larger `p` extends a smaller.
+        """Draw one pattern set. With the same key, a larger `p` adds rows to the same set.
 
         Args:
             key: a JAX key.
@@ -140,7 +140,7 @@ class Task(abc.ABC):
         return False
 
     def _counts_errors(self) -> bool:
-        """Whether its test counts errors, rather than giving their chance by a smooth formula."""
+        """Whether its test counts errors, rather than using a smooth formula for their rate."""
         return True
 
     def _revision(self) -> int:

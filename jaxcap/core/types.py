@@ -12,7 +12,7 @@ ArrayLike: TypeAlias = Array | numpy.typing.ArrayLike
 PyTree: TypeAlias = Any
 # One number, which may be traced.
 Scalar: TypeAlias = float | Array
-# One whole number, which may be traced.
+# One integer, which may be traced.
 Count: TypeAlias = int | Array
 
 

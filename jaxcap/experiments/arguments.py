@@ -51,6 +51,6 @@ def pattern_counts(alphas: ArrayLike, n: int) -> tuple[int, ...]:
     if round(loads.min() * n) == 0:
         raise ValueError(
             f"alphas has the load {loads.min():g}, which rounds to no patterns at n = {n}; "
-            f"the least is {1 / n:g}"
+            f"the minimum is {1 / n:g}"
         )
     return tuple(round(load * n) for load in loads.tolist())

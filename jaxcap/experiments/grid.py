@@ -100,7 +100,7 @@ class Grid:
         return rule.with_potential(**at) if (at := self._at("potential", point, rule)) else rule
 
     def distinct(self, *subjects: Rule | Task) -> tuple[list[Point], np.ndarray]:
-        """The points at which these differ, and for each point the place of its like among them."""
+        """The points at which these differ, and each point's index among those."""
         varies = [any(_applies(axis, each) for each in subjects) for axis in self.axes]
         shape = [size if has else 1 for size, has in zip(self.shape, varies, strict=True)]
         places = np.arange(math.prod(shape)).reshape(shape)

@@ -9,7 +9,7 @@ from jaxcap.core.types import PyTree
 from jaxcap.engine.program import Program, Trial
 from jaxcap.rules._rule import Rule
 
-# From this many inputs on, a random set is next to never singular to float64.
+# From this many inputs on, a random set is almost never singular in float64.
 _SELDOM_SINGULAR = 50
 
 

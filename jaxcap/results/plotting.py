@@ -29,9 +29,9 @@ _RULE_ORDER = (
 )
 _MEASURE_LABELS = {
     "training_error": "training error",
-    "stored": "share of sets stored whole",
+    "stored": "fraction of sets stored",
     "min_stability": r"least stability $\kappa$",
-    "recalled": "share recalled",
+    "recalled": "fraction recalled",
     "generalization_error": "generalisation error",
     "training_mse": "training mean squared error",
     "test_mse": "test mean squared error",

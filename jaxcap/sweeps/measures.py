@@ -60,7 +60,7 @@ def traced_measure(name: str, measure: Callable[..., Any], fit: Fit, sample: Sam
 
 
 def check_rows_seen(name: str, measure: Snapshot, fit: Fit, sample: Sample, rows: int) -> None:
-    """Refuse a measure that never reads `mask`, and takes in the rows of larger loads."""
+    """Refuse a measure that never reads `mask`, and includes the rows of larger loads."""
     p, ignored = sample.y.shape[0], measure.code.ignored
     _, ignores_x, ignores_y, ignores_mask = (place in ignored for place in range(4))
     if rows == p or not ignores_mask or (ignores_x and ignores_y) or is_transformed(measure):
@@ -79,7 +79,7 @@ def check_rows_seen(name: str, measure: Snapshot, fit: Fit, sample: Sample, rows
     # An array with an entry for each row can still be cut to size.
     if p not in one.shape and one.dtype != object and not np.array_equal(one, two, equal_nan=True):
         raise ValueError(
-            f"the measure {name!r} ignores mask, so it takes in the patterns of larger loads too; "
+            f"the measure {name!r} ignores mask, so it includes the patterns of larger loads too; "
             "reduce with where=mask"
         )
 

@@ -38,7 +38,7 @@ class Sweep(Result):
 
     Attributes:
         rules: the rules' labels.
-        alphas: the realised loads, round(α n) / n. If the grid holds `n`, they are those asked for.
+        alphas: the actual loads, round(α n) / n. If the grid holds `n`, they are those asked for.
         n: the number of inputs, or the grid's array of them.
         settings: the rules' options, the task, the seed, the nesting and the dtype.
 
@@ -78,7 +78,7 @@ class Sweep(Result):
             name: the measure; by default "training_error", or "test_mse" for real targets.
             theory: add each large-N curve that is known, as a line. The legend says where none is.
             ax: the axes to draw on; by default new ones.
-            x: what runs across: "alpha", or an axis of the grid.
+            x: the horizontal axis: "alpha", or an axis of the grid.
             y: a second such axis, which makes the picture a heat map.
             at: one value for any other axis, as in `{"rule": "hebb", "noise": 0.1}`.
 

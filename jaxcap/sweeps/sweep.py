@@ -48,26 +48,26 @@ def sweep(
 ) -> Sweep:
     """Fit every rule at every load on many pattern sets.
 
-    Trials are shared out over all cores, devices and hosts. Fits that did not end well are counted
+    Trials are distributed over all cores, devices and hosts. Fits that failed are counted
     in one warning.
 
     Args:
         rules: a name from `jaxcap.rules`, a function, a list of these, or `{label: rule}`.
             Give options with `functools.partial`.
         n: the number of inputs; by default the task's own, or else 100.
-        alphas: the loads. Each has round(α n) patterns.
+        alphas: the loads α, in patterns per input. Each load has round(α n) patterns.
         trials: the number of pattern sets. All rules see the same ones.
         task: "random", "teacher", "linear", or one made in `jaxcap.tasks`. With real targets the
             measures are `training_mse` and `test_mse`.
-        seed: with the trial's index, `n` and the task, it alone decides the patterns.
-        nested: whether a trial's set at a higher load extends its set at a lower one. That is
+        seed: the random seed. The patterns depend only on it, the trial's index, `n` and the task.
+        nested: whether a trial's set at a higher load extends its set at a lower load. Nesting is
             much faster, and correlates the loads within a trial.
         dtype: float32 or float64; by default float64, except on TPU.
         measures: more measures, as `{name: function(fit, x, y, mask)}`, each giving a number or
-            an array. `x` and `y` hold the rows of all loads, and `mask` marks this one's: one that
-            reduces without `where=mask` is refused. A function with a parameter `teacher` is
-            given the task's teacher.
-        checkpoint: a file that keeps the finished trials. The same call resumes from it, and one
+            an array. `x` and `y` hold the rows of all loads, and `mask` marks the rows of the
+            current load. A measure that reduces over rows without `where=mask` raises an error. A
+            function with a parameter `teacher` is given the task's teacher.
+        checkpoint: a file that keeps the finished trials. The same call resumes from it, and a call
             with more trials extends it. A file from other settings is refused.
         grid: `{option: values}` for `n`, and for numeric options of the rules, their potentials
             or the task. Each adds an axis after the rule's. Where a name is ambiguous, put "rule.",
@@ -165,7 +165,7 @@ def make_sweep(
 
     Returns:
         A function from a key to `{measure: array}`. With `jax.random.key(seed)` it gives the arrays
-        of `sweep(seed=seed)`. Nothing warns: read `"status"`.
+        of `sweep(seed=seed)`. It gives no warnings, so check `"status"`.
 
     >>> run = jaxcap.make_sweep("hebb", n=20, alphas=[0.5, 1, 2], trials=4)
     >>> run(jax.random.key(0))["training_error"].shape

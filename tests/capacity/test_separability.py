@@ -177,7 +177,7 @@ def test_bad_input_names_its_cause(arguments, message):
 
 
 def test_a_refusal_without_a_threshold_says_so():
-    assert "without a threshold" in repr(separability([[1], [2]], [0, 1]))
+    assert "without a bias" in repr(separability([[1], [2]], [0, 1]))
 
 
 def test_masked_or_missing_labels_in_a_stack_are_refused():

@@ -15,11 +15,11 @@ def count_solutions(
     """The exact number of weight vectors in {−1, +1}^N that store every pattern.
 
     All 2^N are tried, for N up to 31. A pattern is stored when y w·x > 0, so a zero field is an
-    error. Rounding decides nothing: floats are taken at their exact binary values, so give integers
-    where fields are meant to cancel.
+    error. The count is free of rounding errors: floats are taken at their exact binary values, so
+    give integers where fields are meant to cancel.
 
     Args:
-        x: a list, array or data frame of shape (P, N). There is no threshold.
+        x: a list, array or data frame of shape (P, N). There is no bias.
         y: any two labels, the larger being +1.
         kappa: if not zero, the stability y w·x/√N that every pattern must reach.
         nested: count for the first 1, 2, … P patterns, which takes no more work.

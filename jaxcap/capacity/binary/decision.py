@@ -19,7 +19,7 @@ MOST_INPUTS = 45
 class Decision(NamedTuple):
     verdict: int
     weights: np.ndarray | None
-    margin: float  # of these weights, which need not be the widest
+    margin: float  # of these weights, which need not be the largest possible
     method: str
 
 
@@ -39,13 +39,13 @@ def is_binary(
         raise ValueError("signs cannot go with weights='binary': a sign would fix its weight")
     if fit_bias:
         raise ValueError(
-            "fit_bias cannot go with weights='binary'; for a threshold of ±c, add a column of c"
+            "fit_bias cannot go with weights='binary'; for a bias of ±c, add a column of c"
         )
     return True
 
 
 def method(n: int) -> str:
-    """What a no rests on."""
+    """The name of the search that shows a set to be infeasible."""
     return "exhaustive" if n <= exhaustive.MOST_INPUTS else "milp"
 
 
@@ -59,7 +59,7 @@ def check_size(p: int, n: int) -> None:
 
 
 def decide(x: np.ndarray, y: np.ndarray, max_nodes: int | None) -> Decision:
-    """The verdict on one set. A witness is rechecked in exact arithmetic, on the raw rows."""
+    """The verdict on one set. Weights are rechecked in exact arithmetic, on the raw rows."""
     check_size(*x.shape)
     rows, n = y[:, None] * x, x.shape[1]
     if method(n) == "exhaustive":

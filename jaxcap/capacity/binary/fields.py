@@ -19,7 +19,7 @@ def level_for(kappa: float, n: int) -> float:
 
 
 def as_integers(row: np.ndarray, level: float) -> tuple[list[int], int]:
-    """The least whole numbers for which row·w > level is the same as whole·w > whole_level."""
+    """The least integers for which row·w > level is the same as whole·w > whole_level."""
     entries = [Fraction(entry) for entry in row.tolist()]
     denominator = max(entry.denominator for entry in entries)  # all are powers of two
     unit = Fraction(math.gcd(*(int(entry * denominator) for entry in entries)) or 1, denominator)

@@ -1,7 +1,7 @@
 """Verdicts from SciPy's `milp`, for more weights than can be listed.
 
-A yes is rechecked in exact arithmetic. A no rests on HiGHS's branch and bound, in floating point,
-which is given constraints that are no stricter than the true ones.
+A solution is rechecked in exact arithmetic. Infeasibility is shown by HiGHS's branch and bound, in
+floating point, which is given constraints that are no stricter than the true ones.
 """
 
 import time
@@ -23,7 +23,7 @@ _DEAF_SECONDS = 1.0
 
 
 def solve(rows: np.ndarray, level: float, max_nodes: int | None) -> tuple[int, np.ndarray | None]:
-    """The verdict, and weights if it is yes. The unknowns are z = (w + 1)/2, each 0 or 1."""
+    """The verdict, and weights if there are any. The unknowns are z = (w + 1)/2, each 0 or 1."""
     n = rows.shape[1]
     constraints = [_constraint(row, level) for row in rows]
     for _ in range(_MOST_CUTS):
@@ -75,7 +75,7 @@ def _interruptible_milp(cost: np.ndarray, options: dict[str, Any], **problem: An
 
 
 def _constraint(row: np.ndarray, level: float) -> tuple[np.ndarray, float]:
-    """row·w > level as coefficients·z ≥ least: exact for small whole numbers, else a bit looser."""
+    """row·w > level as coefficients·z ≥ least: exact for small integers, else a bit looser."""
     whole, whole_level = as_integers(row, level)
     largest = max(map(abs, whole))
     least = (whole_level + sum(whole)) // 2 + 1

@@ -22,7 +22,7 @@ _MOST_LABELS = 1_000_000_000
 def count_dichotomies(
     points: ArrayLike, unit: str = "hyper_ridge", *, labellings: bool = False
 ) -> int | np.ndarray:
-    """The exact number of labellings of `points` that one unit with a threshold can realise.
+    """The exact number of labellings of `points` that one unit with a bias can realise.
 
     Args:
         points: shape (p, d). Floats are taken at their exact binary values, so give integers for
@@ -33,8 +33,9 @@ def count_dichotomies(
     Returns:
         A Python integer, or the labellings.
 
-    Work past a limit is refused. For a hyper-ridge, points in general position may number up to
-    221, 85, 47 and 32 at d = 2, 3, 4 and 5, and others up to 96, 43, 25 and 18.
+    Problems that are too large raise an error. For a hyper-ridge, points in general position may
+    number up to 221, 85, 47 and 32 at d = 2, 3, 4 and 5, and degenerate sets up to 96, 43, 25 and
+    18.
 
     >>> square = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> jaxcap.count_dichotomies(square), jaxcap.count_dichotomies(square, "perceptron")
@@ -129,5 +130,5 @@ def _refuse_past(size: int, limit: int, what: str, shape: tuple[int, ...]) -> No
         amount = f"{size:,}" if size < 10**15 else f"about 10^{math.log10(size):.0f}"
         raise ValueError(
             f"counting on {shape[0]} points in {shape[1]} dimensions takes {amount} {what}, over "
-            f"the limit of {limit:,}; capacity_curve estimates the share of labellings instead"
+            f"the limit of {limit:,}; capacity_curve estimates the fraction instead"
         )

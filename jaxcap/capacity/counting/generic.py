@@ -51,7 +51,7 @@ def _vertex_cells(points: Array, members: Array, p: int, with_cells: bool) -> tu
         found = vectors @ inverse
         return found, 4 * (defect * jnp.abs(found).sum(axis=-1) + rounding)
 
-    # The direction has no part along the threshold, so the vertex w = 0 is never needed.
+    # The direction has no part along the bias, so the vertex w = 0 is never needed.
     slopes, slope_error = coordinates(jnp.sin(jnp.arange(m, dtype=points.dtype) ** 1.5))
     shares, error = coordinates(points)
     faces = splits(m).astype(points.dtype)

@@ -10,7 +10,7 @@ from jaxcap.figures.claims import Claim
 from jaxcap.figures.figure import Arrays, Figure
 from jaxcap.results import plotting
 
-SHARE = "share of labellings $D(p,d)/2^p$"
+SHARE = "fraction of labellings $D(p,d)/2^p$"
 TWO_PANELS = (9.0, 3.8)
 _UNITS = {"perceptron": "perceptron, eq. 8", "hyper_ridge": "hyper-ridge, eq. 7"}
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
@@ -153,7 +153,7 @@ def _check_ratios(arrays: Arrays) -> list[Claim]:
 
 FIGURES = {
     "flake-1": Figure(
-        "Share of realisable labellings against load, for each unit",
+        "Fraction of realisable labellings against load, for each unit",
         lambda _: _shares(1, 2, 5, 20, 100),
         _draw_units,
         _check_units,

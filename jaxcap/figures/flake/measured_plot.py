@@ -98,8 +98,8 @@ FIGURES = {
         measured.compute,
         _draw,
         measured.check,
-        "This figure is not in the paper. Points are Gaussian and labels random. Shares come from "
-        "branch and bound, and counts from enumeration. The witness is the pentagon (0, 10), "
+        "This figure is not in the paper. Points are Gaussian and labels random. Fractions are by "
+        "branch and bound, and counts by enumeration. The witness is the pentagon (0, 10), "
         "(9, 4), (6, −8), (−5, −9), (−10, 3): all 32 of its labellings are realised.",
         (9.0, 7.4),
         measured.compile_ahead,
