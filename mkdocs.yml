@@ -7,6 +7,8 @@ validation:
 
 nav:
   - index.md
+  - Tutorial: tutorial.md
+  - Glossary: glossary.md
   - Rules: rules.md
   - Sweeps: sweeps.md
   - Running experiments: running.md
@@ -18,13 +20,18 @@ nav:
   - Decoding and abstraction: recordings.md
   - Weights of ±1: binary.md
   - Theory: theory.md
-  - Networks: networks.md
+  - Associative memories: memories.md
+  - Networks that grow: networks.md
+  - Online learning: online.md
   - scikit-learn: scikit-learn.md
   - The papers: papers.md
   - Hyper-ridges: hyper-ridges.md
   - Performance: performance.md
   - Architecture: architecture.md
   - API reference: reference.md
+
+hooks: [docs/notebooks.py]
+exclude_docs: "*.py"
 
 markdown_extensions: [pycon, tables, fenced_code]
 

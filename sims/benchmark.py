@@ -23,10 +23,8 @@ from bench.timing import call
 
 TABLES = {
     "answers": checks.answers,
-    "figures": checks.figures,
     "targets": races.targets,
     "first_calls": first_calls.first_calls,
-    "first_calls_at_other_sizes": first_calls.first_calls_at_other_sizes,
     "real_sizes": real_sizes.real_sizes,
     "learning": learning.learning,
     "regression": regression.races,
@@ -41,7 +39,6 @@ TABLES = {
     "online_equations": online.equations,
     "binary": binary.binary,
     "context": races.context,
-    "arithmetic": races.arithmetic,
     "sizes": sizes.sizes,
 }
 

@@ -1,11 +1,14 @@
+"""Building the manual runs the notebooks. These tests cover their first cell and their imports."""
+
 import ast
 import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
 
 import jaxcap
 
@@ -15,16 +18,6 @@ each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path
 
 def code_cells(path):
     return [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-
-
-@pytest.mark.slow
-@each_notebook
-def test_it_runs_cleanly_and_draws(path, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND")
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=200).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
 
 
 @each_notebook
@@ -63,6 +56,16 @@ def test_the_first_cell_leaves_an_installed_copy_alone(monkeypatch):
 def test_the_first_cell_asks_for_a_source(monkeypatch):
     with pytest.raises(RuntimeError, match="set SOURCE"):
         commands_of_first_cell(monkeypatch, "", is_installed=False)
+
+
+def test_on_colab_the_first_cell_asks_for_the_wheel(monkeypatch):
+    files = SimpleNamespace(upload=lambda: {"jaxcap-0.3.0-py3-none-any (1).whl": b"a wheel"})
+    monkeypatch.setitem(sys.modules, "google", SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace(files=files))
+    (command,) = commands_of_first_cell(monkeypatch, "", is_installed=False)
+    (wheel,) = Path().glob("*.whl")
+    assert (wheel.name, wheel.read_bytes()) == ("jaxcap-0.3.0-py3-none-any.whl", b"a wheel")
+    assert wheel.name in command
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_every_file_opens_whole(path):
     """Each of its arrays is in the result when that is saved again, and its plot has data."""
     result = jaxcap.load(path)
     if hasattr(result, "plot"):
-        assert any(ax.has_data() for ax in result.plot().figure.axes)
+        assert any(ax.has_data() for ax in np.ravel(result.plot())[0].figure.axes)
     result.save("again")
     again = f"again/{path.name}" if isinstance(result, jaxcap.Reproduction) else "again"
     assert repr(jaxcap.load(again)) == repr(result)

@@ -85,10 +85,10 @@ def abstraction(
     decoder, seed = Decoder.checked(loss, C, standardize), as_seed(seed)
     nulls, is_matched = whole_number("nulls", nulls, least=0), choice("pairs", pairs, _IS_MATCHED)
     recording = Recording.checked(x, conditions, None, variables, decoder.standardize)
-    if is_matched and not recording.variables:
-        raise ValueError('pairs="matched" needs named variables, in conditions or in variables')
+    if is_matched and not any(each.max() == 1 for each in recording.variables.values()):
+        raise ValueError('pairs="matched" needs named variables, one of which has two values')
     if is_matched and dichotomies is None:
-        dichotomies = [name for name, levels in recording.variables.items() if levels.max() == 1]
+        dichotomies = [name for name in recording.factors if recording.variables[name].max() == 1]
     chosen = Dichotomies.checked(dichotomies, recording, seed)
     is_pair = _held_out_pairs(chosen.signs, recording, is_matched)
     each = working_bytes(*recording.x.shape) + 2 * recording.x.nbytes
@@ -135,7 +135,8 @@ def _held_out_pairs(signs: np.ndarray, recording: Recording, is_matched: bool) -
         )
     is_pair = (signs[:, :, None] > 0) & (signs[:, None] < 0)
     if is_matched:
-        is_pair &= sum(each[:, None] != each for each in recording.variables.values()) == 1
+        factors = [recording.variables[name] for name in recording.factors]
+        is_pair &= sum(each[:, None] != each for each in factors) == 1
         if (rows := np.flatnonzero(~is_pair.any(axis=(1, 2)))).size:
             raise ValueError(f"no two conditions across dichotomy {rows[0]} differ in one variable")
     return is_pair

@@ -13,6 +13,7 @@ from jaxcap.core.types import ArrayLike
 from jaxcap.decoding.decoder import (
     SIDE_BY_SIDE,
     Decoder,
+    condition_weights,
     correctness,
     warn_if_unconverged,
     working_bytes,
@@ -60,7 +61,8 @@ def decode(
 ) -> Decoding:
     """The cross-validated accuracy of a linear decoder for each dichotomy, and its p-value.
 
-    Every condition counts equally, in training and in the accuracy, however many rows it has.
+    Both sides count equally, in training and in the accuracy, and so do the conditions within a
+    side, however many rows they have. Chance is therefore ½.
 
     Args:
         x: the activity, with shape (rows, neurons).
@@ -106,6 +108,12 @@ def decode(
     )
     (rows, neurons), count = recording.x.shape, int(of_trial.max()) + 1
     strata = _strata(of_trial, within, recording)
+    conditions_of_trials = recording.per_trial("conditions", recording.members, recording.names)
+    if shuffles and len(np.unique([strata, conditions_of_trials], axis=1).T) == strata.max() + 1:
+        raise ValueError(
+            "shuffles stay within a fold and the values of `within`, and there no two conditions "
+            "meet; use folds that mix conditions, or shuffles=0"
+        )
     block = min(-(-SIDE_BY_SIDE // len(chosen.signs)), _MOST_IN_A_BLOCK)
     each = working_bytes(rows, neurons) + 8 * 4 * rows * block * len(chosen.signs)
     kept = 8 * (count * rows * min(rows, neurons + 1) + len(chosen.signs) * shuffles)
@@ -195,4 +203,5 @@ def _fold_accuracy(plan: _Folds, fold: int, members: np.ndarray) -> np.ndarray:
     fields = plan.decoder.fields(plan.bases[fold], plan.signs, members[:, ~is_test])
     sides = np.moveaxis(plan.signs[:, members[:, is_test]], 0, 1)
     weights = np.array([1 / np.bincount(each)[each[is_test]] for each in members])
-    return np.einsum("adr,ar->da", correctness(sides * fields), weights) / plan.signs.shape[1]
+    parts = np.moveaxis(condition_weights(plan.signs)[:, members[:, is_test]], 0, 1)
+    return np.einsum("adr,ar->da", correctness(sides * fields) * parts, weights)

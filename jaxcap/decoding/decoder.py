@@ -33,17 +33,27 @@ class Decoder(NamedTuple):
     def fields(self, basis: Basis, signs: np.ndarray, members: np.ndarray) -> np.ndarray:
         """The test rows' w·x + b, with shape (assignment, dichotomy, row).
 
-        Each row of `members` assigns the training rows to conditions, which count equally.
+        Each row of `members` assigns the training rows to conditions.
         """
-        counts = np.array([np.bincount(each)[each] for each in members])
-        costs = self.C / counts / np.mean(1 / counts, axis=1, keepdims=True)
+        counts, weights = (
+            np.array([np.bincount(each)[each] for each in members]),
+            condition_weights(signs),
+        )
         fits = np.arange(len(members) * len(signs))
         fields = []
         for some in np.array_split(fits, max(1, len(fits) // SIDE_BY_SIDE)):
             assignment, dichotomy = np.divmod(some, len(signs))
             y = signs[dichotomy[:, None], members[assignment]].astype(float)
-            fields.append(fit_readouts(basis, y, costs[assignment], _IS_HINGE[self.loss], report))
+            costs = weights[dichotomy[:, None], members[assignment]] / counts[assignment]
+            costs *= self.C * members.shape[1]
+            fields.append(fit_readouts(basis, y, costs, _IS_HINGE[self.loss], report))
         return np.concatenate(fields).reshape(len(members), len(signs), -1)
+
+
+def condition_weights(signs: np.ndarray) -> np.ndarray:
+    """Each side has half of the weight, so that chance is ½, and its conditions share that half."""
+    sizes = [np.sum(signs == side, axis=-1, keepdims=True) for side in (1, -1)]
+    return np.abs(signs) / (2 * np.where(signs > 0, *sizes))
 
 
 def standardised(x: np.ndarray, is_used: Any = slice(None)) -> np.ndarray:

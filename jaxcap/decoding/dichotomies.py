@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxcap.core.checks import choice, whole_number
+from jaxcap.core.checks import choice, describe_labels, whole_number
 from jaxcap.core.tables import as_two_classes
 from jaxcap.core.types import ArrayLike
-from jaxcap.decoding.recording import Recording
+from jaxcap.decoding.recording import Recording, in_order_of
 
 DichotomiesLike: TypeAlias = ArrayLike | Sequence[str] | Mapping[str, ArrayLike] | None
 _MOST_BY_DEFAULT, _MOST = 10_000, 1_000_000
@@ -26,8 +26,17 @@ class Dichotomies(NamedTuple):
         count, named = len(recording.names), named_dichotomies(recording.variables)
         listed: Any = [given] if isinstance(given, str) else given
         if isinstance(given, Mapping):
-            return cls(_as_signs(list(given.values()), recording), np.array(list(map(str, given))))
-        if isinstance(listed, list | tuple) and listed and all(isinstance(k, str) for k in listed):
+            rows = [
+                in_order_of(recording.names, f"the dichotomy {k!r}", v) for k, v in given.items()
+            ]
+            return cls(_as_signs(rows, recording), np.array(list(map(str, given))))
+        if hasattr(listed, "columns"):
+            listed = [
+                in_order_of(recording.names, "dichotomies", row) for _, row in listed.iterrows()
+            ]
+        elif np.iterable(listed):
+            listed = list(in_order_of(recording.names, "dichotomies", listed))
+        if isinstance(listed, list) and listed and all(isinstance(k, str) for k in listed):
             signs = [choice("variable with two values", name, named) for name in listed]
             return cls(np.array(signs), np.array(listed))
         if given is None or np.isscalar(given):
@@ -73,13 +82,16 @@ def _balanced(count: int, wanted: Any, seed: int) -> tuple[np.ndarray, int | Non
 
 def _as_signs(given: Any, recording: Recording) -> np.ndarray:
     names = recording.names.tolist()
-    if hasattr(given, "columns") and set(given.columns) == set(names):
-        given = given[names]
     table = np.atleast_2d(np.asarray(given, object))
     if table.ndim != 2 or table.shape[1] != len(names) or not len(table):
         raise ValueError(
             f"each dichotomy needs +1 or −1 for each of the {len(names)} conditions, in their "
             f"sorted order, but dichotomies has shape {table.shape}"
+        )
+    if len(values := set(np.ravel(table.tolist()).tolist())) > 2:
+        raise ValueError(
+            f"dichotomies must hold only +1 and −1, but has {describe_labels(values)}; to leave a "
+            "condition out, drop its rows"
         )
     signs = as_two_classes(table.ravel().tolist(), table.size, "dichotomies").reshape(table.shape)
     if (rows := np.flatnonzero(np.ptp(signs, axis=1) == 0)).size:

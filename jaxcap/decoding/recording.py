@@ -21,6 +21,7 @@ class Recording(NamedTuple):
     trials: np.ndarray  # each row's trial, as an index into `trial_names`
     trial_names: np.ndarray
     variables: dict[str, np.ndarray]  # each condition's level, from 0 up
+    factors: list[str]  # the variables that define the conditions
 
     @classmethod
     def checked(
@@ -35,7 +36,10 @@ class Recording(NamedTuple):
             raise TypeError("decoding counts errors, so it cannot be traced or differentiated")
         check_same_order(x=x, conditions=conditions, trial_ids=trial_ids)
         table = np.array(as_matrix("x", x), float, order="C")
-        columns = _columns(conditions)
+        columns, more = _columns(conditions), _columns(variables, "variables")
+        for name, column in (columns | more).items():
+            check_same_order(**{"x": x, str(name): column})
+        check_same_order(**{str(name): column for name, column in columns.items()})
         names, members = _conditions(conditions, columns, len(table))
         if len(names) < 2:
             raise ValueError("there is only one condition, and decoding takes at least two")
@@ -43,9 +47,10 @@ class Recording(NamedTuple):
         trial_names, trials = as_categories("trial_ids", ids, len(table))
         levels = {
             str(name): _levels(str(name), values, members, names)
-            for name, values in (columns | _columns(variables, "variables")).items()
+            for name, values in (columns | more).items()
         }
-        recording = cls(table, members, names, trials, storable(trial_names), levels)
+        factors = list(map(str, columns if len(columns) > 1 else more))
+        recording = cls(table, members, names, trials, storable(trial_names), levels, factors)
         recording._check_finite()
         recording.per_trial("conditions", members, names)
         varies = np.any(table != table[0], axis=0)
@@ -112,10 +117,23 @@ def _conditions(
     return np.array(joined), members.ravel()
 
 
+def in_order_of(names: np.ndarray, what: str, values: Any) -> Any:
+    """A dictionary or a series has the conditions' names, unless pandas numbered it by itself."""
+    if not hasattr(values, "keys"):
+        return values
+    named, wanted = {str(key): values[key] for key in values.keys()}, list(map(str, names.tolist()))  # noqa: SIM118
+    if set(wanted) <= set(named):
+        return [named[name] for name in wanted]
+    if list(values.keys()) == list(range(len(names))):
+        return list(named.values())
+    raise ValueError(f"{what} has no entry for the condition {min(set(wanted) - set(named))!r}")
+
+
 def _levels(name: str, values: Any, members: np.ndarray, names: np.ndarray) -> np.ndarray:
     """From a value for each row, or for each condition."""
     if len(values) == len(names) < len(members):
-        return as_categories(f"the variable {name!r}", values, len(names))[1]
+        what = f"the variable {name!r}"
+        return as_categories(what, in_order_of(names, what, values), len(names))[1]
     indices = as_categories(f"the variable {name!r}", values, len(members))[1]
     levels = indices[np.unique(members, return_index=True)[1]]
     if (rows := np.flatnonzero(levels[members] != indices)).size:

@@ -97,8 +97,8 @@ class Decoding(_Scores):
         conditions: their names, in sorted order.
         dichotomies: ±1, with shape (dichotomy, condition).
         labels: each dichotomy's name, or "" if it has none.
-        accuracy: for each dichotomy, the mean over conditions of the fraction of held-out rows
-            that fall on the right side.
+        accuracy: for each dichotomy, the fraction of held-out rows that fall on the right side,
+            averaged over each side's conditions and then over the two sides.
         drawn_from: the number of balanced dichotomies, if these are a sample of them.
 
     >>> x = np.repeat([[-1.0], [1.0]], 10, axis=0)

@@ -24,7 +24,7 @@ from jaxcap.rules._names import Rules
 if TYPE_CHECKING:
     import matplotlib.figure
 
-_NOISE = "share of the cue's bits flipped"
+_NOISE = "fraction of the cue's bits flipped"
 _RECALLED = 0.9  # the overlap from which a pattern counts as recalled
 
 
@@ -66,18 +66,21 @@ class Basins(MemoryResult):
 
     @property
     def recalled(self) -> np.ndarray:
-        """The share of the cues that end with an overlap of at least 0.9."""
+        """The fraction of the cues that end with an overlap of at least 0.9."""
         return self["recalled"]
 
     def plot(self, *, at: Mapping[str, Any] | None = None) -> "matplotlib.figure.Figure":
-        """Draw the share recalled in a new pyplot figure, with a map for each rule and grid point.
+        """Draw the fraction recalled in a new pyplot figure, with a map for each rule and grid point.
 
         With a single load or level of noise it draws curves instead. `at` gives one value for any
         other axis, as in `{"rule": "hebb"}`.
         """
         from matplotlib import pyplot
 
-        (self._draw_maps if self._is_a_map() else self._draw_curves)("recalled", _NOISE, at)
+        if x := self._curve_axis(at):
+            self._draw_curves("recalled", x, _NOISE, at)
+        else:
+            self._draw_maps("recalled", _NOISE, at)
         return pyplot.gcf()
 
     def __repr__(self) -> str:
@@ -124,7 +127,7 @@ def basins(
         grid: `{option: values}` for numeric options of the rules or the task, as in `sweep`.
 
     Returns:
-        A `Basins`, with the `overlap` reached and the share `recalled`.
+        A `Basins`, with the `overlap` reached and the fraction `recalled`.
 
     >>> result = jaxcap.networks.basins("hebb", n=50, alphas=[0.04], noise=[0, 0.1], trials=3)
     >>> float(result.overlap.mean())

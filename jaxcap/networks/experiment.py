@@ -61,18 +61,23 @@ class MemoryResult(Result):
             return super()._has_broken_down(name)
         return np.broadcast_to(has_broken_down(self["status"])[..., None, :], self[name].shape)
 
-    def _is_a_map(self) -> bool:
-        return min(len(np.unique(values)) for values in list(self.axes.values())[-2:]) > 1
+    def _curve_axis(self, at: Mapping[str, Any] | None) -> str | None:
+        """The one of the last two axes that has several values, or None if both have."""
+        load, own = list(self.axes)[-2:]
+        varying = [
+            k for k in (load, own) if len(np.unique(self.axes[k])) > 1 and k not in (at or {})
+        ]
+        return (
+            None if len(varying) == 2 else next(iter(varying), own if load in (at or {}) else load)
+        )
 
     def _draw_curves(
-        self, name: str, y_label: str, at: Mapping[str, Any] | None, theory: bool = False
-    ) -> None:
-        """Along whichever of the last two axes has several values."""
-        load, own = list(self.axes)[-2:]
-        x = load if len(np.unique(self.axes[own])) == 1 else own
-        ax = curves.draw(self, name, theory, None, x, None, at)
-        if x == own:
-            ax.set_xlabel(y_label)
+        self, name: str, x: str, own_label: str, at: Mapping[str, Any] | None
+    ) -> "Axes":
+        ax = curves.draw(self, name, False, None, x, None, at)
+        if x == list(self.axes)[-1]:
+            ax.set_xlabel(own_label)
+        return ax
 
     def _draw_maps(
         self, name: str, y_label: str, at: Mapping[str, Any] | None

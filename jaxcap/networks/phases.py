@@ -21,7 +21,7 @@ from jaxcap.networks.experiment import Memories, MemoryResult, Setup
 from jaxcap.networks.memories.base import Memory
 from jaxcap.networks.memories.pairwise import Pairwise
 from jaxcap.networks.recipes import is_recipe
-from jaxcap.results import curves
+from jaxcap.results import curves, plotting
 from jaxcap.results.files import PathLike
 from jaxcap.rules._names import Rules
 from jaxcap.rules._rule import Rule
@@ -76,7 +76,7 @@ class PhaseDiagram(MemoryResult):
     ) -> "matplotlib.figure.Figure":
         """Draw the mean overlap in a new pyplot figure, with a map for each memory and grid point.
 
-        With a single load or temperature it draws curves instead.
+        With a single load or temperature, or one that `at` picks, it draws curves instead.
 
         Args:
             theory: add the replica-symmetric lines, for the memories that have them: Hebb's rule,
@@ -88,10 +88,10 @@ class PhaseDiagram(MemoryResult):
         """
         from matplotlib import pyplot
 
-        if not self._is_a_map():
-            cases, _ = curves.selections(self.axes, list(self.axes)[-2:], None)
-            is_known = any(self._sleep(case) is not None for case in cases)
-            self._draw_curves("overlap", _TEMPERATURE, at, theory and is_known)
+        if x := self._curve_axis(at):
+            ax = self._draw_curves("overlap", x, _TEMPERATURE, at)
+            if theory:
+                self._draw_overlaps(ax, x, at)
             return pyplot.gcf()
         for ax, panel in self._draw_maps("overlap", _TEMPERATURE, at):
             ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
@@ -130,10 +130,23 @@ class PhaseDiagram(MemoryResult):
         sleeps = {"hebb": 0, "dreaming": options.get("sleep"), "feature_matrix": _ENDLESS_SLEEP}
         return (sleeps | {"dense": 0 if options.get("degree") == 2 else None}).get(rule["name"])
 
-    def _theory(self, name: str, at: Mapping[str, int], alphas: np.ndarray) -> np.ndarray | None:
-        sleep, temperature = self._sleep(at), self.temperatures[at["temperature"]]
-        loads = alphas if self.patterns is None else alphas / self.n
-        return None if sleep is None else hebb.retrieval(loads, temperature, sleep).overlap
+    def _draw_overlaps(self, ax: "Axes", x: str, at: Mapping[str, Any] | None) -> None:
+        positions, load = (
+            np.linspace(self.axes[x].min(), self.axes[x].max(), 60),
+            list(self.axes)[-2],
+        )
+        cases, label = curves.selections(self.axes, [x], at)[0], "theory"
+        for case, markers in zip(cases, ax.containers, strict=True):
+            if (sleep := self._sleep(case)) is None:
+                continue
+            values = {
+                k: positions if k == x else self.axes[k][case[k]] for k in (load, "temperature")
+            }
+            alphas = values[load] / (1 if self.patterns is None else self.n)
+            overlaps = hebb.retrieval(alphas, values["temperature"], sleep).overlap
+            ax.plot(positions, overlaps, color=markers[0].get_color(), lw=1, label=label)
+            label = ""
+        plotting.finish(ax, ax.get_xlabel(), ax.get_ylabel())
 
     def __repr__(self) -> str:
         return self._summary(f"{len(self.temperatures)} temperatures")

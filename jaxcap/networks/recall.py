@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcap.compiling.programs import call, is_small
 from jaxcap.core.checks import as_key, choice, is_traced, non_negative, step_count, whole_number
 from jaxcap.core.precision import in_precision_of, standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar
 from jaxcap.networks._states import as_couplings
-from jaxcap.networks.dynamics import IS_SYNCHRONOUS, fluctuate, relax
+from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Walk, fluctuate, relax
 from jaxcap.networks.memories.base import Memory
 from jaxcap.networks.memories.pairwise import Pairwise
 
@@ -46,6 +46,7 @@ class RecordedRecall(NamedTuple):
 class _Form(NamedTuple):
     """What is compiled in."""
 
+    is_warm: bool | None  # None if the temperature is traced
     is_synchronous: bool
     shape: tuple[int, ...]
     is_single: bool
@@ -121,8 +122,9 @@ def _of_memory(
 ) -> Any:
     start = memory._checked_cues(cues)
     targets = None if record is None else memory._checked_cues(record, "record")
-    is_noisy = is_traced(temperature) or bool(temperature > 0)
+    is_warm = None if is_traced(temperature) else bool(temperature > 0)
     form = _Form(
+        is_warm,
         is_synchronous,
         start.shape,
         start.is_single,
@@ -134,8 +136,8 @@ def _of_memory(
         _recall,
         memory,
         *(start.rows, start.is_known, as_key(key), max_steps),
-        *(temperature if is_noisy else None, targets and targets.rows),
-        optimise=is_noisy or not is_small(work),
+        *(temperature, targets and targets.rows),
+        optimise=is_warm or not is_small(work),
         form=form,
     )
 
@@ -146,7 +148,7 @@ def _recall(
     is_known: Array,
     key: Array,
     max_steps: Any,
-    temperature: Array | None,
+    temperature: Array,
     targets: Array | None,
     *,
     form: _Form,
@@ -158,12 +160,20 @@ def _recall(
     start = memory._start(cues.T.astype(memory._dtype), is_known.T)
     steps: Any
     record, steps = (None, max_steps) if targets is None else (overlaps, form.recorded_steps)
-    if temperature is None:
+
+    def cold() -> tuple[Walk, Any]:
         end, records = relax(memory, start, key, steps, form.is_synchronous, record)
+        return end._replace(memo=()), records
+
+    def warm() -> tuple[Walk, Any]:
+        levels = jnp.atleast_1d(temperature)
+        end, records = fluctuate(memory, start, key, steps, form.is_synchronous, levels, record)
+        return end._replace(memo=()), records
+
+    if form.is_warm is None:
+        end, records = lax.cond(temperature == 0, cold, warm)
     else:
-        end, records = fluctuate(
-            memory, start, key, steps, form.is_synchronous, jnp.atleast_1d(temperature), record
-        )
+        end, records = warm() if form.is_warm else cold()
     cue = 0 if form.is_single else slice(None)
     result = Recall(
         memory._shown(end.states).T.reshape(form.shape), end.steps[cue], end.status[cue]

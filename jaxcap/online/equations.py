@@ -21,6 +21,7 @@ from jaxcap.online.overlaps import Overlaps
 
 _MOST_STEPS, _LEAST_STEPS = 2**18, 50
 _RUNAWAY = 1e15
+_SCANNED, _MOST_JUMPS = 2**14, 2048
 
 
 class Trajectory(NamedTuple):
@@ -60,7 +61,9 @@ def predict(
     Args:
         model: from `perceptron`, `committee` or `oja`.
         alphas: the times to report, as examples over N.
-        rate: η, as a number or as a JAX function of α. It may have jumps.
+        rate: η, as a number or as a JAX function of α. It may have up to 2000 jumps, with pieces
+            no shorter than 1e-4 of the last α. The time of a jump has no gradient, as always in
+            JAX, so to optimise one, switch with a sigmoid.
         start: the overlaps at α = 0. By default a perceptron has Q = 1 and R = 0, and the other
             models have the overlaps of a fixed random student at N = 1000.
         weight_decay: λ, which the rate does not multiply.
@@ -157,10 +160,11 @@ def integrate(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> tup
     times, first = jnp.log1p(alphas[order]), model._variables(start)
     end, tolerance = jnp.maximum(times[-1], 1e-3), model._tolerance(times.dtype)
     span = jax.lax.stop_gradient(end)
-    # The cap on a step keeps it from passing over a piece of a schedule.
-    steps = diffrax.PIDController(
+    steps: Any = diffrax.PIDController(
         tolerance, tolerance / 100, dtmin=4 * epsilon(times) * span, dtmax=span / _LEAST_STEPS
     )
+    if any(map(callable, rates)):
+        steps = diffrax.ClipStepSizeController(steps, step_ts=_after_jumps(rates, span))
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(drift),
         diffrax.Tsit5(),
@@ -182,3 +186,15 @@ def integrate(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> tup
         (is_reached, Status.OK), (is_capped, Status.MAX_STEPS), (True, Status.DIVERGED)
     )
     return jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], (values, status))
+
+
+def _after_jumps(rates: Rates, end: Array) -> Array:
+    """Times just after a schedule's jumps. Without a stop there, a step could pass over a piece."""
+    fractions = jnp.linspace(0, 1, _SCANNED, dtype=end.dtype)
+    alphas = jnp.stack([fractions * jnp.expm1(end), jnp.expm1(fractions * end)])
+    values = jnp.stack(jax.vmap(jax.vmap(jax.lax.stop_gradient(rates).at))(alphas))
+    changes = jnp.abs(jnp.diff(values, axis=-1)).sum(axis=0)
+    beside = jnp.minimum(jnp.roll(changes, 1, axis=-1), jnp.roll(changes, -1, axis=-1))
+    is_jump = changes > 4 * beside + 100 * epsilon(end) * jnp.abs(values).max()
+    places = jnp.flatnonzero(is_jump, size=2 * _MOST_JUMPS, fill_value=is_jump.size)
+    return jnp.sort(jnp.take(jnp.log1p(alphas[:, 1:]), places, fill_value=np.inf))

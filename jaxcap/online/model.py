@@ -126,6 +126,10 @@ class Model(abc.ABC):
     def _has_diverged(self, error: Array, state: Overlaps) -> Array:
         return ~jnp.isfinite(error + state.Q.sum())
 
+    def _is_scale_free(self) -> bool:
+        """Whether a longer student takes steps that are longer in proportion."""
+        return False
+
     def _needs_overlap(self) -> bool:
         return False
 

@@ -84,6 +84,9 @@ class Perceptron(Model):
         if self._needs_overlap() and not is_traced(start.R) and not start.R > 0:
             raise ValueError("the optimal rule divides by the overlap, so R must start above zero")
 
+    def _is_scale_free(self) -> bool:
+        return self.rule in ("adatron", "optimal")
+
     def _needs_overlap(self) -> bool:
         return self.rule == "optimal"
 

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxcap.compiling.programs import call
 from jaxcap.core.checks import seed_key
 from jaxcap.core.fit import Status
+from jaxcap.core.norms import power_of_two
 from jaxcap.engine.progress import report
 from jaxcap.online import chain, weights
 from jaxcap.online.chain import Chain
@@ -47,6 +48,7 @@ class Plan(NamedTuple):
 class _State(NamedTuple):
     network: Chain | Weights
     v: Array
+    scale: Array  # the factor that has been taken out of each trial's student
 
 
 def run_block(plan: Plan, key: Any, block: Any, vectorize: bool) -> dict[str, np.ndarray]:
@@ -105,8 +107,10 @@ def _first_state(plan: Plan, rng: np.random.Generator) -> _State:
         students /= np.linalg.norm(students, axis=1, keepdims=True)
     v = jnp.asarray(np.repeat(start.v[:, None], plan.block, axis=1))
     if plan.custom is None:
-        return _State(Chain(jnp.asarray(students), jnp.asarray(teachers)), v)
-    return _State(weights.embedded(rng, students, teachers, n, plan.custom), v)
+        return _State(Chain(jnp.asarray(students), jnp.asarray(teachers)), v, jnp.ones(plan.block))
+    return _State(
+        weights.embedded(rng, students, teachers, n, plan.custom), v, jnp.ones(plan.block)
+    )
 
 
 def _advance(
@@ -143,9 +147,14 @@ def _advance(
             draw = draws[first + step]
         else:
             draw = jax.random.fold_in(draws, (done + step).astype(jnp.uint32))
-        return _State(*state.network.learned(draw, model, rates, n, learn))
+        return _State(*state.network.learned(draw, model, rates, n, learn), state.scale)
 
-    return lax.fori_loop(0, steps, one_example, state)
+    network, v, scale = lax.fori_loop(0, steps, one_example, state)
+    if model._is_scale_free() and isinstance(network, Chain):
+        # With noisy labels such a student shrinks for ever, and would underflow.
+        factor = power_of_two(jnp.abs(network.students).max(axis=(0, 1)))
+        network, scale = network._replace(students=network.students / factor), scale * factor
+    return _State(network, v, scale)
 
 
 def _observe(lesson: Lesson, state: _State, tests: Array | None) -> dict[str, Array]:
@@ -169,4 +178,6 @@ def _observe(lesson: Lesson, state: _State, tests: Array | None) -> dict[str, Ar
         }
 
     fields = None if tests is None else state.network.fresh_fields(tests)
-    return jax.vmap(one_trial, -1, -1)(q, r, state.v, fields)
+    found = jax.vmap(one_trial, -1, -1)(q, r, state.v, fields)
+    found["has_diverged"] |= ~jnp.isfinite(state.scale**2)
+    return found | {"Q": q * state.scale**2, "R": r * state.scale}

@@ -110,4 +110,10 @@ def learning_curve(
     if not predict:
         return curve
     predictions, caveats = predict_curve(data, spectrum, counts, ridge, method)
+    # Whatever the cause, as with repeated rows.
+    if np.any(
+        is_low := curve.mean() - 3 * curve.sem()
+        > 1.25 * predictions["test_mse"] + 1e-12 * data.y.var()
+    ):
+        caveats["far below the measurement"] = is_low
     return dataclasses.replace(curve, method=method, predictions=predictions, caveats=caveats)

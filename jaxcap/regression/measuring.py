@@ -64,8 +64,9 @@ def run_draw(draws: Draws, key: Any, trial: Any, vectorize: bool) -> dict[str, n
         "training_mse": squares.mean(axis=1, where=is_trained),
     }
     if draws.labels is not None:
-        is_wrong = draws.labels * answers[:, 0] <= -1
-        results["generalization_error"] = is_wrong.mean(axis=1, where=~is_trained)
+        # An answer of zero counts half, as a coin would decide it.
+        wrongness = (1 - np.sign(1 + draws.labels * answers[:, 0])) / 2
+        results["generalization_error"] = wrongness.mean(axis=1, where=~is_trained)
     return results
 
 

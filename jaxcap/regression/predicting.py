@@ -38,7 +38,7 @@ def _measures(data: DataSet, found: held_out.HeldOut) -> dict[str, float]:
     if data.labels is not None:
         # Between training sets, a held-out row's residual is nearly Gaussian.
         means = found.residuals[:, 0]
-        spreads = np.sqrt(np.maximum(found.errors - means**2, 1e-30))
+        spreads = np.sqrt(np.maximum(found.errors - means**2, 1e-18))
         chances = scipy.special.ndtr((data.labels * means - 1) / spreads)
         measures["generalization_error"] = chances.mean()
     return measures
@@ -47,7 +47,8 @@ def _measures(data: DataSet, found: held_out.HeldOut) -> dict[str, float]:
 def _caveats(
     data: DataSet, spectrum: Spectrum, size: int, ridge: float, method: str
 ) -> dict[str, bool]:
-    ridge = held_out.effective_ridge(spectrum, ridge)
+    is_raised, ridge = ridge < spectrum.least_ridge, held_out.effective_ridge(spectrum, ridge)
+    is_swamped = (spectrum.values > 1e-3 * ridge) & (spectrum.values < 100 * ridge)
     nu, fraction = held_out.uniform_shift(data, spectrum, size, ridge), size / len(data.y)
     distance_to_peak = held_out.spread(data, spectrum, ridge, nu) / (1 - fraction)
     # One less each row's leverage, over its mean.
@@ -56,6 +57,7 @@ def _caveats(
         "small training set": fraction < 1 / 5,
         # The prediction is low by about one over that distance.
         "interpolation peak": distance_to_peak < min(20, size / 2),
+        "nearly singular kernel": is_raised and is_swamped.any() and nu < 1e3 * ridge,
         "rare features": slack.min() < 0.01,
         "uneven leverage": method != "rowwise" and slack.std() > _MOST_UNEVEN,
     }

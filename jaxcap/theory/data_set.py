@@ -5,6 +5,7 @@ Its arrays are NumPy's in float64, or JAX's if anything is traced.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,7 +21,7 @@ from jaxcap.core.checks import (
     positive,
     whole_number,
 )
-from jaxcap.core.tables import as_two_classes, check_same_order, without_rounding
+from jaxcap.core.tables import as_categories, as_two_classes, check_same_order, without_rounding
 from jaxcap.core.types import ArrayLike
 
 _KERNELS = dict.fromkeys(["linear", "rbf", "precomputed"])
@@ -35,7 +36,7 @@ class DataSet(NamedTuple):
     y: Any  # (rows, targets)
     is_kernel: bool
     fit_bias: bool
-    rounding: float  # the relative precision in which the matrix came
+    rounding: Any  # the relative precision of `matrix`
     labels: Any  # the targets, if they are ±1; otherwise None
 
     @classmethod
@@ -55,7 +56,7 @@ class DataSet(NamedTuple):
         matrix = xp.asarray(given, float)
         targets = xp.asarray(_as_targets(y, rows), float)
         is_rounded = is_narrow(given) and kernel != "rbf"
-        rounding = float(jnp.finfo(given.dtype if is_rounded else matrix.dtype).eps)
+        rounding: Any = float(jnp.finfo(given.dtype if is_rounded else matrix.dtype).eps)
         if kernel == "precomputed":
             _check_symmetric(matrix, rounding)
         elif kernel == "rbf":
@@ -65,8 +66,11 @@ class DataSet(NamedTuple):
         is_signs = targets.shape[1] == 1 and xp is np and np.all(np.abs(targets) == 1)
         labels = targets[:, 0] if is_signs else None
         if fit_bias:
-            matrix, targets = _centred(matrix), _centred(targets)
-            matrix = _centred(matrix.T) if is_kernel else matrix
+            uncentred, matrix, targets = matrix, _centred(matrix), _centred(targets)
+            if is_kernel:
+                matrix = _centred(matrix.T)
+                # Centring shrinks the entries, but not their rounding errors.
+                rounding *= xp.maximum(frozen(uncentred.max() / (matrix.max() + 1e-30)), 1)
         if not is_traced(matrix) and not matrix.any():
             raise ValueError(
                 f"x is {'constant' if fit_bias else 'zero'}, so nothing can be learned"
@@ -85,11 +89,23 @@ class DataSet(NamedTuple):
         return size
 
 
+def frozen(values: Any) -> Any:
+    """Without derivatives."""
+    return jax.tree.map(
+        lambda a: jax.lax.stop_gradient(a) if isinstance(a, jax.Array) else a, values
+    )
+
+
 def _as_targets(y: Any, rows: int) -> Any:
     """Numbers stay as they are. Booleans or two names become ±1."""
-    if not is_traced(y) and np.ndim(y) == 1:
-        values = np.asarray(y)
+    if not is_traced(y) and np.shape(y) in ((rows,), (rows, 1)):
+        values = np.asarray(y).ravel()
         if values.dtype.kind in "bUS" or (rows and isinstance(values[0], str | bool)):
+            if (count := len(as_categories("y", y, rows)[0])) > 2:
+                raise ValueError(
+                    f"y must hold numbers or two labels, but has {count} names; give each a "
+                    "column, as pandas.get_dummies does"
+                )
             return as_two_classes(y, rows)[:, None]
     targets = as_numbers("y", y)
     if targets.ndim not in (1, 2) or len(targets) != rows or not targets.size:

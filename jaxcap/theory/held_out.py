@@ -17,11 +17,10 @@ from jaxcap.core.checks import choice, is_transformed, non_negative
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar
 from jaxcap.numerics.iterate import iterate
-from jaxcap.theory.data_set import DataSet
+from jaxcap.theory.data_set import DataSet, frozen
 from jaxcap.theory.resolvent import (
     Resolvent,
     Spectrum,
-    frozen,
     resolvent,
     solve,
     uniform_resolvent,
@@ -82,12 +81,21 @@ def held_out_mse(
     check_memory(data, method)
     if xp is np:
         return float(predict(data, Spectrum.of(data), size, ridge, method).errors.mean())
-    static: Any = {"form": data[2:], "size": size, "method": method}
-    return call(_traced_mse, data.matrix, data.y, ridge, **static)
+    static: Any = {"form": (data.is_kernel, data.fit_bias), "size": size, "method": method}
+    return call(_traced_mse, data.matrix, data.y, data.rounding, ridge, **static)
 
 
-def _traced_mse(matrix: Any, y: Any, ridge: Any, *, form: Any, size: int, method: str) -> Any:
-    data = DataSet(matrix, y, *form)
+def _traced_mse(
+    matrix: Any,
+    y: Any,
+    rounding: Any,
+    ridge: Any,
+    *,
+    form: tuple[bool, bool],
+    size: int,
+    method: str,
+) -> Any:
+    data = DataSet(matrix, y, *form, rounding, None)
     return predict(data, Spectrum.of(data), size, ridge, method).errors.mean()
 
 

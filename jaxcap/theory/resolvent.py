@@ -12,7 +12,7 @@ import scipy
 from jax import lax
 
 from jaxcap.numerics import linalg
-from jaxcap.theory.data_set import DataSet
+from jaxcap.theory.data_set import DataSet, frozen
 
 _RIDGELESS = 1e-8  # times the mean eigenvalue: the ridge that stands for zero
 
@@ -116,11 +116,6 @@ def resolvent(data: DataSet, spectrum: Spectrum, ridge: Any, nu: Any) -> Resolve
         along = dense @ weights
         dense -= xp.outer(along, along / (weights @ along))
     return Resolvent(dense=dense)
-
-
-def frozen(values: Any) -> Any:
-    """Without derivatives."""
-    return jax.tree.map(lambda a: lax.stop_gradient(a) if isinstance(a, jax.Array) else a, values)
 
 
 def solve(matrix: Any, columns: Any) -> Any:

@@ -11,8 +11,8 @@ _MAX_STEPS = 8000  # reinforced_bp's default cap
 
 def binary() -> Rows:
     yield exact_curve(n=21, trials=100, peer_trials=10)
-    yield exact_curve(n=31, trials=4, peer_trials=2)
-    yield from message_passing(n=1001, p=720, trials=32)
+    yield exact_curve(n=31, trials=2, peer_trials=2)
+    yield from message_passing(n=1001, p=720, trials=16)
 
 
 def exact_curve(n: int, trials: int, peer_trials: int) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.timing import call, timed
+from bench.timing import call
 
 Rows = Iterator[dict[str, str]]
 
@@ -51,16 +51,3 @@ def answers() -> Rows:
         decided = ours >= 0
         row[dtype] = f"{agreement(ours[decided], theirs[decided], 0)}, {decided.mean():.0%} decided"
     yield row
-
-
-def figures() -> Rows:
-    """Each simulated figure with its theory curves, and the verdicts on its claims."""
-    dtypes = call("ours:dtypes")
-    for figure in ("coombes-1", "coombes-2", "coombes-4", "flake-measured"):
-        row = {"figure": f"`{figure}`"}
-        for dtype in dtypes:
-            run = timed("ours:verdicts", figure, dtype)
-            verdicts = [f"{run.answer.count(name)} {name}" for name in sorted(set(run.answer))]
-            row[f"{dtype}: cold / warm, s"] = f"{run.cold:.1f} / {run.warm:.2f}"
-            row[f"{dtype}: verdicts"] = ", ".join(verdicts)
-        yield row

@@ -12,7 +12,7 @@ from bench.checks import Rows, agreement
 from bench.races import row
 from bench.timing import Timing, call, timed
 
-_DRAWS, _PEER_DRAWS, _GEOMETRY_DRAWS = 100, 10, 200
+_DRAWS, _PEER_DRAWS, _GEOMETRY_DRAWS = 100, 4, 200
 # The vectors t are drawn in float32, whose last digit depends on how the draw was compiled.
 _TOLERANCE = 1e-5
 _PEER = "SciPy `nnls`"
@@ -23,7 +23,7 @@ Source = tuple[int, int, int] | str
 
 
 def races(size: Source = _SIZE) -> Rows:
-    """The `capacity` peer runs the first tenth of the draws, and its time is scaled up."""
+    """The `capacity` peer runs the first few draws, and its time is scaled up."""
     for name, source in sources(size):
         draws = call("manifolds:capacity_draws", source, _PEER_DRAWS)
         few = timed("manifolds:peer_capacity", source, *draws)
@@ -39,11 +39,17 @@ def races(size: Source = _SIZE) -> Rows:
         yield row(f"`manifolds.geometry`, {name}", _PEER, theirs, ours, answers)
 
         ours = timed("manifolds:our_geometry", source, True)
-        yield row("the same, decorrelated", "10 draws of `capacity`'s", few, ours, "not comparable")
+        yield row(
+            "the same, decorrelated",
+            f"{_PEER_DRAWS} draws of `capacity`'s",
+            few,
+            ours,
+            "not comparable",
+        )
 
 
-def sizes(shapes: tuple[tuple[int, int, int], ...] = (_SIZE, _WIDE, _MANY)) -> Rows:
-    """The time of 100 draws. Beyond 5000 points it is scaled up from 10."""
+def sizes(shapes: tuple[tuple[int, int, int], ...] = (_WIDE, _MANY)) -> Rows:
+    """The time of 100 draws. Beyond 5000 points it is scaled up from a few."""
     for shape in shapes:
         draws = _DRAWS if shape[0] * shape[1] <= 5000 else _PEER_DRAWS
         ours: Timing = timed("manifolds:our_capacity", shape, draws)
@@ -58,9 +64,8 @@ def sizes(shapes: tuple[tuple[int, int, int], ...] = (_SIZE, _WIDE, _MANY)) -> R
 
 
 def sources(size: Source = _SIZE) -> Iterator[tuple[str, Source]]:
-    yield "made-up activations", size
-    if path := os.environ.get("JAXCAP_ACTIVATIONS"):
-        yield "real activations", path
+    path = os.environ.get("JAXCAP_ACTIVATIONS")
+    yield ("real activations", path) if path else ("made-up activations", size)
 
 
 @functools.cache

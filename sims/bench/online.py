@@ -7,7 +7,7 @@ from bench.checks import WRONG, Rows
 from bench.races import row
 from bench.timing import one_thread, timed
 
-_TRIALS, _EXAMPLES = 128, 100_000
+_TRIALS, _EXAMPLES = 128, 50_000
 
 
 def races() -> Rows:

@@ -44,17 +44,3 @@ def separable(n: int, loads: np.ndarray, **options: Any) -> np.ndarray:
 
 def count_slabs(points: np.ndarray) -> int:
     return jaxcap.count_dichotomies(points)
-
-
-def verdicts(figure: str, dtype: str) -> list[str]:
-    return [claim.verdict for claim in jaxcap.reproduce(figure, dtype=dtype).claims]
-
-
-def square_product(size: int, dtype: str) -> None:
-    """NumPy's on a CPU, where it is the faster, and otherwise JAX's."""
-    if jax.default_backend() == "cpu":
-        np.ones((size, size), dtype) @ np.ones((size, size), dtype)
-        return
-    jax.config.update("jax_enable_x64", dtype == "float64")
-    ones = jax.numpy.ones((size, size), dtype)
-    jax.numpy.matmul(ones, ones, precision="highest").block_until_ready()

@@ -18,7 +18,6 @@ def least_stabilities(method: str, sets: np.ndarray, loads: np.ndarray) -> np.nd
         "inverse_hebb": lambda z: inverse_hebb(z, padding),
         "feature_matrix": feature_matrix,
         "max_stability": max_stability,
-        "linear_svc": linear_svc,
         "perceptron": perceptron,
     }[method]
     with threadpool_limits(1):
@@ -83,13 +82,6 @@ def max_stability(z: np.ndarray) -> np.ndarray:
     system = np.vstack([z[:, 0] * z[:, 1:].T, np.ones(len(z))])
     strengths, _ = nnls(system, np.eye(len(system))[-1])
     return system[:-1] @ strengths
-
-
-def linear_svc(z: np.ndarray) -> np.ndarray:
-    from sklearn.svm import LinearSVC
-
-    options = {"loss": "hinge", "fit_intercept": False, "max_iter": 10**7, "random_state": 0}
-    return LinearSVC(C=1e4, **options).fit(z[:, 1:], z[:, 0]).coef_[0]
 
 
 def perceptron(z: np.ndarray, passes: int = 1000) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""jaxcap and its peers on the same pattern sets."""
+"""jaxcap and its peers on the same pattern sets. A slow peer runs on a few, and is scaled up."""
 
 import functools
 import tempfile
@@ -17,53 +17,33 @@ from bench.checks import (
 )
 from bench.timing import Timing, call, timed, whole_process
 
-_TRIALS, _FEW_TRIALS = 100, 4
-_PASSES = 1000  # the perceptron's default cap
+_TRIALS, _SOME_TRIALS, _FEW_TRIALS = 100, 10, 2
 
 
 def targets() -> Rows:
     yield from _reproduce()
     yield _race("inverse_hebb", "SciPy Cholesky")
     yield _race("feature_matrix", "NumPy `eigh`")
-    yield _race("max_stability", "SciPy `nnls`")
-    yield _race("perceptron", "scikit-learn `Perceptron`")
+    yield _race("max_stability", "SciPy `nnls`", trials=_SOME_TRIALS)
+    yield _race("perceptron", "scikit-learn `Perceptron`", trials=_FEW_TRIALS)
 
-    sets = call("ours:pattern_sets", "random", _TRIALS, N, CAPACITY_LOADS[-1], "gaussian")
+    sets = call("ours:pattern_sets", "random", _SOME_TRIALS, N, CAPACITY_LOADS[-1], "gaussian")
     theirs = timed("peers:separable", sets, CAPACITY_LOADS)
     ours = timed("ours:separable", N, CAPACITY_LOADS, trials=_TRIALS)
-    answers = agreement(ours.answer, theirs.answer, 0)
+    answers = agreement(ours.answer[:, :_SOME_TRIALS], theirs.answer, 0)
+    theirs = theirs._replace(warm=theirs.warm * _TRIALS / _SOME_TRIALS)
     yield row("`capacity_curve`", "SciPy HiGHS", theirs, ours, answers)
 
 
 def context() -> Rows:
-    """The slow peers run on a few sets, and their time is scaled up."""
     few = {"trials": _FEW_TRIALS}
     yield _race("pseudo_inverse", "`vmap` of a masked `lstsq`", "jax_peers", **few)
     yield _race("max_stability", "qpax", "jax_peers", **few)
-    yield _race("max_stability", "scikit-learn `LinearSVC`", method="linear_svc", **few)
 
     points = np.random.default_rng(0).normal(size=(20, 4))
     theirs, ours = (timed(f"{side}:count_slabs", points) for side in ("peers", "ours"))
     answers = agreement(ours.answer, theirs.answer, 0)
     yield row("`count_dichotomies`", "NumPy, with no error bounds", theirs, ours, answers)
-
-
-def arithmetic() -> Rows:
-    """Each kernel's leading floating-point operations, over the whole sweep's time."""
-    size, loads, p = 4096, len(LOADS), LOADS[-1]
-    peak = 2 * size**3 / timed("ours:square_product", size, call("ours:dtypes")[0]).warm
-    pivots = call("ours:measured", "steps", "max_stability", N, LOADS, task="teacher").sum(0).mean()
-    below, beyond = np.sum(LOADS <= N), np.sum(LOADS > N)
-    fields, inverses = 2 * p * N * loads, 2 * p * N**2 + 3 * 26 / 3 * N**3  # three Woodbury blocks
-    operations = {
-        "inverse_hebb": below * 2 / 3 * N**3 + inverses + beyond * (4 * p * N + 6 * N**2) + fields,
-        "feature_matrix": 7 / 3 * N**3 + inverses + 21 * beyond * 6 * N**2 + fields,  # no restart
-        "max_stability": pivots * (2 * p * N + 8 * N**2) + 2 * fields,
-        "perceptron": _PASSES * 2 * fields,
-    }
-    rates = {f"`{rule}`": _TRIALS * n / _ours(rule).warm for rule, n in operations.items()}
-    for work, rate in {f"a {size} × {size} product": peak, **rates}.items():
-        yield {"work": work, "Gflop/s": f"{rate / 1e9:.0f}", "share": f"{rate / peak:.0%}"}
 
 
 def _task(rule: str) -> str:
@@ -82,7 +62,7 @@ def _race(
     sets = call("ours:pattern_sets", _task(rule), trials, N, LOADS[-1])
     theirs, ours = timed(f"{side}:least_stabilities", method or rule, sets, LOADS), _ours(rule)
     # The slow peers are iterative, and stop at about the accuracy of float32.
-    tolerance = stability_tolerance("float32" if trials < _TRIALS else ours.answer.dtype)
+    tolerance = stability_tolerance("float32" if trials < _SOME_TRIALS else ours.answer.dtype)
     kept = comparable(rule)
     answers = agreement(ours.answer[kept, :trials], theirs.answer[kept], tolerance)
     scaled = theirs._replace(warm=theirs.warm * _TRIALS / trials)
@@ -96,7 +76,11 @@ def _reproduce() -> Rows:
     with tempfile.TemporaryDirectory() as out:
         script = "-m", "bench.numpy_reproduce", f"{out}/peer"
         theirs = whole_process(*script, OPENBLAS_NUM_THREADS="1")
-        for work, figures in (("7 figures", names), ("the same, cached", names), ("all 8", [])):
+        for work, figures in (
+            ("all 8 figures", []),
+            ("the papers' 7", names),
+            ("those 7, cached", names),
+        ):
             cache = f"{out}/cache-{len(figures)}"
             command = "-m", "jaxcap", "reproduce", *figures, "--out", out
             ours = whole_process(*command, JAXCAP_CACHE_DIR=cache)

@@ -13,7 +13,7 @@ Shape = tuple[int, int]  # trials for each of 8 conditions, and neurons
 _FOLDS, _SHUFFLES = 10, 100
 
 
-def races(shapes: tuple[Shape, ...] = ((40, 200), (40, 50), (20, 400))) -> Rows:
+def races(shapes: tuple[Shape, ...] = ((40, 200), (40, 50))) -> Rows:
     """The peer fits the true labels, and one fold of one shuffle, whose time is scaled up."""
     for shape in shapes:
         observed = timed("recordings:scikit_decode", shape, False, once=True)
@@ -29,9 +29,8 @@ def races(shapes: tuple[Shape, ...] = ((40, 200), (40, 50), (20, 400))) -> Rows:
 def sizes() -> Rows:
     for work, *call in [
         ('`decode`, 320 × 200, `loss="square"`', "our_decode", (40, 200), _SHUFFLES, "square"),
-        ("`decode`, 10,000 × 2,000, 4 shuffles", "our_decode", (1250, 2000), 4),
+        ("`decode`, 10,000 × 2,000, no shuffles", "our_decode", (1250, 2000), 0),
         ("`abstraction`, 320 × 200, 20 nulls", "our_abstraction", (40, 200), 20),
-        ("`few_shot`, 2500 × 512", "our_few_shot", (50, 50, 512)),
         ("`few_shot`, 25,000 × 512", "our_few_shot", (50, 500, 512)),
     ]:
         ours = timed(f"recordings:{call[0]}", *call[1:], once=True)
@@ -43,7 +42,7 @@ def sizes() -> Rows:
 
 
 def jackknife() -> Rows:
-    for name, source in [("10 × 50 × 512", (10, 50, 512)), list(sources())[-1]]:
+    for name, source in [("10 × 50 × 512", (10, 50, 512)), *sources()]:
         runs = {
             k: timed("recordings:our_capacity", source, k) for k in ("draws", "points", "groups")
         }

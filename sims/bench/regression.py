@@ -41,12 +41,10 @@ def sizes() -> Rows:
         ("2500 × 512", (50, 50, 512), "linear"),
         ("25,000 × 512", (50, 500, 512), "linear"),
     ]:
-        measured = timed("regression:our_curve", source, predict=False, kernel=kernel, once=True)
         whole = timed("regression:our_curve", source, predict=True, kernel=kernel, once=True)
         yield {
             "`learning_curve`": f"{name}, {kernel}",
-            "measured only, s": f"{measured.cold:.1f}",
-            "with the prediction, s": f"{whole.cold:.1f}",
+            "first call, s": f"{whole.cold:.1f}",
             "method": whole.answer,
             "peak GB": f"{whole.gigabytes:.2f}",
         }

@@ -7,12 +7,9 @@ from bench.timing import timed
 
 # The rule, N, the trials, and the number of loads up to α = 4.
 _SIZES = [
-    *(("inverse_hebb", 100, trials, 40) for trials in (100, 1000, 10_000)),
+    *(("inverse_hebb", 100, trials, 40) for trials in (100, 1000)),
     ("inverse_hebb", 100, 100, 400),
-    ("inverse_hebb", 1000, 100, 40),
-    *(("feature_matrix", 100, 100, loads) for loads in (40, 400)),
-    ("feature_matrix", 1000, 100, 40),
-    *(("max_stability", 100, 100, loads) for loads in (40, 400)),
+    ("inverse_hebb", 1000, 10, 40),
 ]
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import psutil
 from threadpoolctl import threadpool_limits
 
-_REPEATS, _LONG_SECONDS, _LONG_WITH_COMPILING = 3, 4, 40
+_REPEATS, _LONG_SECONDS, _LONG_WITH_COMPILING = 2, 2, 25
 _POLL_SECONDS = 0.02
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxcap
-from jaxcap import manifolds, networks, objectives, rules, tasks
+from jaxcap import decoding, manifolds, networks, objectives, online, rules, tasks
 from jaxcap.results import files
 
 _RNG = np.random.default_rng(0)
@@ -39,6 +39,23 @@ RESUMABLE = {
 }
 
 
+def later_kinds():
+    """Those that format 2 did not have."""
+    rows, groups = CLOUDS.reshape(20, 12), np.arange(20) // 5
+    regression = partial(jaxcap.sweep, "least_squares", n=8, alphas=[0.5, 3], trials=3)
+    return {
+        "regression": regression(task=tasks.linear(0.5)),
+        "learning_curve": jaxcap.learning_curve(rows, groups < 2, [3, 15], ridge=1, trials=3),
+        "decoding": decoding.decode(rows, groups, folds=2, shuffles=3),
+        "abstraction": decoding.abstraction(rows, groups, nulls=3),
+        "jackknife": manifolds.capacity(CLOUDS, draws=20, over="groups"),
+        "phase_diagram": networks.phase_diagram(
+            "dense", n=20, patterns=[2, 9], temperatures=[0, 1], trials=2
+        ),
+        "online": online.simulate(online.oja(), n=10, alphas=[1, 2], trials=3),
+    }
+
+
 def main():
     folder = Path(__file__).parent / f"format-{files.FORMAT_VERSION}"
     folder.mkdir()  # fails if it exists: released files are never rewritten
@@ -49,7 +66,7 @@ def main():
     results["basins_grid"] = RESUMABLE["basins"](3, grid={"input_mean": [0, 0.5]})
     results["manifold_geometry"] = manifolds.geometry(CLOUDS, draws=8)
     results["network"] = networks.grow(parity.x, parity.y)
-    for name, result in results.items():
+    for name, result in (results | later_kinds()).items():
         result.save(folder / f"{name}.npz")
     for name in ("coombes-1", "flake-2"):
         jaxcap.reproduce(name, trials=4, n=20).save(folder / "figures")

@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 import jaxcap
 from jaxcap.decoding import abstraction, decode, results
 from jaxcap.solvers import readouts
-from tests.helpers import SIGMAS, reference
+from tests.helpers import SIGMAS, assert_mean, reference
 
 CASES = reference("recordings")["recordings"]
 LOSSES = {"squared_hinge": "squared_hinge", "square": "least_squares"}
@@ -220,6 +220,8 @@ def with_nan():
         ({"folds": TRIALS.stimulus}, "'A, 0' are in one fold"),
         ({"conditions": np.arange(48) % 3}, "cannot be split in half; pass dichotomies"),
         ({"conditions": np.arange(48) % 24}, "sample some"),
+        ({"folds": np.arange(48)}, "no two conditions meet"),
+        ({"dichotomies": [[1, 0, -1, 0]]}, "to leave a condition out"),
         ({"conditions": [1] * 48}, "only one condition"),
         ({"dichotomies": [[1, 1, 1, 1]]}, "one side"),
         ({"dichotomies": [[1, -1]]}, "each of the 4 conditions"),
@@ -270,3 +272,33 @@ def test_randomly_placed_conditions_are_not_called_abstract():
 
 def test_ties_and_failures_count_against_significance():
     assert results.p_values(0.3, np.array([0.1 + 0.2 - 1e-16, np.nan, 0.0])) == 0.75
+
+
+def test_tables_of_conditions_are_matched_by_name():
+    names = (TRIALS.context + TRIALS.stimulus.astype(str)).to_numpy()
+    table = pd.DataFrame(
+        {"context": [1, -1, 1, -1], "stimulus": [-1, -1, 1, 1]}, index=["B0", "A0", "B1", "A1"]
+    )
+    for options in (
+        {"variables": table, "dichotomies": table.columns},
+        {"dichotomies": dict(table)},
+        {"dichotomies": table.T},
+    ):
+        assert (decode(X, names, shuffles=0, **options).accuracy > 0.9).tolist() == [True, False]
+    with pytest.raises(ValueError, match="different orders"):
+        decode(X, {"context": TRIALS.context, "stimulus": TRIALS.stimulus[::-1]})
+
+
+def test_chance_is_a_half_for_one_condition_against_the_rest():
+    x = np.random.default_rng(3).normal(size=(160, 3))
+    found = decode(x, np.arange(160) % 8, 2 * np.eye(8) - 1, shuffles=30, loss="square")
+    assert_mean(found["null_accuracy"].mean(axis=0), 0.5)
+
+
+def test_a_derived_variable_does_not_change_which_pairs_match():
+    reward = (TRIALS.context == "A") ^ (TRIALS.stimulus == 1)
+    found = [
+        abstraction(X, TRIALS, nulls=0, pairs="matched", variables=each).ccgp
+        for each in (None, {"reward": reward})
+    ]
+    assert_array_equal(*found)

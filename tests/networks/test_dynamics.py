@@ -194,6 +194,14 @@ def test_a_phase_diagram_resumes_and_draws_its_theory(tmp_path):
     assert loaded.to_xarray()["overlap"].dims == ("memory", "alpha", "temperature", "trial")
     lines = loaded.plot().axes[0].lines
     assert_allclose([line.get_xdata()[0] for line in lines], [0.1379, 0.0519, 0], atol=1e-4)
+    temperatures, overlaps = loaded.plot(at={"alpha": 0.04}).axes[0].lines[-1].get_data()
+    assert_allclose(temperatures[overlaps > 0].max(), 0.59, atol=0.03)
+
+
+@pytest.mark.slow
+def test_a_traced_temperature_of_zero_stops_at_a_fixed_point():
+    run = jax.vmap(lambda t: networks.recall(HEBB, PATTERNS[0], temperature=t, max_steps=7))
+    assert run(np.array([0, 0.5])).steps.tolist() == [networks.recall(HEBB, PATTERNS[0]).steps, 7]
 
 
 @pytest.mark.parametrize(

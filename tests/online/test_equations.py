@@ -176,3 +176,10 @@ def test_a_diverging_rate_ends_with_a_status():
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         online.predict(**{"model": online.committee(), "alphas": [1]} | change)
+
+
+@slow
+def test_short_pulses_of_a_schedule_are_not_passed_over():
+    model = online.perceptron("hebb")
+    pulsed = online.predict(model, [1000], lambda alpha: jnp.where(alpha % 10 < 0.5, 1.0, 0.0))
+    assert_allclose(pulsed.error, online.predict(model, [50]).error, 1e-5)

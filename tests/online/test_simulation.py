@@ -135,3 +135,9 @@ def test_the_plot_has_trials_and_their_equations(tmp_path):
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         online.simulate(online.committee(), **{"n": 10, "alphas": [1]} | change)
+
+
+@slow
+def test_a_student_that_shrinks_for_ever_has_not_diverged():
+    found = online.simulate(online.perceptron("adatron", 0.2), n=20, alphas=[100, 4000], trials=64)
+    assert_means(found["error"][1], found.mean()[0], found.sem()[0])

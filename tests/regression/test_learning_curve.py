@@ -208,3 +208,26 @@ def test_many_rows_get_the_leverage_correction():
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         jaxcap.learning_curve(**{"x": X, "y": Y, "sizes": [10]} | change)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_kernel_far_from_the_origin_gives_the_curve_of_its_features(dtype):
+    z = X[:, :4] + (100 if dtype == np.float64 else 20)
+    curves = [
+        jaxcap.learning_curve(x, Y, [30], 0, k, True)
+        for x, k in [(z, "linear"), ((z @ z.T).astype(dtype), "precomputed")]
+    ]
+    assert_allclose(*(curve.mean() for curve in curves), 1e-3)
+    assert_allclose(*(curve.predicted for curve in curves), 0.1 if dtype == np.float32 else 1e-4)
+
+
+def test_failures_of_other_kinds_are_flagged():
+    smooth = jaxcap.learning_curve(X[:, :2], Y, [40], kernel="rbf", gamma=0.01)
+    assert "nearly singular kernel" in smooth.caveats
+    repeated = jaxcap.learning_curve(np.repeat(X, 3, 0), np.repeat(Y, 3, 0), [90], 0.01, "rbf")
+    assert "far below the measurement" in repeated.caveats
+
+
+def test_an_answer_of_zero_counts_half_and_a_column_is_a_vector():
+    curve = jaxcap.learning_curve(np.eye(60), pd.DataFrame(Y[:, 0] > Y[:, 0].mean()), [30], ridge=1)
+    assert_allclose([curve.mean("generalization_error"), curve.predicted_error_rate], 0.5, 1e-5)

@@ -25,6 +25,7 @@ from jaxcap.theory._tools import (
 
 _TINY = 1e-7  # an overlap, or a temperature, that stands for zero
 _LEAST_LOAD = 1e-20
+_ENDLESS_SLEEP = 1e6  # the kernel is then the projector, and more would only add rounding
 
 
 class Retrieval(NamedTuple):
@@ -142,10 +143,10 @@ class _State(NamedTuple):
         rest = gaussian_mean(lambda u: np.cosh(np.minimum(abs(u), 300)) ** -2.0, slope, offset)
         return cls(m, sigma, float(q), float(rest) / temperature)
 
-    def load(self, fraction: float = 0.0) -> float:
-        """`fraction` is b = tw/(1 + tw), by which dreaming shrinks the crosstalk."""
+    def load(self, rest: float) -> float:
+        """`rest` is 1/(1 + tw), the part of the crosstalk that dreaming leaves."""
         m, sigma, q, c = self
-        crosstalk = q - 2 * fraction * (m**2 + sigma**2 * c) + fraction**2 * (m**2 + sigma**2)
+        crosstalk = q - m**2 + (rest * m) ** 2 + sigma**2 * (1 - rest) * (1 - rest - 2 * c)
         return (sigma * (1 - c)) ** 2 / crosstalk
 
     def free_energy(self, alpha: float, temperature: float) -> float:
@@ -173,13 +174,15 @@ def _at_ratio(y: float, temperature: float) -> _State:
 def _on_branch(log_ratio: float, temperature: float, sleep: float) -> tuple[float, _State]:
     """The load and the state. Dreaming acts through one more unknown, w."""
 
+    sleep = min(sleep, _ENDLESS_SLEEP)
+
     def given(w: float) -> tuple[float, _State, float]:
         effective = temperature * (1 + sleep * w) / ((1 + sleep) * w**2)
-        state, fraction = _at_ratio(np.exp(log_ratio), effective), sleep * w / (1 + sleep * w)
+        state, rest = _at_ratio(np.exp(log_ratio), effective), 1 / (1 + sleep * w)
         if state.m <= _TINY or state.susceptibility >= 1:
             return 0.0, state, w - 1
-        load = state.load(fraction)
-        return load, state, w - 1 + load * fraction / (1 - state.susceptibility)
+        load = state.load(rest)
+        return load, state, w - 1 + load * (1 - rest) / (1 - state.susceptibility)
 
     return given(root(lambda w: given(w)[2], 1e-12, 1) if sleep else 1)[:2]
 
@@ -195,7 +198,7 @@ def _summits(temperature: float, sleep: float) -> list[tuple[float, float]]:
         return []
     brackets = [(0.0, 1.5)]
     if sleep:
-        grid = np.arange(0, np.log(20 * (1 + sleep)), 0.25)
+        grid = np.arange(0, np.log(20 * (1 + min(sleep, _ENDLESS_SLEEP))), 0.25)
         loads = np.array([load(each) for each in grid])
         is_summit = (loads[1:-1] > loads[:-2]) & (loads[1:-1] >= loads[2:])
         brackets = list(zip(grid[:-2][is_summit], grid[2:][is_summit], strict=True))

@@ -1,0 +1,76 @@
+"""The pictures of the tutorial and the README: `python sims/pictures.py docs/images`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from matplotlib import pyplot
+from sklearn.datasets import load_digits
+
+import jaxcap
+from jaxcap import decoding, networks, online
+
+folder = Path(sys.argv[1])
+
+
+def save(name: str) -> None:
+    pyplot.savefig(folder / f"{name}.png", dpi=110)
+    pyplot.close()
+
+
+x, y = np.array([[2, 1], [1, 2], [3, 3], [-1, -1], [-2, 0], [0, -3]]), np.repeat([1, -1], 3)
+fit = jaxcap.rules.max_stability(x, y)
+margin, side = jaxcap.stabilities(fit, x, y).min(), np.linspace(-4, 4, 50)
+fields = fit.weights[0] * side + fit.weights[1] * side[:, None]
+ax = pyplot.subplots(figsize=(4.4, 4), layout="constrained")[1]
+ax.contourf(side, side, fields, [-margin, margin], colors="#E4EEF5")
+ax.contour(side, side, fields, [0], colors="k", linewidths=1)
+ax.plot(*x[:3].T, "o", label="y = +1")
+ax.plot(*x[3:].T, "s", label="y = −1")
+ax.annotate("", -margin * fit.weights, (0, 0), arrowprops={"arrowstyle": "<->"})
+ax.text(-0.35, -0.9, "margin")
+ax.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
+ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(0.3, 1))
+save("margin")
+
+jaxcap.capacity_curve(n=20).plot()
+save("cover")
+
+loads, rules = [0.25, 0.5, 0.75, 1.25, 1.5, 2, 3, 4], ["hebb", "pseudo_inverse", "max_stability"]
+jaxcap.sweep(rules, n=100, alphas=loads, task="teacher").plot("generalization_error", theory=True)
+save("first-sweep")
+
+images, digit = load_digits(return_X_y=True)
+own = jaxcap.learning_curve(
+    images[:600] / 16, digit[:600] == 8, [20, 50, 120, 250, 500], ridge=1, fit_bias=True
+)
+own.plot("generalization_error")
+save("own-data")
+
+jaxcap.reproduce("coombes-4").plot()
+save("coombes-4")
+
+rule = partial(jaxcap.rules.minimize, potential=jaxcap.objectives.quadratic())
+task, grid = jaxcap.tasks.random_features(ratio=0.4, noise=0.1), {"penalty": [1e-4, 0.01, 1.0]}
+jaxcap.sweep(rule, alphas=np.arange(1, 13) / 4, trials=50, task=task, grid=grid).plot(
+    "generalization_error", theory=True
+)
+save("learning-curves")
+
+rng, condition = np.random.default_rng(0), np.arange(320) % 8
+trials = {"context": condition // 4, "stimulus": condition // 2 % 2, "choice": condition % 2}
+coded = np.column_stack([0.7 * trials["context"], 0.5 * trials["stimulus"]]) @ rng.normal(
+    size=(2, 60)
+)
+x = coded + 0.17 * rng.normal(size=(8, 60))[condition] + rng.normal(size=(320, 60))
+decoding.abstraction(x, trials, loss="square").plot(decoding.decode(x, trials, loss="square"))
+save("recordings")
+
+loads, temperatures = np.arange(1, 21) / 100, np.arange(27) / 20
+networks.phase_diagram("hebb", n=1000, alphas=loads, temperatures=temperatures, trials=6).plot()
+save("phase-diagram")
+
+result = online.simulate(online.committee(), n=500, alphas=np.geomspace(0.1, 150, 30), trials=64)
+result.plot().set_ylim(1e-5, 1)
+save("online")
