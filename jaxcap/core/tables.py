@@ -171,10 +171,10 @@ def as_two_classes(y: Any, rows: int, name: str = "y", mask: Any = True) -> np.n
     """±1 from any two labels, the larger being +1. A lone label is +1 unless it is a number ≤ 0."""
     labels, indices = as_categories(name, y, rows, mask)
     if len(labels) > 2:
+        hint = '; a regression needs least_squares and targets="real"' * (name == "y")
         raise ValueError(
             f"{name} must hold two labels, but has {describe_labels(labels.tolist())}; "
-            "set one class against the rest, as in y == label; a regression needs least_squares "
-            'and targets="real"'
+            f"set one class against the rest, as in y == label{hint}"
         )
     is_off = [isinstance(each, int | float) and each <= 0 for each in labels.tolist()]
     signs = np.zeros(rows)

@@ -70,7 +70,7 @@ class Basins(MemoryResult):
         return self["recalled"]
 
     def plot(self, *, at: Mapping[str, Any] | None = None) -> "matplotlib.figure.Figure":
-        """Draw the fraction recalled in a new pyplot figure, with a map for each rule and grid point.
+        """Draw the fraction recalled in a new figure, with a map for each rule and grid point.
 
         With a single load or level of noise it draws curves instead. `at` gives one value for any
         other axis, as in `{"rule": "hebb"}`.

@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 _TEMPERATURE = "temperature $T$"
 _LINES = "#FF5A36"
-_ENDLESS_SLEEP = 1e4  # at which the dreaming kernel stands for the projector
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -127,7 +126,7 @@ class PhaseDiagram(MemoryResult):
         is_unbiased = task["name"] == "random" and task["input_mean"] == 0
         if not (rule["built_in"] and is_unbiased and "covariance" not in task):
             return None
-        sleeps = {"hebb": 0, "dreaming": options.get("sleep"), "feature_matrix": _ENDLESS_SLEEP}
+        sleeps = {"hebb": 0, "dreaming": options.get("sleep"), "feature_matrix": hebb.ENDLESS_SLEEP}
         return (sleeps | {"dense": 0 if options.get("degree") == 2 else None}).get(rule["name"])
 
     def _draw_overlaps(self, ax: "Axes", x: str, at: Mapping[str, Any] | None) -> None:

@@ -147,7 +147,8 @@ def _advance(
             draw = draws[first + step]
         else:
             draw = jax.random.fold_in(draws, (done + step).astype(jnp.uint32))
-        return _State(*state.network.learned(draw, model, rates, n, learn), state.scale)
+        network, v = state.network.learned(draw, model, rates, n, learn)
+        return _State(network, v, state.scale)
 
     network, v, scale = lax.fori_loop(0, steps, one_example, state)
     if model._is_scale_free() and isinstance(network, Chain):

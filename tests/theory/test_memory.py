@@ -45,7 +45,7 @@ def test_capacities_and_phase_lines():
     assert_allclose(memory.capacity([*temperature, 1, 2]), [*alpha, 0, 0], atol=1e-6)
     sleep, temperature, alpha = columns("dreaming_capacity", "t", "temperature", "alpha_c")
     assert_allclose(memory.capacity(temperature, sleep), alpha, atol=1e-6)
-    assert_allclose(memory.capacity(0, [1e6, 1e12]), 1.07, atol=1e-3)
+    assert_allclose(memory.capacity(0, [1e6, 1e12]), 1.07, atol=5e-3)  # as published, to 3 digits
     alpha, *lines = columns("hebb_critical_temperatures", "alpha", "T_M", "T_C", "T_g")
     assert_allclose(memory.phase_lines(alpha), lines, atol=1e-6)
     assert_allclose((1 - np.array(memory.phase_lines(1e-8))) / 1e-4, [1.95, 2.6, -1], 0.01)

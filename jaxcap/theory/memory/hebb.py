@@ -25,7 +25,7 @@ from jaxcap.theory._tools import (
 
 _TINY = 1e-7  # an overlap, or a temperature, that stands for zero
 _LEAST_LOAD = 1e-20
-_ENDLESS_SLEEP = 1e6  # the kernel is then the projector, and more would only add rounding
+ENDLESS_SLEEP = 1e4  # the kernel is then the projector, to 2e-4 in the capacity
 
 
 class Retrieval(NamedTuple):
@@ -174,7 +174,7 @@ def _at_ratio(y: float, temperature: float) -> _State:
 def _on_branch(log_ratio: float, temperature: float, sleep: float) -> tuple[float, _State]:
     """The load and the state. Dreaming acts through one more unknown, w."""
 
-    sleep = min(sleep, _ENDLESS_SLEEP)
+    sleep = min(sleep, ENDLESS_SLEEP)
 
     def given(w: float) -> tuple[float, _State, float]:
         effective = temperature * (1 + sleep * w) / ((1 + sleep) * w**2)
@@ -198,7 +198,7 @@ def _summits(temperature: float, sleep: float) -> list[tuple[float, float]]:
         return []
     brackets = [(0.0, 1.5)]
     if sleep:
-        grid = np.arange(0, np.log(20 * (1 + min(sleep, _ENDLESS_SLEEP))), 0.25)
+        grid = np.arange(0, np.log(20 * (1 + min(sleep, ENDLESS_SLEEP))), 0.25)
         loads = np.array([load(each) for each in grid])
         is_summit = (loads[1:-1] > loads[:-2]) & (loads[1:-1] >= loads[2:])
         brackets = list(zip(grid[:-2][is_summit], grid[2:][is_summit], strict=True))
