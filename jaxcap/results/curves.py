@@ -42,7 +42,7 @@ def selections(
 ) -> tuple[list[_Selection], list[str]]:
     """One selection for each curve or map, and the axes along which they differ."""
     for axis in drawn:
-        choice("axis", axis, dict.fromkeys(list(axes)[1:]))
+        choice("axis", axis, {name: None for name, v in axes.items() if v.dtype.kind != "U"})
     fixed = places(axes, at or {})
     if len({*drawn, *fixed}) < len(drawn) + len(fixed):
         raise ValueError("x, y and at must name different axes")
@@ -159,11 +159,10 @@ def _theory(
         curve = result._theory(name, selection, alphas)
         return np.full(len(alphas), np.nan) if curve is None else np.asarray(curve, float)
 
-    load = "patterns" if "patterns" in result.axes and "alpha" not in result.axes else "alpha"
-    if x == load:
+    if x == "alpha":
         return along_loads(selection, positions)
     points = [selection | {x: k} for k in range(len(positions))]
-    loads = (result._positions(load, at)[[at[load]]] for at in points)
+    loads = (result._positions("alpha", at)[[at["alpha"]]] for at in points)
     return np.concatenate(list(map(along_loads, points, loads)))
 
 
