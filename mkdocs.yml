@@ -1,4 +1,5 @@
 site_name: jaxcap
+use_directory_urls: false  # so that the built site opens without a server
 theme: readthedocs
 strict: true
 validation:

@@ -31,7 +31,7 @@ ax.plot(*x[3:].T, "s", label="y = −1")
 ax.annotate("", -margin * fit.weights, (0, 0), arrowprops={"arrowstyle": "<->"})
 ax.text(-0.35, -0.9, "margin")
 ax.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
-ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(0.3, 1))
+ax.legend(loc="lower left")
 save("margin")
 
 jaxcap.capacity_curve(n=20).plot()
