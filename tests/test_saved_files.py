@@ -55,6 +55,7 @@ def test_every_file_opens_whole(path):
 
 @pytest.mark.parametrize("version", range(2, files.FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", RESUMABLE)
+@pytest.mark.slow
 def test_a_file_resumes_and_gives_an_unbroken_run(name, version, monkeypatch):
     if name == "grid" and jax.__version__ != "0.10.2":
         pytest.skip("a measure of one's own is known by its trace, which depends on JAX")

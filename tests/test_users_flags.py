@@ -22,7 +22,7 @@ THROUGH_TRANSFORMS = [
 def test_numerical_tests_pass_with_the_users_flags(tests):
     environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
     result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-n0", "-p", "no:cacheprovider", tests],
+        [sys.executable, "-m", "pytest", "-q", "-n0", "-m", "", "-p", "no:cacheprovider", tests],
         env=environment | {"JAXCAP_TEST_AS_USERS": "1"},
         cwd=Path(__file__).parents[1],
         capture_output=True,

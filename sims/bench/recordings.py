@@ -29,7 +29,7 @@ def races(shapes: tuple[Shape, ...] = ((40, 200), (40, 50))) -> Rows:
 def sizes() -> Rows:
     for work, *call in [
         ('`decode`, 320 × 200, `loss="square"`', "our_decode", (40, 200), _SHUFFLES, "square"),
-        ("`decode`, 10,000 × 2,000, no shuffles", "our_decode", (1250, 2000), 0),
+        ("`decode`, 10,000 × 2,000, 4 shuffles", "our_decode", (1250, 2000), 4),
         ("`abstraction`, 320 × 200, 20 nulls", "our_abstraction", (40, 200), 20),
         ("`few_shot`, 25,000 × 512", "our_few_shot", (50, 500, 512)),
     ]:

@@ -154,6 +154,7 @@ def test_bisection_goes_on_around_undecided_sizes(monkeypatch):
 @pytest.mark.parametrize(
     ("inputs", "kappa"), [("binary", 0), ("gaussian", 0.3), ("gaussian", -0.2)]
 )
+@pytest.mark.slow
 def test_the_curve_equals_brute_force_on_the_patterns_of_a_sweep(inputs, kappa):
     task, loads = tasks.random(inputs=inputs), np.arange(1, 17)
     curve = capacity_curve(

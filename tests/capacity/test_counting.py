@@ -19,6 +19,7 @@ def found(points, unit):
 
 @pytest.mark.parametrize("unit", ["hyper_ridge", "perceptron"])
 @pytest.mark.parametrize("case", reference("dichotomies"), ids=lambda case: case["name"])
+@pytest.mark.slow
 def test_reference_counts(case, unit):
     points = np.array(case["points"])
     assert type(count_dichotomies(points, unit)) is int

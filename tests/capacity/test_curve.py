@@ -17,6 +17,7 @@ def assert_capacity(result, expected):
 
 
 @pytest.mark.parametrize("fit_bias", [False, True])
+@pytest.mark.slow
 def test_matches_cover(fit_bias):
     curve = capacity_curve(n=5, trials=4000, fit_bias=fit_bias)
     assert_share(curve.fraction, theory.cover_fraction(curve.alphas * 5, 4 + fit_bias), 4000)
@@ -25,6 +26,7 @@ def test_matches_cover(fit_bias):
     assert_capacity(curve, 2 + 2 * fit_bias / 5)
 
 
+@pytest.mark.slow
 def test_each_verdict_is_that_of_an_lp_on_the_sweeps_patterns():
     curve = capacity_curve(n=5, trials=12, seed=4, task="random")
     for trial in range(12):
@@ -40,11 +42,10 @@ def test_each_verdict_is_that_of_an_lp_on_the_sweeps_patterns():
         ({"signs": 1}, 1.0),
         ({"task": tasks.random(input_mean=0.6, label_mean=0.6)}, 2.668),
         ({"task": tasks.random(input_mean=0.4, label_mean=0.4), "kappa": 0.5}, 1.019),
-        pytest.param(
-            {"task": tasks.random(label_mean=0.4), "fit_bias": True}, 2.236, marks=pytest.mark.slow
-        ),
+        ({"task": tasks.random(label_mean=0.4), "fit_bias": True}, 2.236),
     ],
 )
+@pytest.mark.slow
 def test_matches_gardner(options, expected):
     assert_capacity(capacity_curve(n=150, alphas=[3.5], trials=40, **options), expected)
 
@@ -122,6 +123,7 @@ def test_a_hyper_ridge_on_a_line_follows_eq_7():
     assert np.interp(2.5, *drawn.get_data()) == pytest.approx(0.5)  # 16 of 32 labellings
 
 
+@pytest.mark.slow
 def test_scaling_extrapolates_and_everything_saves_and_plots():
     scaling = jaxcap.capacity_scaling([5, 10, 20], trials=1000, fit_bias=True)
     assert_capacity(scaling, 2)  # Cover's half load with a threshold is exactly 2 + 2/N

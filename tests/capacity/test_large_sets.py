@@ -32,6 +32,7 @@ def verdicts_by_lp(**options):
 
 @pytest.mark.usefixtures("all_are_large")
 @pytest.mark.parametrize("options", [{}, {"fit_bias": True}, {"signs": np.resize([1, -1, 0], N)}])
+@pytest.mark.slow
 def test_every_verdict_is_the_linear_programs(options):
     with compilations() as compiled:
         curve = jaxcap.capacity_curve(n=N, alphas=SIZES / N, trials=TRIALS, **options)

@@ -89,6 +89,7 @@ def test_iris_with_many_labellings_at_once():
     signs=st.none() | arrays(int, 3, elements=st.integers(-1, 1)),
     powers=arrays(int, 3, elements=st.integers(-9, 9)),
 )
+@pytest.mark.slow
 def test_agrees_with_an_lp_in_any_units(x, labels, rows, fit_bias, signs, powers):
     x, y = x[:rows], 2 * labels[:rows] - 1
     answer = separability(x * 10.0**powers, y, fit_bias, signs=signs)
@@ -115,6 +116,7 @@ def test_any_two_labels_with_the_larger_as_plus_one():
 
 
 @pytest.mark.parametrize("unit", ["perceptron", "hyper_ridge"])
+@pytest.mark.slow
 def test_a_spent_budget_is_undecided(unit):
     answer = separability(*gaussian_set(0, 30, 5), unit=unit, max_steps=2)
     assert (answer.verdict, answer.weights, answer.certificate) == ("undecided", None, None)

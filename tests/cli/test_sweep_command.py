@@ -12,6 +12,7 @@ from jaxcap.cli import main
 from jaxcap.engine import checkpoint
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_library_call(capsys):
     rules = ["hebb", "pseudo_inverse(ridge=0.5, fit_bias=True)"]
     options = "--alphas 0.1:0.3:0.1 2,3 --n 10 --trials 5 --seed 4 --no-nested --dtype float32"

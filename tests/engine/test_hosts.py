@@ -128,6 +128,7 @@ def test_a_killed_experiment_resumes_to_the_same_result(kind, tmp_path):
     np.testing.assert_equal(resumed.arrays, whole.arrays)
 
 
+@pytest.mark.slow
 def test_an_accelerator_starts_with_a_small_chunk_and_keeps_it(imitate, monkeypatch, tmp_path):
     imitate("gpu")
     path, kept, run = tmp_path / "run.npz", [], Runner.__call__

@@ -37,6 +37,7 @@ def test_few_patterns_of_many_inputs_are_not_refused():
         lambda: networks.grow(X, Y, rule="hebb"),
     ],
 )
+@pytest.mark.slow
 def test_each_entry_point_gives_the_need_the_limit_and_its_name(call, monkeypatch):
     monkeypatch.setenv("JAXCAP_MEMORY_GB", "0.00001")
     with pytest.raises(

@@ -29,6 +29,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", [*CALLS, "geometry"])
+@pytest.mark.slow
 def test_axes_means_errors_xarray_plots_and_files(name):
     result = CALLS[name](trials=20) if name in CALLS else manifolds.geometry(CLOUDS, draws=20)
     assert isinstance(result, jaxcap.Result)
@@ -48,6 +49,7 @@ def test_axes_means_errors_xarray_plots_and_files(name):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_a_checkpoint_is_extended_and_is_an_ordinary_result(name, monkeypatch):
     call = CALLS[name]
     whole, seen, run = call(trials=20), set(), runner.Runner.__call__
@@ -64,6 +66,7 @@ def test_a_checkpoint_is_extended_and_is_an_ordinary_result(name, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"rule": "pseudo_inverse"}, {"n": 9, "weights": "binary"}])
+@pytest.mark.slow
 def test_each_point_of_a_capacity_grid_is_that_curve(options):
     curve = partial(CURVE, trials=12, alphas=[0.3, 0.6, 1, 2, 4], **options)
     whole = curve(grid={"label_mean": [0, 0.4], "kappa": [0, 0.3, 0.6]})
@@ -78,6 +81,7 @@ def test_each_point_of_a_capacity_grid_is_that_curve(options):
         np.testing.assert_equal([end[at] for end in whole.alpha_c_interval], alone.alpha_c_interval)
 
 
+@pytest.mark.slow
 def test_each_point_of_a_grid_of_basins_is_that_experiment():
     grid = {"ridge": [0.1, 30], "input_mean": [0, 0.5]}
     whole = BASINS(["pseudo_inverse", "hebb"], trials=3, grid=grid)

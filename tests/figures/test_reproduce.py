@@ -102,6 +102,7 @@ def test_verdicts_follow_the_error():
     assert verdicts == ["holds", "unclear", "fails", "unclear"]
 
 
+@pytest.mark.slow
 def test_every_figure_saves_loads_and_has_labelled_axes(figures):
     for name, figure in figures.items():
         figure.save("out")

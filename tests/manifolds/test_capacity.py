@@ -36,6 +36,7 @@ def by_nnls(rows, groups, draws, labels="balanced", kappa=0.0):
 
 
 @pytest.mark.parametrize("kappa", [0.0, 0.8])
+@pytest.mark.slow
 def test_each_draw_is_the_definition_with_groups_of_any_size(kappa):
     groups = np.repeat(np.arange(5), [1, 2, 10, 15, 20])
     x = clouds(1, 5, 20)[groups, np.arange(48) % 20]
@@ -49,7 +50,9 @@ def test_each_draw_is_the_definition_with_groups_of_any_size(kappa):
 def test_the_interval_covers_the_truth_as_often_as_it_says():
     whole = manifolds.capacity(X, draws=8000)
     parts = [
-        dataclasses.replace(whole, arrays={"dimensions": part})
+        dataclasses.replace(
+            whole, arrays={"dimensions": part, "separable": np.ones(len(part), bool)}
+        )
         for part in whole.dimensions.reshape(200, -1)
     ]
     covered = [
@@ -153,7 +156,9 @@ def test_what_the_gram_matrix_cannot_resolve_is_redone_from_the_rows(monkeypatch
     points = jax.jit(standard_arithmetic(correlated._points), static_argnums=(2, 3))
     with computing_in(np.float64):
         labelling = as_labelling("balanced", GROUPS, np.arange(6), 10)
-        question = correlated._Draws(points(rows, GROUPS, True, True), labelling, 0.0, (30,))
+        question = correlated._Draws(
+            points(rows, GROUPS, True, True), labelling, 0.0, None, (30,), False
+        )
         trial = partial(call, correlated._one_draw, question, seed_key(0), vectorize=False)
         assert any(trial(index)["is_unsure"] for index in range(10))
     result = manifolds.capacity(x, draws=10)

@@ -20,6 +20,7 @@ def clouds(groups, points, features, scatter=0.4):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_one_huge_feature_hides_no_other(dtype):
     def at(factor, dtype):
         return manifolds.critical_dimension(
@@ -38,6 +39,7 @@ def test_tiny_features_still_separate():
     assert not far.is_bound
 
 
+@pytest.mark.slow
 def test_rounding_is_not_structure():
     x = clouds(20, 8, 3, 0.1) @ np.random.default_rng(1).normal(size=(3, 30))
     wide, narrow = manifolds.geometry(x), manifolds.geometry(np.float32(x))
@@ -47,12 +49,14 @@ def test_rounding_is_not_structure():
     assert np.array_equal(as_groups(full, None).rows, full.reshape(48, 30))
 
 
+@pytest.mark.slow
 def test_repeating_a_groups_rows_changes_nothing():
     x = clouds(4, 20, 60)
     repeated = manifolds.capacity([np.tile(x[0], (10, 1)), *x[1:]])
     assert repeated.alpha_c == pytest.approx(manifolds.capacity(x).alpha_c, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_the_errors_of_geometry_cover_its_seeds():
     images, digit = load_digits(return_X_y=True)
     found = [

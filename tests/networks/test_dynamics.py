@@ -86,7 +86,8 @@ def energy_and_overlap(states):
 
 
 @pytest.mark.parametrize("dynamics", ["asynchronous", "synchronous"])
-@pytest.mark.parametrize("form", slow_unless(["matrix", "patterns", "one cue"], ["matrix"]))
+@pytest.mark.parametrize("form", ["matrix", "patterns", "one cue"])
+@pytest.mark.slow
 def test_a_small_network_has_its_exact_stationary_distribution(dynamics, form):
     memory, temperature = networks.dense(PATTERNS, 2) if form == "patterns" else HEBB, 0.7
     run = partial(

@@ -15,7 +15,7 @@ import jaxcap
 from jaxcap import Status, rules, tasks
 from jaxcap.networks import grow
 from jaxcap.networks.constructive.network import ALGORITHMS
-from tests.helpers import CLASSIFIERS, slow_unless
+from tests.helpers import CLASSIFIERS
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
@@ -35,7 +35,8 @@ DATA = {
 
 
 @every_algorithm
-@pytest.mark.parametrize("name", slow_unless(DATA, ["spirals"]))
+@pytest.mark.parametrize("name", DATA)
+@pytest.mark.slow
 def test_reaches_zero_errors_also_under_jit_in_float32(name, algorithm):
     x, y = DATA[name]
     network = grow(x, y, algorithm=algorithm)
@@ -78,6 +79,7 @@ def test_a_separable_set_needs_one_cut(algorithm):
 
 
 @every_algorithm
+@pytest.mark.slow
 def test_growth_does_not_compile_per_unit(algorithm):
     traces = []
 
@@ -90,6 +92,7 @@ def test_growth_does_not_compile_per_unit(algorithm):
 
 
 @every_algorithm
+@pytest.mark.slow
 def test_a_cap_returns_the_best_network_so_far(algorithm):
     networks = [grow(BITS, RANDOM, algorithm=algorithm, max_units=cap) for cap in (1, 3)]
     for cap, network in zip((1, 3), networks, strict=True):
@@ -99,6 +102,7 @@ def test_a_cap_returns_the_best_network_so_far(algorithm):
     assert networks[1].training_error <= networks[0].training_error < 0.5
 
 
+@pytest.mark.slow
 def test_saves_loads_and_takes_data_frames():
     labels = np.where(RANDOM > 0, "yes", "no")
     network = grow(

@@ -24,6 +24,7 @@ def off_diagonal(matrix):
 
 @pytest.mark.parametrize("p", [8, 30])
 @pytest.mark.parametrize("name", ["hebb", "inverse_hebb", "feature_matrix"])
+@pytest.mark.slow
 def test_eq_4_gives_the_single_unit_rule_back(name, p):
     couplings, rule = store(Z[:p], name), getattr(rules, name)
     assert not np.diag(couplings).any()
@@ -31,6 +32,7 @@ def test_eq_4_gives_the_single_unit_rule_back(name, p):
     assert_allclose(couplings, couplings.T, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_matrix_forms_equal_the_node_by_node_route():
     assert_allclose(store(Z[:8]), store(Z[:8], plain(rules.feature_matrix)), atol=1e-12)
     assert_allclose(store(Z[:8]), off_diagonal(np.linalg.pinv(Z[:8]) @ Z[:8]), atol=1e-12)
@@ -88,6 +90,7 @@ def test_fixed_points_cycles_and_the_cap_are_told_apart():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("p", [2, 6])
+@pytest.mark.slow
 def test_a_zero_field_keeps_the_state(p, dtype):
     patterns = Z[:p].astype(dtype)
     patterns[1] = patterns[0]

@@ -111,6 +111,7 @@ def test_simulations_lie_on_the_plotted_theory(has_teacher):
         )
 
 
+@pytest.mark.slow
 def test_a_drawn_teacher_has_a_signal_of_one_and_an_exact_test_error(tmp_path):
     task = tasks.linear(0.5, covariance=np.arange(1.0, 7))
     arguments = {"alphas": [0.5, 3], "task": task, "checkpoint": tmp_path / "run.npz"}

@@ -118,6 +118,7 @@ def test_derivative_at_equal_singular_values():
     assert gradient[0, 0] == pytest.approx(0.125)
 
 
+@pytest.mark.slow
 def test_a_users_vmap_does_not_deadlock():
     """Batched LAPACK calls side by side hang JAX 0.10, so this runs where it can be killed."""
     script = """

@@ -32,6 +32,7 @@ def batched(name):
     return jax.jit(jax.vmap(rule(name)))
 
 
+@pytest.mark.slow
 def test_jit_of_vmap_equals_a_loop(name):
     sets = [gaussian_set(seed, P, N, teacher=True) for seed in range(3)]
     masks = np.arange(P) < np.array([[P], [3], [N]])
@@ -87,6 +88,7 @@ def test_fit_bias_separates_shifted_classes(name):
 
 
 @pytest.mark.parametrize("fit_bias", [False, True])
+@pytest.mark.slow
 def test_degenerate_input_gives_a_finite_fit(name, fit_bias):
     for x, y, mask in [
         (np.zeros((P, N)), Y, ALL),

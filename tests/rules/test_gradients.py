@@ -50,6 +50,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_matches_finite_differences(case):
     make_rule, names = CASES[case]
     x, y, mask = (np.stack(parts) for parts in zip(*(SETS[name] for name in names), strict=True))
@@ -105,6 +106,7 @@ def test_gradient_through_a_whole_sweep(make_rule):
     assert_allclose(error(1.5)[1], numeric, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_an_options_values_compiles_once(caplog):
     def run(*values):
         variants = [partial(rules.minimize, potential=objectives.exponential(v)) for v in values]

@@ -31,6 +31,7 @@ def test_the_tasks_are_the_functions_that_the_papers_weights_compute():
 
 
 @pytest.mark.parametrize("rule", [rules.hyper_ridge, rules.gaussian_bump])
+@pytest.mark.slow
 def test_reports_that_it_did_not_store_parity(rule):
     task = tasks.parity(3)
     fit = rule(task.x, task.y)
@@ -38,6 +39,7 @@ def test_reports_that_it_did_not_store_parity(rule):
     assert jaxcap.training_error(fit, task.x, task.y) >= 1 / 8
 
 
+@pytest.mark.slow
 def test_the_refit_finds_the_best_interval_of_a_line():
     x = np.array([0, 1, 2, 2, 3, 4, 5, 6, 7, 8])[:, None]
     y = np.array([1, -1, -1, -1, 1, 1, -1, 1, 1, -1])

@@ -34,6 +34,7 @@ def test_only_a_narrow_float_chooses_float32(form):
     assert rules.pseudo_inverse(np.float32(x), y).weights.dtype == np.float32
 
 
+@pytest.mark.slow
 def test_a_tracer_inside_a_potential_keeps_its_gradient():
     def length(kappa):
         fit = rules.minimize(X, [1, -1, 1, 1], potential=lambda g: (g - kappa) ** 2, penalty=0.1)

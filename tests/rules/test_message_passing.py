@@ -174,6 +174,7 @@ def test_bayes_is_close_to_the_enumerated_posterior_mean():
         ("binary", 1.5, 0.1, 0.25728),
     ],
 )
+@pytest.mark.slow
 def test_bayes_reaches_the_replica_error_and_knows_its_own_overlap(prior, alpha, noise, expected):
     errors, squares = [], []
     for seed in range(30):

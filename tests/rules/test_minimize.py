@@ -33,6 +33,7 @@ def test_the_potentials_are_their_formulas():
 
 
 @pytest.mark.parametrize("fit_bias", [False, True])
+@pytest.mark.slow
 def test_the_exponentials_minimiser_is_the_fixed_point_of_eq_6(fit_bias):
     found = fit(objectives.exponential(2.0), fit_bias=fit_bias)
     fixed_point = rules.stabilized_inverse_hebb(X, Y, fit_bias=fit_bias)
@@ -133,6 +134,7 @@ def test_bad_input_names_its_cause(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_gradient_memory_does_not_grow_with_the_steps():
     def memory(steps):
         loss = jax.grad(lambda x: rules.minimize(x, Y, max_steps=steps).weights[0])

@@ -27,13 +27,14 @@ slow = partial(pytest.param, marks=pytest.mark.slow)
     ("potential", "penalty", "fit_bias"),
     [
         (HINGE, 0.02, False),
-        slow(objectives.gardner_derrida(1, 2), 0.02, False),
-        slow(LOGISTIC, 0.02, True),
-        slow(LOGISTIC, None, False),
+        (objectives.gardner_derrida(1, 2), 0.02, False),
+        (LOGISTIC, 0.02, True),
+        (LOGISTIC, None, False),
     ],
     ids=["hinge", "squared-hinge", "logistic", "sphere"],
 )
 @standard_arithmetic  # as inside jaxcap's programs
+@pytest.mark.slow
 def test_nested_loads_are_vouched_for_and_equal_the_plain_rule(potential, penalty, fit_bias):
     x, y = gaussian_set(3, 48, 12, teacher=True)
     x, y[:2], y[::7] = np.sign(x), (1, -1), 1

@@ -64,6 +64,7 @@ def test_agrees_with_nnls_close_to_capacity():
 
 
 @pytest.mark.parametrize(("fit_bias", "signs"), OPTIONS)
+@pytest.mark.slow
 def test_beyond_capacity_it_returns_a_local_optimum(fit_bias, signs):
     x, y = gaussian_set(0, 60, 20)
     fit = rules.max_stability(x, y, fit_bias=fit_bias, signs=signs)
@@ -108,6 +109,7 @@ def test_degenerate_sets_get_the_right_status(x, labels, mask, fit_bias):
         ([[3, 4], [0, 0]], [1, 1], {}, None),
     ],
 )
+@pytest.mark.slow
 def test_small_cases(x, y, options, expected):
     fit = rules.max_stability(x, y, **options)
     assert fit.status == (Status.NOT_SEPARABLE if expected is None else Status.OK)

@@ -57,12 +57,11 @@ def unit(found):
     [
         (LOGISTIC, logistic_regression),
         (HINGE, lambda c: SVC(C=c, kernel="linear", tol=1e-10)),
-        pytest.param(
-            objectives.quadratic(), lambda c: RidgeClassifier(0.5 / c), marks=pytest.mark.slow
-        ),
+        (objectives.quadratic(), lambda c: RidgeClassifier(0.5 / c)),
     ],
     ids=["logistic", "hinge", "square"],
 )
+@pytest.mark.slow
 def test_matches_scikit_learn(potential, peer, penalty, counts):
     theirs = peer(1 / (penalty * N)).fit(X, Y, counts)
     found = fit(potential, penalty, sample_weight=counts)
@@ -70,6 +69,7 @@ def test_matches_scikit_learn(potential, peer, penalty, counts):
     assert_allclose(unit(found), np.append(theirs.coef_, theirs.intercept_), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_with_no_penalty_a_minimum_is_found_where_there_is_one():
     theirs, found = logistic_regression(np.inf).fit(X, Y), fit(LOGISTIC, 0.0)
     assert found.status == Status.OK

@@ -78,6 +78,7 @@ def test_large_steps_alone_match_the_pivots_and_an_lp(fit_bias):
     assert verdicts == {True, False}
 
 
+@pytest.mark.slow
 def test_float32_never_takes_a_thin_margin_for_none():
     """About half of these sets have a wider margin too, within the plane."""
     statuses = set()

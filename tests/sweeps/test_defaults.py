@@ -43,6 +43,7 @@ def test_a_rule_that_would_average_the_padding_is_refused(experiment):
         experiment(uncounted, n=10, alphas=[0.5, 4], trials=2)
 
 
+@pytest.mark.slow
 def test_padding_that_does_no_harm_is_let_through():
     settings = {"n": 11, "alphas": [0.5, 4], "trials": 3}
     measures = {"first": lambda fit, x, y, mask: x[0] @ fit.weights, "all": lambda f, x, y, m: y}
@@ -54,6 +55,7 @@ def test_padding_that_does_no_harm_is_let_through():
         jaxcap.sweep("hebb", measures={"m": lambda fit, x, y, mask: y.mean()}, **settings)
 
 
+@pytest.mark.slow
 def test_a_rule_may_call_python():
     def by_numpy(x, y, mask, key):
         shape = jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
@@ -94,6 +96,7 @@ def test_a_dead_network_recalls_nothing():
     assert np.abs(result.overlap).max() < 0.1
 
 
+@pytest.mark.slow
 def test_a_rules_interval_holds_the_crossing_between_its_loads():
     coarse = jaxcap.capacity_curve(n=50, rule="pseudo_inverse", alphas=[0.5, 1, 2, 4])
     fine = jaxcap.capacity_curve(n=50, rule="pseudo_inverse", alphas=np.arange(50, 80) / 50)

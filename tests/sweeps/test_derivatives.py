@@ -20,9 +20,8 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize(
-    "loss", ["logistic", *(pytest.param(name, marks=pytest.mark.slow) for name in [*LOSSES][1:])]
-)
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.slow
 def test_predictions_in_float32_against_differences_in_float64(loss):
     def error(alpha, log_penalty, noise, exp=jnp.exp):
         task, penalty = tasks.teacher(noise=noise), exp(log_penalty)
@@ -38,6 +37,7 @@ def test_predictions_in_float32_against_differences_in_float64(loss):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_the_logistic_loss_keeps_its_digits_and_its_derivatives_far_out(dtype):
     gamma = np.linspace(-30, 80, 221).astype(dtype)
     with computing_in(dtype):
@@ -54,6 +54,7 @@ def swept(task, name, ridge=0.5):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+@pytest.mark.slow
 def test_a_count_has_none_and_the_measures_beside_it_keep_theirs(wrap):
     task = tasks.random_features()
     for name in ("training_error", "generalization_error"):
@@ -84,6 +85,7 @@ def test_a_training_error_has_none():
         tasks.random_features,
     ],
 )
+@pytest.mark.slow
 def test_what_decides_a_discrete_draw_has_none(make):
     with pytest.raises(TypeError, match=r"changes in steps.*predict"):
         jax.grad(lambda value: swept(make(value), "min_stability"))(0.3)

@@ -65,7 +65,7 @@ def compare(rule, n, alphas, task, trials=4):
 
 
 @pytest.mark.parametrize("fit_bias", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", FAST)
+@pytest.mark.parametrize("name", slow_unless(FAST, ["inverse_hebb", "feature_matrix"]))
 def test_a_plain_sweep_equals_the_plain_rule_on_its_patterns(name, fit_bias):
     """With no measure or rule of one's own, so that its shapes are rounded as a user's are."""
     task, trials = jaxcap.tasks.teacher(inputs="gaussian", input_mean=0.2 * fit_bias), 3
@@ -90,13 +90,12 @@ def test_a_plain_sweep_equals_the_plain_rule_on_its_patterns(name, fit_bias):
                 )
 
 
-@pytest.mark.parametrize(
-    "name", slow_unless(["inverse_hebb", "feature_matrix", "pseudo_inverse"], ["inverse_hebb"])
-)
+@pytest.mark.parametrize("name", ["inverse_hebb", "feature_matrix", "pseudo_inverse"])
 @pytest.mark.parametrize(
     "alphas", [[0.3], [1], [7.3], [0.2, 0.5, 0.6], [1.05, 1.1, 3.3, 3.4, 3.5, 9], [3, 0.5, 3, 1]]
 )
 @pytest.mark.usefixtures("without_the_plain_rule")
+@pytest.mark.slow
 def test_rounded_shapes_change_no_answer(name, alphas, monkeypatch):
     task = jaxcap.tasks.teacher(inputs="gaussian", noise=0.1)
     both = {str(bias): partial(getattr(rules, name), fit_bias=bias) for bias in (False, True)}
@@ -109,6 +108,7 @@ def test_rounded_shapes_change_no_answer(name, alphas, monkeypatch):
 
 
 @pytest.mark.usefixtures("own_programs")
+@pytest.mark.slow
 def test_editing_the_loads_does_not_compile():
     rule = partial(rules.minimize, potential=jaxcap.objectives.logistic(), penalty=0.1)
     jaxcap.sweep(rule, n=20, alphas=np.linspace(0.5, 3, 6), trials=2)
@@ -136,7 +136,8 @@ def test_the_blocked_perceptron_makes_the_same_updates(options):
     )
 
 
-@pytest.mark.parametrize("name", slow_unless(CAPPED, ["perceptron"]))
+@pytest.mark.parametrize("name", CAPPED)
+@pytest.mark.slow
 def test_blocks_and_stages_make_the_same_updates(name):
     steps = compare(CAPPED[name], 20, MANY_ALPHAS, "random")["steps"]
     assert_array_equal(*steps)
@@ -227,7 +228,8 @@ def assert_standard_arithmetic(function, argument, platform):
     return len(products)
 
 
-@pytest.mark.parametrize("platform", slow_unless(["cuda", "tpu"], ["cuda"]))
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.slow
 def test_exports_with_full_precision_products(platform):
     sweep = jaxcap.make_sweep(CLASSIFIERS, n=8, alphas=[0.5, 1, 2], trials=3, task="teacher")
     assert assert_standard_arithmetic(sweep, jax.random.key(0), platform) > 50

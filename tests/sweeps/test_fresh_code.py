@@ -77,6 +77,7 @@ def run(rule="hebb", trials=2, **options):
 
 
 @pytest.mark.parametrize("reader", [*READERS, "a callable object"])
+@pytest.mark.slow
 def test_a_rule_is_never_stale_nor_its_checkpoint(reader, change_everything):
     def rule(x, y, mask=None, key=None):
         return jaxcap.Fit(y @ x, bias=READERS[reader]())
@@ -90,6 +91,7 @@ def test_a_rule_is_never_stale_nor_its_checkpoint(reader, change_everything):
         run(rule, trials=4, checkpoint="run.npz")
 
 
+@pytest.mark.slow
 def test_measures_tasks_and_potentials_are_never_stale(change_everything):
     read = READERS["a loop body"]
     x, y = gaussian_set(0, 6, 3)
@@ -171,6 +173,7 @@ def test_a_new_default_or_method_refuses_the_checkpoint(monkeypatch):
         plain("pocket")
 
 
+@pytest.mark.slow
 def test_disable_jit_lets_the_user_see_values():
     seen = []
 
@@ -193,6 +196,7 @@ def test_debug_nans_stops_at_the_users_nan():
         run(rule)
 
 
+@pytest.mark.slow
 def test_a_changed_potential_refuses_the_checkpoint(change_everything):
     rule = partial(jaxcap.rules.minimize, potential=lambda gamma: jnp.exp(-RATE * gamma))
     run(rule, measures=None, checkpoint="run.npz")
@@ -201,6 +205,7 @@ def test_a_changed_potential_refuses_the_checkpoint(change_everything):
         run(rule, measures=None, checkpoint="run.npz")
 
 
+@pytest.mark.slow
 def test_a_derivative_of_ones_own_is_never_stale(change_everything):
     @jax.custom_jvp
     def scaled(value):

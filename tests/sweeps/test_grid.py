@@ -74,6 +74,7 @@ def test_curves_and_heat_maps_show_the_right_means(result):
         result.plot(at={"noise": 0.3})
 
 
+@pytest.mark.slow
 def test_replay_gives_back_a_trial_also_from_a_file(result):
     result.save("run.npz")
     for source in (result, jaxcap.load("run.npz")):
@@ -87,6 +88,7 @@ def test_replay_gives_back_a_trial_also_from_a_file(result):
 
 
 @pytest.mark.parametrize("nested", [True, False])
+@pytest.mark.slow
 def test_replay_knows_the_rules_key(nested):
     def guess(x, y, mask=None, key=None):
         return jaxcap.Fit(jax.random.normal(key, x.shape[1:], jnp.float32) + y @ x)
@@ -150,6 +152,7 @@ def test_bad_grids_name_their_cause(arguments, message):
         jaxcap.sweep(**{"rules": "pseudo_inverse"} | SMALL | arguments)
 
 
+@pytest.mark.slow
 def test_each_n_of_a_grid_is_the_sweep_at_that_n():
     options = {"alphas": [0.29, 2], "trials": 3, "task": "teacher"}
     grid = {"ridge": [0.1, 1], "n": [10, 15]}

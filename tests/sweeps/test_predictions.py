@@ -58,7 +58,9 @@ def test_own_code_gets_no_curve_but_its_neighbour_does_even_from_a_file():
 def test_a_curve_is_nan_where_it_does_not_hold():
     assert np.isnan(curve("max_stability", signs=None)).tolist() == [False, False, True]
     assert np.isnan(curve("inverse_hebb")).tolist() == [True, False, False]
-    assert np.isnan(curve("feature_matrix")).tolist() == [False, True, True]
+    # At α = 1.2 it lies between saturation and its transition.
+    setting = Setting({}, NOISY._model(), "training_error", np.array([0.5, 1.2, 5]), 100)
+    assert np.isnan(bind("feature_matrix").facts.theory(setting)).tolist() == [False, True, False]
 
 
 def test_bayes_needs_the_teachers_own_prior_and_noise():

@@ -23,6 +23,7 @@ def result():
     return jaxcap.sweep(rules, n=12, alphas=[0.5, 1], trials=9, task="teacher", measures=own)
 
 
+@pytest.mark.slow
 def test_mean_sem_and_xarray(result):
     values = result["min_stability"]
     assert_allclose(result.mean("min_stability"), values.mean(-1))

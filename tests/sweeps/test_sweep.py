@@ -37,6 +37,7 @@ def test_loads_are_rounded_reported_and_kept_in_order():
 
 
 @pytest.mark.parametrize("task", ["random", jaxcap.tasks.teacher(inputs="gaussian", noise=0.1)])
+@pytest.mark.slow
 def test_patterns_depend_only_on_seed_trial_n_and_task(task, monkeypatch):
     def patterns(rules="hebb", alphas=(1,), trials=5, **options):
         result = jaxcap.sweep(
@@ -86,6 +87,7 @@ def test_a_users_callable_object_is_a_rule():
     assert_allclose(*result["min_stability"])
 
 
+@pytest.mark.slow
 def test_make_sweep_is_the_pure_core_of_sweep():
     arguments = {"n": 20, "alphas": [0.5, 2], "trials": 6, "task": "teacher", "dtype": "float32"}
     result = jaxcap.sweep("pseudo_inverse", seed=7, **arguments)
@@ -153,6 +155,7 @@ def test_bad_input_names_its_cause(arguments, message):
         jaxcap.sweep(**{"rules": "hebb", "n": 10, "alphas": [1], "trials": 2} | arguments)
 
 
+@pytest.mark.slow
 def test_import_and_sweep_leave_the_process_alone():
     script = """
 import sys, jax

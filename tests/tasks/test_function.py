@@ -36,6 +36,7 @@ def gaussian(key, n, p):
     return jax.random.normal(input_key, (p, n)), jax.random.bernoulli(label_key, shape=(p,))
 
 
+@pytest.mark.slow
 def test_nested_draws_keep_their_order():
     x, y, _ = from_function(gaussian).sample(jax.random.key(1), 3, 5)
     expected = gaussian(jax.random.key(1), 3, 5)

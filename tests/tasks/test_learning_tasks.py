@@ -38,7 +38,7 @@ def test_a_binary_teacher():
 @pytest.mark.parametrize("unit", ["perceptron", "hyper_ridge"])
 @standard_arithmetic  # as inside jaxcap's programs
 def test_the_mixture_and_its_error(unit):
-    (x, y, centre), test, _ = tasks.mixture(1.5)._draw(KEY, N, P, np.float32)
+    (x, y, centre), test, *_ = tasks.mixture(1.5)._draw(KEY, N, P, np.float32)
     assert np.linalg.norm(centre) == pytest.approx(1.5)
     assert_mean(y, 0)
     assert_allclose(np.cov((x - y[:, None] * centre).T), np.eye(N), atol=SIGMAS * np.sqrt(2 / P))
@@ -49,7 +49,7 @@ def test_the_mixture_and_its_error(unit):
 
 @standard_arithmetic  # as inside jaxcap's programs
 def test_random_features_and_their_error():
-    (x, y, _), test, _ = tasks.random_features(0.5, lambda u: u)._draw(KEY, N, P, np.float32)
+    (x, y, _), test, *_ = tasks.random_features(0.5, lambda u: u)._draw(KEY, N, P, np.float32)
     assert np.linalg.matrix_rank(x, tol=1e-2) == 3
     # Linear features keep all that the teacher sees, so a unit can match the labels.
     weights = np.linalg.lstsq(x, y, rcond=1e-4)[0]

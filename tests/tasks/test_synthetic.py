@@ -47,7 +47,7 @@ def test_label_noise():
 @standard_arithmetic  # as inside jaxcap's programs
 def test_generalization_error_equals_the_error_on_fresh_patterns(unit):
     task = tasks.teacher(covariance=COVARIANCE, input_mean=0.3)
-    (x, y, teacher), test, _ = task._draw(KEY, 6, 200_000, np.float32)
+    (x, y, teacher), test, *_ = task._draw(KEY, 6, 200_000, np.float32)
     for weights in (teacher + 0.5, -teacher, 0 * teacher):
         fit = jaxcap.Fit(weights, bias=0.7, unit=unit)
         assert_share(np.mean(fit.predict(x) != y), test(fit, 0), len(y))
