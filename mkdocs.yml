@@ -1,5 +1,4 @@
 site_name: jaxcap
-use_directory_urls: false  # so that the built site opens without a server
 theme: readthedocs
 strict: true
 validation:
