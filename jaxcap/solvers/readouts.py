@@ -1,7 +1,7 @@
 """Many linear readouts of the same rows, which differ in their labels and their row weights.
 
 Each minimises |w|²/2 + Σ cost · max(0, 1 − y w·x)², or the same without the max. They run side by
-side through ADMM, whose step is two matrix products for all of them. The few that it leaves
+side through ADMM, whose step is two matrix products for all of them. Those that it leaves
 unfinished go to Newton's method. It runs in NumPy, since the number of readouts falls as they end.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 _RELAXATION = 1.8
 _STEPS = 5  # between checks
-_ADAPTING_ROUNDS, _MOST_ROUNDS, _MOST_NEWTON_STEPS = 20, 60, 200
+_ADAPTING_ROUNDS, _MOST_ROUNDS, _MOST_NEWTON_STEPS = 20, 36, 1000
 _TOLERANCE = 1e-5  # on the optimality conditions, as a fraction of the margin
 ROUNDING = 1e-13  # of a field, in units of the margin
 
@@ -70,24 +70,27 @@ def fit_readouts(
     penalty = np.minimum(curvature, 10 / typical) if is_hinge else curvature
     state = stabilities - curvature * (1 - stabilities) / penalty
     lanes = _Lanes(np.arange(len(y)), y, costs, state, penalty)
+    rounds = _MOST_ROUNDS
     if is_hinge and 1e-6 < squares.max() < 1e12:
         # float32 is twice as fast, and float64 then has little to do but check.
         narrow = lanes.astype(np.float32)
-        _admm(Basis(*(each.astype(np.float32) for each in basis)), narrow, floor, pause)
-        lanes = narrow.astype(float)._replace(costs=costs)
-    fields = _admm(basis, lanes, floor, pause)
-    for place in np.flatnonzero(np.isnan(fields[:, 0])):
+        _admm(Basis(*(each.astype(np.float32) for each in basis)), narrow, floor, rounds, pause)
+        lanes, rounds = narrow.astype(float)._replace(costs=costs), 2
+    weights, is_done = _admm(basis, lanes, floor, rounds, pause)
+    for place in np.flatnonzero(~is_done):
         pause()
-        fields[place] = basis.test @ _newton(x * y[place, :, None], costs[place], floor)
-    return fields
+        weights[place] = _newton(x, y[place], costs[place], weights[place], floor)
+    return weights @ basis.test.T
 
 
-def _admm(basis: Basis, whole: _Lanes, floor: float, pause: Callable[[], None]) -> np.ndarray:
-    """The fields of the lanes that converge. Every lane's last state is left in `whole`."""
+def _admm(
+    basis: Basis, whole: _Lanes, floor: float, rounds: int, pause: Callable[[], None]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each lane's last weights, and whether it has converged. Its state is left in `whole`."""
     x, lanes, earlier = basis.training, whole, None
-    found = np.full((len(whole.y), len(basis.test)), np.nan)
+    found, has_ended = np.empty((len(whole.y), x.shape[1])), np.zeros(len(whole.y), bool)
     is_rough, test_lengths = x.dtype == np.float32, np.linalg.norm(basis.test, axis=1)
-    for round_ in range(_MOST_ROUNDS):
+    for round_ in range(rounds):
         pause()
         places, y, costs, state, penalty = lanes
         pull, gains = 2 * costs / (penalty + 2 * costs), 1 / (basis.squares + 1 / penalty)
@@ -103,7 +106,7 @@ def _admm(basis: Basis, whole: _Lanes, floor: float, pause: Callable[[], None]) 
         is_done = np.all(np.abs(fields) > distance[:, None] * test_lengths, axis=1)
         scale = 1 if is_rough else np.minimum(np.abs(wanted).max(axis=1), 1)
         is_done |= gap.max(axis=1) <= _TOLERANCE * scale + ROUNDING
-        found[places[is_done]] = fields[is_done]
+        found[places], has_ended[places] = weights, is_done
         if round_ % 2 == 0 and round_ < _ADAPTING_ROUNDS and floor == 0:
             earlier = _adapt(lanes, pull * np.maximum(1 - state, floor), earlier, ~is_done)
         whole.state[places], whole.penalty[places] = state, penalty
@@ -114,7 +117,7 @@ def _admm(basis: Basis, whole: _Lanes, floor: float, pause: Callable[[], None]) 
                 lanes.where(~is_done),
                 None if earlier is None else earlier[:, ~is_done],
             )
-    return found
+    return found, has_ended
 
 
 def _adapt(
@@ -130,32 +133,27 @@ def _adapt(
     return now
 
 
-def _newton(rows: np.ndarray, costs: np.ndarray, floor: float) -> np.ndarray:
-    """One readout of rows that are multiplied by their labels. The loss is piecewise quadratic."""
-    weights = np.zeros(rows.shape[1])
+def _newton(
+    x: np.ndarray, y: np.ndarray, costs: np.ndarray, weights: np.ndarray, floor: float
+) -> np.ndarray:
+    """One readout, from weights that are near its optimum. The loss is piecewise quadratic."""
+    slack = 1 - y * (x @ weights)
     for _ in range(_MOST_NEWTON_STEPS):
-        slack = 1 - rows @ weights
         is_active = slack > floor
         roots = np.sqrt(2 * costs[is_active])
-        stacked = np.vstack(
-            [
-                np.column_stack([rows[is_active], np.ones(len(roots))]) * roots[:, None],
-                np.eye(len(weights), len(weights) + 1),
-            ]
-        )
-        factor = np.asarray(np.linalg.qr(stacked, mode="r"))[: len(weights)]
-        target = np.linalg.solve(factor[:, :-1], factor[:, -1])
-        if np.array_equal(1 - rows @ target > floor, is_active):
+        rows = x[is_active] * (y[is_active] * roots)[:, None]
+        if len(rows) < len(weights):
+            target = np.linalg.solve(rows @ rows.T + np.eye(len(rows)), roots) @ rows
+        else:
+            target = np.linalg.solve(rows.T @ rows + np.eye(len(weights)), roots @ rows)
+        step = target - weights
+        fall = y * (x @ step)
+        if np.array_equal(slack - fall > floor, is_active) or np.abs(fall).max() < 1e-9:
             return target
-        step, fall = target - weights, rows @ (target - weights)
         low, high = 0.0, 1.0
         for _ in range(40):  # the length at which the slope along the step is zero
             length = (low + high) / 2
-            slope = (weights + length * step) @ step - 2 * (costs * fall) @ np.maximum(
-                slack - length * fall, floor
-            )
-            low, high = (length, high) if slope < 0 else (low, length)
-        weights = weights + high * step
-        if np.abs(fall).max() < 1e-9:
-            return weights
+            pull = 2 * (costs * fall) @ np.maximum(slack - length * fall, floor)
+            low, high = (length, high) if (weights + length * step) @ step < pull else (low, length)
+        weights, slack = weights + high * step, slack - high * fall
     return weights * np.nan

@@ -7,33 +7,33 @@ import numpy as np
 from bench.checks import Rows, agreement
 from bench.manifolds import Source, activations, sources
 from bench.races import row
-from bench.timing import one_thread, timed
+from bench.timing import call, one_thread, timed
 
 Shape = tuple[int, int]  # trials for each of 8 conditions, and neurons
 _FOLDS, _SHUFFLES = 10, 100
 
 
 def races(shapes: tuple[Shape, ...] = ((40, 200), (40, 50))) -> Rows:
-    """The peer fits the true labels, and one fold of one shuffle, whose time is scaled up."""
+    """The peer is timed on one fold of one shuffle, and that is scaled up."""
     for shape in shapes:
-        observed = timed("recordings:scikit_decode", shape, False, once=True)
+        # At its default tolerance, which is the one timed, the peer stops short of the optimum.
+        exact = call("recordings:scikit_decode", shape, False, tol=1e-10, max_iter=10**5)
         shuffled = timed("recordings:scikit_decode", shape, True)
-        theirs = shuffled._replace(warm=observed.warm + shuffled.warm * _FOLDS * _SHUFFLES)
+        theirs = shuffled._replace(warm=shuffled.warm * _FOLDS * _SHUFFLES)
         ours = timed("recordings:our_decode", shape, _SHUFFLES, once=True)
-        # At its default tolerance the peer may put a row on the other side.
-        answers = agreement(ours.answer, observed.answer, 1.01 / (8 * shape[0]))
+        answers = agreement(ours.answer, exact, 1e-9)
         work = f"`decode`, 8 × {shape[0]} trials × {shape[1]} neurons"
         yield row(work, "scikit-learn `LinearSVC`", theirs, ours, answers)
 
 
 def sizes() -> Rows:
-    for work, *call in [
+    for work, function, *arguments in [
         ('`decode`, 320 × 200, `loss="square"`', "our_decode", (40, 200), _SHUFFLES, "square"),
         ("`decode`, 10,000 × 2,000, 4 shuffles", "our_decode", (1250, 2000), 4),
         ("`abstraction`, 320 × 200, 20 nulls", "our_abstraction", (40, 200), 20),
         ("`few_shot`, 25,000 × 512", "our_few_shot", (50, 500, 512)),
     ]:
-        ours = timed(f"recordings:{call[0]}", *call[1:], once=True)
+        ours = timed(f"recordings:{function}", *arguments, once=True)
         yield {
             "work": work,
             "first call, s": f"{ours.cold:.1f}",
@@ -93,7 +93,7 @@ def our_capacity(source: Source, over: str) -> float:
 
 
 @one_thread
-def scikit_decode(shape: Shape, is_shuffled: bool) -> np.ndarray:
+def scikit_decode(shape: Shape, is_shuffled: bool, **options: float) -> np.ndarray:
     """With scikit-learn's defaults, which choose the faster of its two solvers."""
     from sklearn.svm import LinearSVC
 
@@ -107,6 +107,6 @@ def scikit_decode(shape: Shape, is_shuffled: bool) -> np.ndarray:
         z = (x - x[~is_test].mean(axis=0)) / x[~is_test].std(axis=0)
         for place, half in enumerate(halves):
             y = np.isin(conditions, half)
-            model = LinearSVC().fit(z[~is_test], y[~is_test])
+            model = LinearSVC(**options).fit(z[~is_test], y[~is_test])
             right[place] += np.sum(model.predict(z[is_test]) == y[is_test])
     return right / len(x)
