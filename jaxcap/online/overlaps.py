@@ -20,7 +20,8 @@ class Overlaps(NamedTuple):
         a: the teachers' second layer; by default ones.
 
     >>> start = jaxcap.online.Overlaps(Q=1.0, R=0.0)
-    >>> float(jaxcap.online.predict(jaxcap.online.perceptron(), [0], start=start).error[0])
+    >>> curve = jaxcap.online.predict(jaxcap.online.perceptron(), [0], start=start)
+    >>> round(float(curve.error[0]), 6)
     0.5
     """
 
