@@ -1,5 +1,6 @@
 """`abstraction`: cross-condition generalisation and parallelism, with the geometric null."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ from jaxcap.decoding.decoder import (
 from jaxcap.decoding.dichotomies import Dichotomies, DichotomiesLike
 from jaxcap.decoding.recording import Conditions, Recording
 from jaxcap.decoding.results import Abstraction
+from jaxcap.engine.checkpoint import saved_or_begun
 from jaxcap.engine.program import Program
 from jaxcap.engine.progress import report
 from jaxcap.engine.run import run, run_each
@@ -67,7 +69,8 @@ def abstraction(
         seed: decides the nulls and any sample of dichotomies.
         pairs: "all" holds out every pair, and takes the most parallel pairing. "matched" takes
             only pairs that differ in one variable, and by default only the variables' dichotomies.
-        checkpoint: a file that keeps the finished nulls, from which the same call goes on.
+        checkpoint: a file that keeps the scores and the finished nulls, from which the same call
+            goes on.
 
     Returns:
         An `Abstraction`.
@@ -98,14 +101,11 @@ def abstraction(
     # The null is isotropic in the units that the decoder sees.
     table = standardised(recording.x) if decoder.standardize else recording.x
     plan = _Plan(table, recording.members, chosen.signs, decoder, is_pair, is_matched, seed)
-    observing = Program(_observe_pair, plan, on_host=True, host_bytes=each)
-    result = Abstraction(
+    empty = Abstraction(
         conditions=recording.names,
         dichotomies=chosen.signs,
         labels=chosen.labels,
-        ccgp=run_each(observing, len(_pairs(plan)), np.dtype(float), "pair", "")
-        .sum(axis=-1)
-        .round(12),
+        ccgp=np.full(len(is_pair), np.nan),
         parallelism=_parallelism(plan),
         arrays=dict.fromkeys(["null_ccgp", "null_parallelism"], np.empty((len(is_pair), 0))),
         settings={
@@ -113,6 +113,13 @@ def abstraction(
             **{"pairs": is_pair.any(axis=0) if is_matched else pairs, **decoder._asdict()},
         },
     )
+
+    def observe() -> Abstraction:
+        program = Program(_observe_pair, plan, on_host=True, host_bytes=each)
+        parts = run_each(program, len(_pairs(plan)), np.dtype(float), "pair", "")
+        return dataclasses.replace(empty, ccgp=parts.sum(axis=-1).round(12))
+
+    result = dataclasses.replace(empty, ccgp=saved_or_begun(checkpoint, empty, observe).ccgp)
     if nulls:
         result = run(
             result, Program(_null, plan, on_host=True, host_bytes=each), dict, nulls, checkpoint

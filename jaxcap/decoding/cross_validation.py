@@ -1,5 +1,6 @@
 """`decode`: cross-validated accuracy, with a null from shuffled trials."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +22,8 @@ from jaxcap.decoding.decoder import (
 from jaxcap.decoding.dichotomies import Dichotomies, DichotomiesLike
 from jaxcap.decoding.recording import Conditions, Recording
 from jaxcap.decoding.results import Decoding
-from jaxcap.engine.program import Program
+from jaxcap.engine.checkpoint import saved_or_begun
+from jaxcap.engine.program import Program, Trial
 from jaxcap.engine.progress import report
 from jaxcap.engine.run import run, run_each
 from jaxcap.results.files import PathLike
@@ -83,7 +85,8 @@ def decode(
             They label their dichotomies.
         within: names of variables whose values a shuffle keeps. That tests the other variables
             when these are coded too.
-        checkpoint: a file that keeps the finished shuffles, from which the same call goes on.
+        checkpoint: a file that keeps the accuracies and the finished shuffles, from which the same
+            call goes on.
 
     Returns:
         A `Decoding`.
@@ -122,21 +125,32 @@ def decode(
     )
 
     plan = _Folds(recording, chosen.signs, decoder, of_trial, strata, {}, seed, block)
-    observing = Program(_observe_fold, plan, on_host=True, host_bytes=each)
-    accuracy = run_each(observing, count, np.dtype(float), "fold", "").sum(axis=-1).round(12)
     settings = {
         **{"data": recording.fingerprint(), "folds": count, "seed": seed, "dtype": "float64"},
         **{"shuffled among": fingerprint(strata), **decoder._asdict()},
     }
-    result = Decoding(
+    empty = Decoding(
         conditions=recording.names,
         dichotomies=chosen.signs,
         labels=chosen.labels,
         drawn_from=chosen.drawn_from,
-        accuracy=accuracy,
-        arrays={"null_accuracy": np.empty((len(accuracy), 0))},
+        accuracy=np.full(len(chosen.signs), np.nan),
+        arrays={"null_accuracy": np.empty((len(chosen.signs), 0))},
         settings=settings,
     )
+
+    def each_fold(work: Trial) -> np.ndarray:
+        program = Program(work, plan, on_host=True, host_bytes=each)
+        return run_each(program, count, np.dtype(float), "fold", "")
+
+    def observe() -> Decoding:
+        each_fold(_prepare_fold)
+        return dataclasses.replace(empty, accuracy=each_fold(_observe_fold).sum(axis=-1).round(12))
+
+    saved = saved_or_begun(checkpoint, empty, observe)
+    result = dataclasses.replace(empty, accuracy=saved.accuracy)
+    if saved.trials < shuffles and not plan.bases:
+        each_fold(_prepare_fold)
     if shuffles:
         shuffling = Program(_shuffle_block, plan, on_host=True, host_bytes=each, block=block)
         result = run(result, shuffling, dict, shuffles, checkpoint)
@@ -176,10 +190,14 @@ def _strata(folds: np.ndarray, within: str | Sequence[str], recording: Recording
     return np.unique(np.transpose([folds, *levels]), axis=0, return_inverse=True)[1].ravel()
 
 
-def _observe_fold(plan: _Folds, key: Any, fold: Any, vectorize: bool) -> np.ndarray:
-    """It leaves its basis in the plan, for the shuffles."""
+def _prepare_fold(plan: _Folds, key: Any, fold: Any, vectorize: bool) -> np.ndarray:
+    """It leaves the fold's basis in the plan, and has no arrays to give."""
     is_test = plan.of_trial[plan.recording.trials] == fold
     plan.bases[int(fold)] = plan.decoder.basis(plan.recording.x, is_test)
+    return np.empty(0)
+
+
+def _observe_fold(plan: _Folds, key: Any, fold: Any, vectorize: bool) -> np.ndarray:
     return _fold_accuracy(plan, int(fold), plan.recording.members[None])[:, 0]
 
 

@@ -70,8 +70,8 @@ def correctness(stabilities: np.ndarray) -> np.ndarray:
 
 
 def working_bytes(rows: int, columns: int) -> int:
-    """Of one basis in the making, and then of its fits."""
-    return 8 * (5 * rows * (columns + 1) + 30 * SIDE_BY_SIDE * rows)
+    """Of one basis in the making, and then of its fits. Up to 2 × `SIDE_BY_SIDE` run at once."""
+    return 8 * (5 * rows * (columns + 1) + 30 * 2 * SIDE_BY_SIDE * rows)
 
 
 def warn_if_unconverged(failed: int) -> None:

@@ -6,9 +6,9 @@ import hashlib
 import io
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jax
 
@@ -21,6 +21,8 @@ from jaxcap.results.result import Result
 
 _LEAST_INTERVAL = 1.0  # seconds between writes
 _WRITING_SHARE = 0.05  # of the run's time, at most: the file is rewritten whole
+
+R = TypeVar("R", bound=Result)
 
 
 class UnsavedWarning(RuntimeWarning):
@@ -81,6 +83,21 @@ class Checkpoint:
             self._written = trials
 
 
+def saved_or_begun(path: files.PathLike | None, empty: R, begin: Callable[[], R]) -> R:
+    """For a result that takes work before its first trial: the checkpoint's, or else `begin()`.
+
+    That work is written at once, and a checkpoint of another run is refused before it.
+    """
+    if path is None:
+        return begin()
+    file = _File(Path(path), empty)
+    if saved := hosts.on_first(file.read):
+        return cast(R, file.matching(saved))
+    begun = begin()
+    hosts.on_first(lambda: file.save(begun))
+    return begun
+
+
 class _File:
     """A path that only this run may write, and only results like `empty`."""
 
@@ -95,9 +112,12 @@ class _File:
         return self._path.read_bytes() if self._last_seen else None
 
     def write(self, arrays: PyTree) -> None:
+        self.save(self._empty._with_trials(arrays))
+
+    def save(self, result: Result) -> None:
         if self._stamp() not in (self._last_seen, None):
             raise OSError(errno.EBUSY, f"another run has written to the checkpoint {self._path}")
-        self._empty._with_trials(arrays).save(self._path)
+        result.save(self._path)
         self._last_seen = self._stamp()
 
     def matching(self, saved: bytes) -> Result:

@@ -1,19 +1,33 @@
 """Many linear readouts of the same rows, which differ in their labels and their row weights.
 
 Each minimises |w|²/2 + Σ cost · max(0, 1 − y w·x)², or the same without the max. They run side by
-side through ADMM, whose step is two matrix products for all of them. Those that it leaves
-unfinished go to Newton's method. It runs in NumPy, since the number of readouts falls as they end.
+side through the cavity method, in the form called vector approximate message passing (Rangan,
+Schniter and Fletcher, 2019). A step has two halves:
+
+1. Each row trades its loss against a spring, which ties it to its cavity stability: the stability
+   that the other rows would give it.
+2. A ridge regression pulls all rows towards those wishes, with springs of one stiffness. In the
+   `Basis` that takes two matrix products for all the readouts.
+
+Whatever the springs, the only fixed point is the optimum, and so they decide the speed alone. The
+readouts that are left unfinished go to Newton's method. It all runs in NumPy, since the number of
+readouts falls as they end.
 """
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-_RELAXATION = 1.8
-_STEPS = 5  # between checks
-_ADAPTING_ROUNDS, _MOST_ROUNDS, _MOST_NEWTON_STEPS = 20, 36, 1000
-_TOLERANCE = 1e-5  # on the optimality conditions, as a fraction of the margin
+_DAMPING = 0.9
+_MOST_STEPS = 5  # in a round, after which the readouts are checked and their springs are tuned
+_MOST_ROUNDS, _MOST_NEWTON_STEPS = 70, 1000
+# A step of a few readouts is nearly as slow as one of many, so the last few go to Newton sooner.
+_FEWEST_ROUNDS, _ROUNDS_PER_READOUT = 20, 5
+_GAP_TOLERANCE = 1e-5  # on each stability, as a fraction of the margin
+_FORCE_TOLERANCE = 1e-3  # on the net force on the weights, as a fraction of their length
+_EPSILON = float(np.finfo(float).eps)
 ROUNDING = 1e-13  # of a field, in units of the margin
 
 
@@ -37,21 +51,30 @@ class Basis(NamedTuple):
         turned = training @ axes
         return cls(turned, test @ axes, np.einsum("ij,ij->j", turned, turned))
 
+    def gains(self, stiffness: np.ndarray) -> np.ndarray:
+        """Of each column, in a ridge regression whose rows have springs of this stiffness."""
+        return 1 / (self.squares + 1 / stiffness)
 
-class _Lanes(NamedTuple):
-    """The unfinished readouts, one to a row."""
 
-    places: np.ndarray
+@dataclasses.dataclass
+class _Lanes:
+    """The state of the readouts, one to a row. The last three fields have a single column."""
+
     y: np.ndarray
     costs: np.ndarray
-    state: np.ndarray  # each row's stability, less its dual variable over the penalty
-    penalty: np.ndarray  # ADMM's ρ
+    stabilities: np.ndarray  # those that the loss asks for
+    forces: np.ndarray  # with which it asks: the dual variables
+    leverages: np.ndarray  # how far each row follows its own spring in the regression
+    stiffness: np.ndarray  # of the regression's springs
+    trust: np.ndarray  # in the cavity's springs: 1 is message passing, and 0 is ADMM
+    misfit: np.ndarray  # the sum of the last step's squared gaps
 
-    def where(self, is_kept: np.ndarray) -> "_Lanes":
-        return _Lanes(*(array[is_kept] for array in self))
+    def __getitem__(self, which: np.ndarray) -> "_Lanes":
+        return _Lanes(*(array[which] for array in vars(self).values()))
 
-    def astype(self, dtype: type) -> "_Lanes":
-        return _Lanes(self.places, *(array.astype(dtype) for array in self[1:]))
+    def __setitem__(self, which: np.ndarray, some: "_Lanes") -> None:
+        for name, array in vars(self).items():
+            array[which] = getattr(some, name)
 
 
 def fit_readouts(
@@ -59,97 +82,161 @@ def fit_readouts(
 ) -> np.ndarray:
     """The test rows' fields for each row of `y` and of `costs`; NaN if a fit did not converge.
 
-    A fit ends once the sign of each of those fields is proved, or else at `_TOLERANCE`. `pause` is
-    called now and then, and may raise to end the work.
+    A fit ends once the sign of each of those fields is proved, or else at the tolerances. `pause`
+    is called now and then, and may raise to end the work.
     """
-    x, squares, floor = basis.training, basis.squares, 0.0 if is_hinge else -np.inf
-    # Least squares with equal costs is the start, and is already the answer if that is the problem.
-    curvature = 2 * costs.mean(axis=1, keepdims=True)
-    stabilities = y * ((y @ x / (squares + 1 / curvature)) @ x.T)
-    typical = np.median(squares[squares > 1e-12 * squares.max()])
-    penalty = np.minimum(curvature, 10 / typical) if is_hinge else curvature
-    state = stabilities - curvature * (1 - stabilities) / penalty
-    lanes = _Lanes(np.arange(len(y)), y, costs, state, penalty)
-    rounds = _MOST_ROUNDS
-    if is_hinge and 1e-6 < squares.max() < 1e12:
+    floor, largest = 0.0 if is_hinge else -np.inf, basis.squares.max()
+    if is_hinge and 1e-6 < largest < 1e12 and 1e-6 < costs.max() * largest < 1e10:
         # float32 is twice as fast, and float64 then has little to do but check.
-        narrow = lanes.astype(np.float32)
-        _admm(Basis(*(each.astype(np.float32) for each in basis)), narrow, floor, rounds, pause)
-        lanes, rounds = narrow.astype(float)._replace(costs=costs), 2
-    weights, is_done = _admm(basis, lanes, floor, rounds, pause)
-    for place in np.flatnonzero(~is_done):
-        pause()
-        weights[place] = _newton(x, y[place], costs[place], weights[place], floor)
+        narrow = Basis(*(each.astype(np.float32) for each in basis))
+        lanes = _least_squares(narrow, y.astype(np.float32), costs.astype(np.float32))
+        weights, is_done = _iterate(narrow, lanes, floor, pause)
+        lanes = _Lanes(*(array.astype(float) for array in vars(lanes).values()))
+        lanes.costs, near = costs, np.flatnonzero(is_done)
+        weights[near], is_done[near] = _iterate(basis, lanes[near], floor, pause)
+    else:
+        weights, is_done = _iterate(basis, _least_squares(basis, y, costs), floor, pause)
+    for k in np.flatnonzero(~is_done):
+        weights[k] = _newton(basis.training, y[k], costs[k], weights[k], floor, pause)
     return weights @ basis.test.T
 
 
-def _admm(
-    basis: Basis, whole: _Lanes, floor: float, rounds: int, pause: Callable[[], None]
+def _least_squares(basis: Basis, y: np.ndarray, costs: np.ndarray) -> _Lanes:
+    """The start, which is already the answer to the square loss with equal costs."""
+    stiffness = 2 * costs.mean(axis=1, keepdims=True)
+    stabilities = y * ((y @ basis.training * basis.gains(stiffness)) @ basis.training.T)
+    return _Lanes(
+        y=y,
+        costs=costs,
+        stabilities=stabilities,
+        forces=stiffness * (1 - stabilities),
+        leverages=_leverages(basis, stiffness),
+        stiffness=stiffness,
+        trust=np.ones_like(stiffness),
+        misfit=np.full_like(stiffness, np.inf),
+    )
+
+
+def _leverages(basis: Basis, stiffness: np.ndarray) -> np.ndarray:
+    """They are kept off 0 and 1, where a row's cavity spring would be rigid or slack."""
+    leverages = basis.gains(stiffness) @ basis.training.T**2
+    return np.clip(leverages, leverages.mean(axis=1, keepdims=True) / 30, 0.999)
+
+
+def _iterate(
+    basis: Basis, whole: _Lanes, floor: float, pause: Callable[[], None]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each lane's last weights, and whether it has converged. Its state is left in `whole`."""
-    x, lanes, earlier = basis.training, whole, None
-    found, has_ended = np.empty((len(whole.y), x.shape[1])), np.zeros(len(whole.y), bool)
-    is_rough, test_lengths = x.dtype == np.float32, np.linalg.norm(basis.test, axis=1)
-    for round_ in range(rounds):
+    lanes, places = whole, np.arange(len(whole.y))
+    found, has_ended = np.empty((len(places), len(basis.squares))), np.zeros(len(places), bool)
+    for count in range(1, _MOST_ROUNDS + 1):
         pause()
-        places, y, costs, state, penalty = lanes
-        pull, gains = 2 * costs / (penalty + 2 * costs), 1 / (basis.squares + 1 / penalty)
-        for _ in range(_STEPS if round_ else 1):
-            lift = pull * np.maximum(1 - state, floor)
-            wanted = state + lift  # the stabilities that the loss asks for
-            weights = (y * (wanted + lift)) @ x * gains
-            gap = y * (weights @ x.T) - wanted
-            state += _RELAXATION * gap
-        # The duality gap bounds the distance to the best weights, and so the error of each field.
-        gap, fields = np.abs(gap) * (1.5 if is_rough else 1), weights @ basis.test.T
-        distance = np.sqrt(np.vecdot(2 * costs + penalty**2 * basis.squares.max(), gap**2))
-        is_done = np.all(np.abs(fields) > distance[:, None] * test_lengths, axis=1)
-        scale = 1 if is_rough else np.minimum(np.abs(wanted).max(axis=1), 1)
-        is_done |= gap.max(axis=1) <= _TOLERANCE * scale + ROUNDING
-        found[places], has_ended[places] = weights, is_done
-        if round_ % 2 == 0 and round_ < _ADAPTING_ROUNDS and floor == 0:
-            earlier = _adapt(lanes, pull * np.maximum(1 - state, floor), earlier, ~is_done)
-        whole.state[places], whole.penalty[places] = state, penalty
-        if is_done.all():
-            break
+        weights, gap = _round(basis, lanes, floor, min(count, _MOST_STEPS))
+        found[places] = weights
+        has_ended[places] = is_done = _is_converged(basis, lanes, weights, gap)
+        if count >= min(_MOST_ROUNDS, _FEWEST_ROUNDS + _ROUNDS_PER_READOUT * np.sum(~is_done)):
+            is_done[:] = True
         if is_done.any():
-            lanes, earlier = (
-                lanes.where(~is_done),
-                None if earlier is None else earlier[:, ~is_done],
-            )
+            whole[places[is_done]] = lanes[is_done]
+            lanes, places, gap = lanes[~is_done], places[~is_done], gap[~is_done]
+        if not len(places):
+            break
+        _tune(basis, lanes, gap)
     return found, has_ended
 
 
-def _adapt(
-    lanes: _Lanes, lift: np.ndarray, earlier: np.ndarray | None, may_change: np.ndarray
-) -> np.ndarray:
-    """Set ρ to the duals' movement over the stabilities' (McCann and Wohlberg, 2024), in place."""
-    now = np.stack([lanes.state + lift, lanes.penalty * lift])
-    if earlier is not None:
-        primal, dual = np.linalg.norm(now - earlier, axis=2, keepdims=True)
-        ratio = np.clip(dual / (lanes.penalty * primal + np.finfo(now.dtype).tiny ** 0.5), 0.1, 10)
-        lanes.penalty[may_change] *= ratio[may_change]
-        lanes.state[:] = now[0] - now[1] / lanes.penalty
-    return now
+def _round(basis: Basis, lanes: _Lanes, floor: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Advance the lanes. Returns the weights, and the gap from the wanted stabilities to theirs."""
+    x, y, gains = basis.training, lanes.y, basis.gains(lanes.stiffness)
+    ratios = (1 / lanes.leverages - 1) ** lanes.trust
+    springs, strides = ratios * lanes.stiffness, _DAMPING * (1 + 1 / ratios)
+    pulls = lanes.costs / (springs / 2 + lanes.costs)
+    cavity = lanes.stabilities - lanes.forces / springs
+    gaps = np.empty((len(y), steps, len(x)), x.dtype)
+    for step in range(steps):
+        lifts = pulls * np.maximum(1 - cavity, floor)
+        wanted = cavity + lifts
+        weights = (y * (wanted + ratios * lifts)) @ x * gains
+        gaps[:, step] = gap = y * (weights @ x.T) - wanted
+        cavity += strides * gap
+    if steps > 1:
+        cavity -= strides * _overshoot(gaps)
+    lifts = pulls * np.maximum(1 - cavity, floor)
+    lanes.stabilities, lanes.forces = cavity + lifts, springs * lifts
+    return weights, gap
+
+
+def _overshoot(gaps: np.ndarray) -> np.ndarray:
+    """How far the steps went past the mixture of them that has the least gap (Anderson, 1965).
+
+    It is zero unless that mixture at least halves the squared gap of the last step.
+    """
+    overlaps = (gaps @ gaps.mT).astype(float)
+    overlaps /= overlaps[:, -1:, -1:] + 1e-100
+    overlaps += 1e-6 * np.eye(gaps.shape[1]) * (1 + overlaps)
+    mixture = np.linalg.solve(overlaps, np.ones(gaps.shape[1]))
+    gain = mixture.sum(axis=1, keepdims=True)
+    undone = np.where(gain > 2, (mixture.cumsum(axis=1) - mixture) / gain, 0)
+    return (undone[:, None].astype(gaps.dtype) @ gaps)[:, 0]
+
+
+def _tune(basis: Basis, lanes: _Lanes, gap: np.ndarray) -> None:
+    """Make the regression as stiff as the loss is, as far as the rows' cavities can tell."""
+    springs = (1 / lanes.leverages - 1) * lanes.stiffness
+    pulls = lanes.costs / (springs / 2 + lanes.costs) * (lanes.forces != 0)
+    leverage, pull = (each.mean(axis=1, keepdims=True) for each in (lanes.leverages, pulls))
+    pull = np.clip(pull, leverage / 100, 0.9999)
+    lanes.stiffness = lanes.stiffness * pull / (1 - pull) * (1 - leverage) / leverage
+    lanes.leverages = _leverages(basis, lanes.stiffness)
+    # On rows that are far from random message passing can diverge, but ADMM cannot.
+    misfit = np.vecdot(gap, gap)[:, None]
+    lanes.trust = np.where(misfit > lanes.misfit, lanes.trust / 2, np.minimum(1.1 * lanes.trust, 1))
+    lanes.misfit = misfit
+
+
+def _is_converged(basis: Basis, lanes: _Lanes, weights: np.ndarray, gap: np.ndarray) -> np.ndarray:
+    """In float32 it says only that float64 will probably agree."""
+    is_rough = gap.dtype == np.float32
+    size = np.abs(gap) * (1.5 if is_rough else 1) + _EPSILON
+    strongest = lanes.stiffness * np.sqrt(basis.squares.max())  # force of a unit gap on the weights
+    # The duality gap bounds the distance to the best weights, and so the error of each field.
+    distances = np.sqrt(np.vecdot(2 * lanes.costs + strongest**2, size**2))
+    doubts = np.outer(distances, np.sqrt(np.vecdot(basis.test, basis.test)))
+    is_proved = np.all(np.abs(weights @ basis.test.T) > doubts, axis=1)
+    largest = np.abs(lanes.stabilities).max(axis=1)
+    if is_rough:
+        return is_proved | (size.max(axis=1) <= _GAP_TOLERANCE + 1e-6 * largest)
+    is_near = ~is_proved & (size.max(axis=1) <= _GAP_TOLERANCE * np.minimum(largest, 1) + ROUNDING)
+    # Stiff springs hide a large force in a small gap.
+    net = np.linalg.norm((lanes.stiffness * lanes.y * gap)[is_near] @ basis.training, axis=1)
+    allowed = _FORCE_TOLERANCE * np.linalg.norm(weights, axis=1) - _EPSILON * strongest[:, 0]
+    is_near[is_near] = net <= allowed[is_near]
+    return is_proved | is_near
 
 
 def _newton(
-    x: np.ndarray, y: np.ndarray, costs: np.ndarray, weights: np.ndarray, floor: float
+    x: np.ndarray,
+    y: np.ndarray,
+    costs: np.ndarray,
+    weights: np.ndarray,
+    floor: float,
+    pause: Callable[[], None],
 ) -> np.ndarray:
     """One readout, from weights that are near its optimum. The loss is piecewise quadratic."""
-    slack = 1 - y * (x @ weights)
+    slack, lengths = 1 - y * (x @ weights), np.sqrt(np.vecdot(x, x))
     for _ in range(_MOST_NEWTON_STEPS):
+        pause()
         is_active = slack > floor
-        roots = np.sqrt(2 * costs[is_active])
-        rows = x[is_active] * (y[is_active] * roots)[:, None]
-        if len(rows) < len(weights):
-            target = np.linalg.solve(rows @ rows.T + np.eye(len(rows)), roots) @ rows
-        else:
-            target = np.linalg.solve(rows.T @ rows + np.eye(len(weights)), roots @ rows)
-        step = target - weights
-        fall = y * (x @ step)
-        if np.array_equal(slack - fall > floor, is_active) or np.abs(fall).max() < 1e-9:
+        try:
+            target, target_slack = _quadratic_optimum(x, y, costs, is_active)
+        except np.linalg.LinAlgError:  # rounding has swallowed the penalty
+            break
+        # A row that changes sides matters if it breaks the margin, or has been holding it back.
+        forces = 2 * costs * target_slack * lengths
+        is_held = is_active & (target_slack < floor) & (forces < -1e-6 * np.linalg.norm(target))
+        if not np.any(is_held | (~is_active & (target_slack > 1e-9))):
             return target
+        step, fall = target - weights, slack - target_slack
         low, high = 0.0, 1.0
         for _ in range(40):  # the length at which the slope along the step is zero
             length = (low + high) / 2
@@ -157,3 +244,20 @@ def _newton(
             low, high = (length, high) if (weights + length * step) @ step < pull else (low, length)
         weights, slack = weights + high * step, slack - high * fall
     return weights * np.nan
+
+
+def _quadratic_optimum(
+    x: np.ndarray, y: np.ndarray, costs: np.ndarray, is_active: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best weights for the square loss on the active rows, and every row's slack there."""
+    roots = np.sqrt(2 * costs[is_active])
+    rows = x[is_active]
+    rows *= (y[is_active] * roots)[:, None]
+    if len(rows) >= x.shape[1]:
+        weights = np.linalg.solve(rows.T @ rows + np.eye(x.shape[1]), roots @ rows)
+        return weights, 1 - y * (x @ weights)
+    strengths = np.linalg.solve(rows @ rows.T + np.eye(len(rows)), roots)
+    weights = strengths @ rows
+    slack = 1 - y * (x @ weights)
+    slack[is_active] = strengths / roots  # near a hard margin the difference is all rounding
+    return weights, slack

@@ -3,6 +3,8 @@
 import itertools
 import threading
 import time
+import tracemalloc
+from concurrent.futures import wait
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from sklearn.svm import LinearSVC
 
 import jaxcap
 from jaxcap.decoding import abstraction, decode, results
+from jaxcap.decoding.decoder import SIDE_BY_SIDE, Decoder, standardised, working_bytes
 from jaxcap.solvers import readouts
 from tests.helpers import SIGMAS, assert_mean, reference
 
@@ -63,6 +66,12 @@ def test_p_values_of_given_shuffles():
     assert_allclose(found.shattering_p_value, null["p_shattering"])
 
 
+def exact_fields(x, y, costs):
+    dual = np.vstack([x.T * y, np.diag((2 * costs) ** -0.5)])
+    strengths = nnls(dual, np.append(np.zeros(x.shape[1]), (2 * costs) ** 0.5), maxiter=10**4)[0]
+    return x @ ((strengths * y) @ x)
+
+
 @pytest.mark.parametrize(
     ("shape", "scales", "cost"),
     [
@@ -72,10 +81,14 @@ def test_p_values_of_given_shuffles():
         ((60, 40), 1e3, 1),
         ((60, 40), np.logspace(-2, 3, 40), 1),
         ((60, 20), 1e-5, 1),
+        ((60, 100), 1, 1e8),
+        ((30, 60), 1e5 * np.logspace(-3, 0, 60), 1),
     ],
-    ids=["usual", "wide", "tall", "large", "mixed units", "tiny"],
+    ids=["usual", "wide", "tall", "large", "mixed units", "tiny", "hard margin", "raw units"],
 )
-def test_readouts_are_those_of_scipys_dual_solution(shape, scales, cost):
+@pytest.mark.parametrize("rounds", [1, readouts._MOST_ROUNDS], ids=["Newton", "cavity"])
+def test_readouts_are_those_of_scipys_dual_solution(shape, scales, cost, rounds, monkeypatch):
+    monkeypatch.setattr(readouts, "_MOST_ROUNDS", rounds)
     rng = np.random.default_rng(1)
     x = (rng.normal(size=shape) + 1) * scales
     y, costs = np.sign(rng.normal(size=(6, len(x)))), cost * rng.uniform(0.5, 2, size=(6, len(x)))
@@ -83,10 +96,32 @@ def test_readouts_are_those_of_scipys_dual_solution(shape, scales, cost):
     basis = readouts.Basis.of(x, np.eye(shape[1] + 1, shape[1]), cost)
     weights = readouts.fit_readouts(basis, y, costs, True, lambda: None)[:, :-1]
     for w, labels, c in zip(weights, y, costs, strict=True):
-        dual = np.vstack([x.T * labels, np.diag((2 * c) ** -0.5)])
-        strengths = nnls(dual, np.append(np.zeros(shape[1]), (2 * c) ** 0.5), maxiter=10**4)[0]
-        exact = x @ ((strengths * labels) @ x)
+        exact = exact_fields(x, labels, c)
         assert_allclose(x @ w, exact, atol=1e-3 * abs(exact).max())
+
+
+def test_most_shuffles_of_a_long_recording_take_fifteen_steps(monkeypatch):
+    """Some of these neurons fire in only a few rows. With ADMM's springs about half would end."""
+    monkeypatch.setattr(readouts, "_MOST_ROUNDS", 5)
+    monkeypatch.setattr(readouts, "_MOST_NEWTON_STEPS", 0)
+    rng = np.random.default_rng(0)
+    spikes = rng.poisson(np.exp(rng.normal(-2, 2, 100)), size=(1000, 100))
+    x, y = standardised(spikes.astype(float)), np.sign(rng.normal(size=(40, 1000)))
+    basis = readouts.Basis.of(x, np.zeros((1, 100)), 1)
+    fields = readouts.fit_readouts(basis, y, np.ones_like(y), True, lambda: None)
+    assert np.isfinite(fields).mean() > 0.75
+
+
+def test_clustered_rows_do_not_make_the_iteration_diverge(monkeypatch):
+    """Message passing alone ends thousands of margins away."""
+    monkeypatch.setattr(readouts, "_newton", lambda x, y, costs, weights, *_: weights)
+    rng, clusters = np.random.default_rng(0), np.arange(400) % 20
+    x = np.maximum(rng.normal(size=(20, 80))[clusters] + 0.3 * rng.normal(size=(400, 80)) - 2, 0)
+    x, y = standardised(x), np.sign(rng.normal(size=(12, 20)))[:, clusters]
+    basis = readouts.Basis.of(x, np.eye(81, 80), 1)
+    weights = readouts.fit_readouts(basis, y, np.ones_like(y), True, lambda: None)[:, :-1]
+    for w, labels in zip(weights, y, strict=True):
+        assert_allclose(x @ w, exact_fields(x, labels, np.ones(400)), atol=0.1)
 
 
 def test_two_unequal_conditions_decode_as_in_scikit_learn():
@@ -178,11 +213,45 @@ def test_it_resumes_saves_and_draws(analysis, tmp_path):
     assert ax.get_legend().get_texts()[0].get_text() == r"\$x\$"
 
 
-def test_ctrl_c_stops_the_work_inside_a_trial(monkeypatch):
-    def interrupt(*_, **__):
-        while not started.is_set():
-            time.sleep(0.01)
+@pytest.mark.parametrize("analysis", [decode, abstraction])
+def test_a_checkpoint_keeps_the_observed_scores(analysis, tmp_path, monkeypatch):
+    def interrupt(*_):
         raise KeyboardInterrupt
+
+    count, path = "shuffles" if analysis is decode else "nulls", tmp_path / "run.npz"
+    module, whole = analysis.__module__, analysis(X, TRIALS, **{count: 3})
+    monkeypatch.setattr(f"{module}.run", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        analysis(X, TRIALS, checkpoint=path)
+    monkeypatch.undo()
+    assert repr(jaxcap.load(path)) == repr(analysis(X, TRIALS, **{count: 0}))
+    monkeypatch.setattr(f"{module}._observe_{'fold' if analysis is decode else 'pair'}", None)
+    assert analysis(X, TRIALS, checkpoint=path, **{count: 3}).to_xarray().equals(whole.to_xarray())
+    # Neither a finished run nor another one's checkpoint needs any work.
+    monkeypatch.setattr(Decoder, "basis", None)
+    assert repr(analysis(X, TRIALS, checkpoint=path, **{count: 3})) == repr(whole)
+    assert analysis(X, TRIALS, checkpoint=path, **{count: 0}).trials == 0
+    with pytest.raises(ValueError, match="differs in C"):
+        analysis(X, TRIALS, C=2, checkpoint=path)
+
+
+@pytest.mark.parametrize("shape", [(1000, 3), (600, 300), (100, 5000)])
+def test_the_planned_memory_is_enough(shape):
+    rng, decoder = np.random.default_rng(0), Decoder("squared_hinge", 0.01, True)
+    x, is_test = rng.normal(size=shape), np.arange(shape[0]) % 10 == 0
+    members = rng.integers(2, size=(2 * SIDE_BY_SIDE - 1, np.sum(~is_test)))
+    tracemalloc.start()
+    decoder.fields(decoder.basis(x, is_test), np.array([[1, -1]]), members)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert working_bytes(*shape) / 4 < peak < working_bytes(*shape)
+
+
+def test_ctrl_c_stops_the_work_inside_a_trial(monkeypatch):
+    def interrupt(running, **options):
+        if started.is_set():
+            raise KeyboardInterrupt
+        return wait(running, timeout=0.01, **options)
 
     def endless(basis, y, costs, is_hinge, pause):
         started.set()
