@@ -1,28 +1,26 @@
-"""Many linear readouts of the same rows, which differ in their labels and their row weights.
+"""The cavity method, in the form called vector approximate message passing.
 
-Each minimises |w|²/2 + Σ cost · max(0, 1 − y w·x)², or the same without the max. They run side by
-side through the cavity method, in the form called vector approximate message passing (Rangan,
-Schniter and Fletcher, 2019). A step has two halves:
+It follows Rangan, Schniter and Fletcher (2019), but with a spring for each row, since sparse
+activity gives rows very different leverages. A step has two halves:
 
 1. Each row trades its loss against a spring, which ties it to its cavity stability: the stability
    that the other rows would give it.
 2. A ridge regression pulls all rows towards those wishes, with springs of one stiffness. In the
    `Basis` that takes two matrix products for all the readouts.
 
-Whatever the springs, the only fixed point is the optimum, and so they decide the speed alone. The
-readouts that are left unfinished go to Newton's method. It all runs in NumPy, since the number of
-readouts falls as they end.
+Whatever the springs, the only fixed point is the optimum, and so they decide the speed alone.
 """
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
+from jaxcap.solvers.readouts.basis import Basis
+
 _DAMPING = 0.9
 _MOST_STEPS = 5  # in a round, after which the readouts are checked and their springs are tuned
-_MOST_ROUNDS, _MOST_NEWTON_STEPS = 70, 1000
+_MOST_ROUNDS = 70
 # A step of a few readouts is nearly as slow as one of many, so the last few go to Newton sooner.
 _FEWEST_ROUNDS, _ROUNDS_PER_READOUT = 20, 5
 _GAP_TOLERANCE = 1e-5  # on each stability, as a fraction of the margin
@@ -31,33 +29,8 @@ _EPSILON = float(np.finfo(float).eps)
 ROUNDING = 1e-13  # of a field, in units of the margin
 
 
-class Basis(NamedTuple):
-    """Training and test rows, turned so that the training rows' columns are orthogonal."""
-
-    training: np.ndarray
-    test: np.ndarray
-    squares: np.ndarray  # of those columns
-
-    @classmethod
-    def of(cls, training: np.ndarray, test: np.ndarray, cost: float) -> "Basis":
-        if cost * np.vdot(training, training) > 1e10:  # a Gram matrix would lose what matters
-            axes = np.linalg.svd(training, full_matrices=False)[2].T
-        elif len(training) > training.shape[1]:
-            axes = np.linalg.eigh(training.T @ training)[1]
-        else:
-            squares, vectors = np.linalg.eigh(training @ training.T)
-            is_kept = squares > 1e-14 * squares[-1]
-            axes = training.T @ (vectors[:, is_kept] / np.sqrt(squares[is_kept]))
-        turned = training @ axes
-        return cls(turned, test @ axes, np.einsum("ij,ij->j", turned, turned))
-
-    def gains(self, stiffness: np.ndarray) -> np.ndarray:
-        """Of each column, in a ridge regression whose rows have springs of this stiffness."""
-        return 1 / (self.squares + 1 / stiffness)
-
-
 @dataclasses.dataclass
-class _Lanes:
+class Lanes:
     """The state of the readouts, one to a row. The last three fields have a single column."""
 
     y: np.ndarray
@@ -69,43 +42,19 @@ class _Lanes:
     trust: np.ndarray  # in the cavity's springs: 1 is message passing, and 0 is ADMM
     misfit: np.ndarray  # the sum of the last step's squared gaps
 
-    def __getitem__(self, which: np.ndarray) -> "_Lanes":
-        return _Lanes(*(array[which] for array in vars(self).values()))
+    def __getitem__(self, which: np.ndarray) -> "Lanes":
+        return Lanes(*(array[which] for array in vars(self).values()))
 
-    def __setitem__(self, which: np.ndarray, some: "_Lanes") -> None:
+    def __setitem__(self, which: np.ndarray, some: "Lanes") -> None:
         for name, array in vars(self).items():
             array[which] = getattr(some, name)
 
 
-def fit_readouts(
-    basis: Basis, y: np.ndarray, costs: np.ndarray, is_hinge: bool, pause: Callable[[], None]
-) -> np.ndarray:
-    """The test rows' fields for each row of `y` and of `costs`; NaN if a fit did not converge.
-
-    A fit ends once the sign of each of those fields is proved, or else at the tolerances. `pause`
-    is called now and then, and may raise to end the work.
-    """
-    floor, largest = 0.0 if is_hinge else -np.inf, basis.squares.max()
-    if is_hinge and 1e-6 < largest < 1e12 and 1e-6 < costs.max() * largest < 1e10:
-        # float32 is twice as fast, and float64 then has little to do but check.
-        narrow = Basis(*(each.astype(np.float32) for each in basis))
-        lanes = _least_squares(narrow, y.astype(np.float32), costs.astype(np.float32))
-        weights, is_done = _iterate(narrow, lanes, floor, pause)
-        lanes = _Lanes(*(array.astype(float) for array in vars(lanes).values()))
-        lanes.costs, near = costs, np.flatnonzero(is_done)
-        weights[near], is_done[near] = _iterate(basis, lanes[near], floor, pause)
-    else:
-        weights, is_done = _iterate(basis, _least_squares(basis, y, costs), floor, pause)
-    for k in np.flatnonzero(~is_done):
-        weights[k] = _newton(basis.training, y[k], costs[k], weights[k], floor, pause)
-    return weights @ basis.test.T
-
-
-def _least_squares(basis: Basis, y: np.ndarray, costs: np.ndarray) -> _Lanes:
+def least_squares(basis: Basis, y: np.ndarray, costs: np.ndarray) -> Lanes:
     """The start, which is already the answer to the square loss with equal costs."""
     stiffness = 2 * costs.mean(axis=1, keepdims=True)
     stabilities = y * ((y @ basis.training * basis.gains(stiffness)) @ basis.training.T)
-    return _Lanes(
+    return Lanes(
         y=y,
         costs=costs,
         stabilities=stabilities,
@@ -123,10 +72,10 @@ def _leverages(basis: Basis, stiffness: np.ndarray) -> np.ndarray:
     return np.clip(leverages, leverages.mean(axis=1, keepdims=True) / 30, 0.999)
 
 
-def _iterate(
-    basis: Basis, whole: _Lanes, floor: float, pause: Callable[[], None]
+def iterate(
+    basis: Basis, whole: Lanes, floor: float, pause: Callable[[], None]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each lane's last weights, and whether it has converged. Its state is left in `whole`."""
+    """Each lane's last weights, and whether it converged. If so, its state is left in `whole`."""
     lanes, places = whole, np.arange(len(whole.y))
     found, has_ended = np.empty((len(places), len(basis.squares))), np.zeros(len(places), bool)
     for count in range(1, _MOST_ROUNDS + 1):
@@ -134,18 +83,16 @@ def _iterate(
         weights, gap = _round(basis, lanes, floor, min(count, _MOST_STEPS))
         found[places] = weights
         has_ended[places] = is_done = _is_converged(basis, lanes, weights, gap)
-        if count >= min(_MOST_ROUNDS, _FEWEST_ROUNDS + _ROUNDS_PER_READOUT * np.sum(~is_done)):
-            is_done[:] = True
         if is_done.any():
             whole[places[is_done]] = lanes[is_done]
             lanes, places, gap = lanes[~is_done], places[~is_done], gap[~is_done]
-        if not len(places):
+        if not len(places) or count >= _FEWEST_ROUNDS + _ROUNDS_PER_READOUT * len(places):
             break
         _tune(basis, lanes, gap)
     return found, has_ended
 
 
-def _round(basis: Basis, lanes: _Lanes, floor: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def _round(basis: Basis, lanes: Lanes, floor: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Advance the lanes. Returns the weights, and the gap from the wanted stabilities to theirs."""
     x, y, gains = basis.training, lanes.y, basis.gains(lanes.stiffness)
     ratios = (1 / lanes.leverages - 1) ** lanes.trust
@@ -154,7 +101,7 @@ def _round(basis: Basis, lanes: _Lanes, floor: float, steps: int) -> tuple[np.nd
     cavity = lanes.stabilities - lanes.forces / springs
     gaps = np.empty((len(y), steps, len(x)), x.dtype)
     for step in range(steps):
-        lifts = pulls * np.maximum(1 - cavity, floor)
+        lifts = pulls * np.maximum(1 - cavity, floor)  # how far the loss stretches each spring
         wanted = cavity + lifts
         weights = (y * (wanted + ratios * lifts)) @ x * gains
         gaps[:, step] = gap = y * (weights @ x.T) - wanted
@@ -180,7 +127,7 @@ def _overshoot(gaps: np.ndarray) -> np.ndarray:
     return (undone[:, None].astype(gaps.dtype) @ gaps)[:, 0]
 
 
-def _tune(basis: Basis, lanes: _Lanes, gap: np.ndarray) -> None:
+def _tune(basis: Basis, lanes: Lanes, gap: np.ndarray) -> None:
     """Make the regression as stiff as the loss is, as far as the rows' cavities can tell."""
     springs = (1 / lanes.leverages - 1) * lanes.stiffness
     pulls = lanes.costs / (springs / 2 + lanes.costs) * (lanes.forces != 0)
@@ -194,7 +141,7 @@ def _tune(basis: Basis, lanes: _Lanes, gap: np.ndarray) -> None:
     lanes.misfit = misfit
 
 
-def _is_converged(basis: Basis, lanes: _Lanes, weights: np.ndarray, gap: np.ndarray) -> np.ndarray:
+def _is_converged(basis: Basis, lanes: Lanes, weights: np.ndarray, gap: np.ndarray) -> np.ndarray:
     """In float32 it says only that float64 will probably agree."""
     is_rough = gap.dtype == np.float32
     size = np.abs(gap) * (1.5 if is_rough else 1) + _EPSILON
@@ -212,52 +159,3 @@ def _is_converged(basis: Basis, lanes: _Lanes, weights: np.ndarray, gap: np.ndar
     allowed = _FORCE_TOLERANCE * np.linalg.norm(weights, axis=1) - _EPSILON * strongest[:, 0]
     is_near[is_near] = net <= allowed[is_near]
     return is_proved | is_near
-
-
-def _newton(
-    x: np.ndarray,
-    y: np.ndarray,
-    costs: np.ndarray,
-    weights: np.ndarray,
-    floor: float,
-    pause: Callable[[], None],
-) -> np.ndarray:
-    """One readout, from weights that are near its optimum. The loss is piecewise quadratic."""
-    slack, lengths = 1 - y * (x @ weights), np.sqrt(np.vecdot(x, x))
-    for _ in range(_MOST_NEWTON_STEPS):
-        pause()
-        is_active = slack > floor
-        try:
-            target, target_slack = _quadratic_optimum(x, y, costs, is_active)
-        except np.linalg.LinAlgError:  # rounding has swallowed the penalty
-            break
-        # A row that changes sides matters if it breaks the margin, or has been holding it back.
-        forces = 2 * costs * target_slack * lengths
-        is_held = is_active & (target_slack < floor) & (forces < -1e-6 * np.linalg.norm(target))
-        if not np.any(is_held | (~is_active & (target_slack > 1e-9))):
-            return target
-        step, fall = target - weights, slack - target_slack
-        low, high = 0.0, 1.0
-        for _ in range(40):  # the length at which the slope along the step is zero
-            length = (low + high) / 2
-            pull = 2 * (costs * fall) @ np.maximum(slack - length * fall, floor)
-            low, high = (length, high) if (weights + length * step) @ step < pull else (low, length)
-        weights, slack = weights + high * step, slack - high * fall
-    return weights * np.nan
-
-
-def _quadratic_optimum(
-    x: np.ndarray, y: np.ndarray, costs: np.ndarray, is_active: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The best weights for the square loss on the active rows, and every row's slack there."""
-    roots = np.sqrt(2 * costs[is_active])
-    rows = x[is_active]
-    rows *= (y[is_active] * roots)[:, None]
-    if len(rows) >= x.shape[1]:
-        weights = np.linalg.solve(rows.T @ rows + np.eye(x.shape[1]), roots @ rows)
-        return weights, 1 - y * (x @ weights)
-    strengths = np.linalg.solve(rows @ rows.T + np.eye(len(rows)), roots)
-    weights = strengths @ rows
-    slack = 1 - y * (x @ weights)
-    slack[is_active] = strengths / roots  # near a hard margin the difference is all rounding
-    return weights, slack
