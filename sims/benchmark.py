@@ -32,6 +32,7 @@ TABLES = {
     "manifolds": manifolds.races,
     "manifold_sizes": manifolds.sizes,
     "recordings": recordings.races,
+    "long_recordings": recordings.long_races,
     "recording_sizes": recordings.sizes,
     "jackknife": recordings.jackknife,
     "memories": memories.races,

@@ -1,6 +1,7 @@
 """Decoding against a loop over scikit-learn, and what the other analyses of recordings cost."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -9,31 +10,47 @@ from bench.manifolds import Source, activations, sources
 from bench.races import row
 from bench.timing import call, one_thread, timed
 
-Shape = tuple[int, int]  # trials for each of 8 conditions, and neurons
-_FOLDS, _SHUFFLES = 10, 100
+Shape = tuple[int, int]  # rows, of 8 conditions, and neurons
+_FOLDS, _SHUFFLES, _DICHOTOMIES = 10, 100, 35
 
 
-def races(shapes: tuple[Shape, ...] = ((40, 200), (40, 50))) -> Rows:
-    """The peer is timed on one fold of one shuffle, and that is scaled up."""
+def races(shapes: tuple[Shape, ...] = ((320, 200), (320, 50), (320, 1000))) -> Rows:
     for shape in shapes:
         # At its default tolerance, which is the one timed, the peer stops short of the optimum.
         exact = call("recordings:scikit_decode", shape, False, tol=1e-10, max_iter=10**5)
-        shuffled = timed("recordings:scikit_decode", shape, True)
-        theirs = shuffled._replace(warm=shuffled.warm * _FOLDS * _SHUFFLES)
-        ours = timed("recordings:our_decode", shape, _SHUFFLES, once=True)
-        answers = agreement(ours.answer, exact, 1e-9)
-        work = f"`decode`, 8 × {shape[0]} trials × {shape[1]} neurons"
-        yield row(work, "scikit-learn `LinearSVC`", theirs, ours, answers)
+        yield _race(f"{shape[0]} × {shape[1]}", shape, exact, 1e-9)
+
+
+def long_races(shapes: tuple[Shape, ...] = ((1000, 400), (10_000, 2000))) -> Rows:
+    """A tight tolerance would take the peer hours, so one dichotomy is compared at its default."""
+    for name, data in [*sources(), *((f"{each[0]:,} × {each[1]:,}", each) for each in shapes)]:
+        rough = call("recordings:scikit_decode", data, False, 1)
+        standard_error = 0.5 / len(_recording(data)[0]) ** 0.5
+        yield _race(name, data, rough, standard_error)
+
+
+def _race(
+    name: str, data: Shape | Source, expected: np.ndarray, tolerance: float
+) -> dict[str, str]:
+    """The peer is timed on one fold of one shuffle, and that is scaled up."""
+    shuffled = timed("recordings:scikit_decode", data, True)
+    theirs = shuffled._replace(warm=shuffled.warm * _FOLDS * _SHUFFLES)
+    ours = timed("recordings:our_decode", data, once=True)
+    answers = agreement(ours.answer[: len(expected)], expected, tolerance)
+    return row(f"`decode`, {name}", "scikit-learn `LinearSVC`", theirs, ours, answers)
 
 
 def sizes() -> Rows:
-    for work, function, *arguments in [
-        ('`decode`, 320 × 200, `loss="square"`', "our_decode", (40, 200), _SHUFFLES, "square"),
-        ("`decode`, 10,000 × 2,000, 4 shuffles", "our_decode", (1250, 2000), 4),
-        ("`abstraction`, 320 × 200, 20 nulls", "our_abstraction", (40, 200), 20),
-        ("`few_shot`, 25,000 × 512", "our_few_shot", (50, 500, 512)),
+    small, large = (320, 200), (10_000, 2000)
+    for work, function, data, options in [
+        ('`decode`, 320 × 200, `loss="square"`', "our_decode", small, {"loss": "square"}),
+        ('`decode`, 10,000 × 2,000, `loss="square"`', "our_decode", large, {"loss": "square"}),
+        ("`decode`, 10,000 × 2,000, one dichotomy", "our_decode", large, {"dichotomies": 1}),
+        ("`abstraction`, 320 × 200, 100 nulls", "our_abstraction", small, {}),
+        ("`abstraction`, 10,000 × 2,000, no nulls", "our_abstraction", large, {"nulls": 0}),
+        ("`few_shot`, 25,000 × 512", "our_few_shot", (50, 500, 512), {}),
     ]:
-        ours = timed(f"recordings:{function}", *arguments, once=True)
+        ours = timed(f"recordings:{function}", data, once=True, **options)
         yield {
             "work": work,
             "first call, s": f"{ours.cold:.1f}",
@@ -58,26 +75,32 @@ def prepare(*_: object) -> None:
     import jaxcap  # noqa: F401
 
 
-def _recording(shape: Shape) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The activity, and each row's condition and fold."""
-    (trials, neurons), rng = shape, np.random.default_rng(0)
-    conditions = np.repeat(np.arange(8), trials)
-    x = rng.normal(size=(8 * trials, neurons))
-    x += 4 / neurons**0.5 * rng.normal(size=(8, neurons))[conditions]
+def _recording(data: Shape | Source) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The activity, and each row's condition and fold. A layer's groups are dealt to conditions."""
+    if isinstance(data, str) or len(data) == 3:
+        x, groups = activations(data)
+        x, conditions = x[:, np.ptp(x, axis=0) > 0].astype(float), groups % 8
+    else:
+        (rows, neurons), rng = data, np.random.default_rng(0)
+        conditions = np.arange(rows) * 8 // rows
+        x = rng.normal(size=data)
+        x += 4 / neurons**0.5 * rng.normal(size=(8, neurons))[conditions]
     return x, conditions, np.arange(len(x)) % _FOLDS
 
 
-def our_decode(shape: Shape, shuffles: int, loss: str = "squared_hinge") -> np.ndarray:
+def our_decode(data: Shape | Source, **options: Any) -> np.ndarray:
     import jaxcap
 
-    x, conditions, folds = _recording(shape)
-    return jaxcap.decoding.decode(x, conditions, folds=folds, loss=loss, shuffles=shuffles).accuracy
+    x, conditions, folds = _recording(data)
+    return jaxcap.decoding.decode(
+        x, conditions, folds=folds, shuffles=_SHUFFLES, **options
+    ).accuracy
 
 
-def our_abstraction(shape: Shape, nulls: int) -> np.ndarray:
+def our_abstraction(shape: Shape, **options: Any) -> np.ndarray:
     import jaxcap
 
-    return jaxcap.decoding.abstraction(*_recording(shape)[:2], nulls=nulls).ccgp
+    return jaxcap.decoding.abstraction(*_recording(shape)[:2], **options).ccgp
 
 
 def our_few_shot(source: Source) -> float:
@@ -93,20 +116,25 @@ def our_capacity(source: Source, over: str) -> float:
 
 
 @one_thread
-def scikit_decode(shape: Shape, is_shuffled: bool, **options: float) -> np.ndarray:
+def scikit_decode(
+    data: Shape | Source, is_shuffled: bool, dichotomies: int = _DICHOTOMIES, **options: float
+) -> np.ndarray:
     """With scikit-learn's defaults, which choose the faster of its two solvers."""
+    from sklearn.preprocessing import StandardScaler
     from sklearn.svm import LinearSVC
 
-    x, conditions, folds = _recording(shape)
+    x, conditions, folds = _recording(data)
     if is_shuffled:
         conditions = np.random.default_rng(1).permutation(conditions)
-    halves = [(0, *others) for others in itertools.combinations(range(1, 8), 3)]
-    right = np.zeros(len(halves))
+    halves = [(0, *others) for others in itertools.combinations(range(1, 8), 3)][:dichotomies]
+    shares = 1 / (8 * np.bincount(conditions)[conditions])
+    accuracy = np.zeros(len(halves))
     for fold in range(1 if is_shuffled else _FOLDS):
         is_test = folds == fold
-        z = (x - x[~is_test].mean(axis=0)) / x[~is_test].std(axis=0)
+        z = StandardScaler().fit(x[~is_test]).transform(x)
+        weights = None if is_shuffled else len(x) * shares[~is_test]  # the timed peer is spared
         for place, half in enumerate(halves):
             y = np.isin(conditions, half)
-            model = LinearSVC(**options).fit(z[~is_test], y[~is_test])
-            right[place] += np.sum(model.predict(z[is_test]) == y[is_test])
-    return right / len(x)
+            model = LinearSVC(**options).fit(z[~is_test], y[~is_test], weights)
+            accuracy[place] += shares[is_test] @ (model.predict(z[is_test]) == y[is_test])
+    return accuracy.round(12)
