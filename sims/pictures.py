@@ -26,12 +26,12 @@ fields = fit.weights[0] * side + fit.weights[1] * side[:, None]
 ax = pyplot.subplots(figsize=(4.4, 4), layout="constrained")[1]
 ax.contourf(side, side, fields, [-margin, margin], colors="#E4EEF5")
 ax.contour(side, side, fields, [0], colors="k", linewidths=1)
-ax.plot(*x[:3].T, "o", label="y = +1")
-ax.plot(*x[3:].T, "s", label="y = −1")
+ax.plot(*x[:3].T, "o", *x[3:].T, "s")
+ax.text(1.9, 2.2, "y = +1", color="C0")
+ax.text(-2.9, -2.2, "y = −1", color="C1")
 ax.annotate("", -margin * fit.weights, (0, 0), arrowprops={"arrowstyle": "<->"})
-ax.text(-0.35, -0.9, "margin")
+ax.text(-0.65, -1.25, "margin")
 ax.set(xlabel="$x_1$", ylabel="$x_2$", aspect="equal")
-ax.legend(loc="lower left")
 save("margin")
 
 jaxcap.capacity_curve(n=20).plot()
