@@ -88,6 +88,7 @@ def abstraction(
     decoder, seed = Decoder.checked(loss, C, standardize), as_seed(seed)
     nulls, is_matched = whole_number("nulls", nulls, least=0), choice("pairs", pairs, _IS_MATCHED)
     recording = Recording.checked(x, conditions, None, variables, decoder.standardize)
+    decoder.check_scale(recording.x)
     if is_matched and not any(each.max() == 1 for each in recording.variables.values()):
         raise ValueError('pairs="matched" needs named variables, one of which has two values')
     if is_matched and dichotomies is None:

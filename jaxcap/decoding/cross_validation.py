@@ -105,6 +105,7 @@ def decode(
     shuffles = whole_number("shuffles", shuffles, least=0)
     check_same_order(x=x, folds=folds)
     recording = Recording.checked(x, conditions, trial_ids, variables, decoder.standardize)
+    decoder.check_scale(recording.x)
     chosen, of_trial = (
         Dichotomies.checked(dichotomies, recording, seed),
         _folds(folds, recording, seed),
@@ -149,7 +150,7 @@ def decode(
 
     saved = saved_or_begun(checkpoint, empty, observe)
     result = dataclasses.replace(empty, accuracy=saved.accuracy)
-    if saved.trials < shuffles and not plan.bases:
+    if saved.trials < shuffles and not plan.bases:  # the accuracies came from the checkpoint
         each_fold(_prepare_fold)
     if shuffles:
         shuffling = Program(_shuffle_block, plan, on_host=True, host_bytes=each, block=block)

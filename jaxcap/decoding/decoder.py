@@ -24,6 +24,14 @@ class Decoder(NamedTuple):
         choice("loss", loss, _IS_HINGE)
         return cls(loss, positive("C", C), flag("standardize", standardize))
 
+    def check_scale(self, x: np.ndarray) -> None:
+        """At a small C the fields are about C × variance × √size, and must be above rounding."""
+        field = self.C * (1 if self.standardize else x.var(axis=0).mean()) * x.size**0.5
+        if not 1000 * ROUNDING < field < 1e30:
+            size, change = ("small", "raise") if field < 1 else ("large", "lower")
+            remedy = f"{change} C" if self.standardize else f"standardise x, or {change} C"
+            raise ValueError(f"C = {self.C:g} is too {size} for the units of x; {remedy}")
+
     def basis(self, x: np.ndarray, is_test: np.ndarray) -> Basis:
         """What all the fits to the other rows share. A column of ones stands for the bias."""
         x = standardised(x, ~is_test) if self.standardize else x

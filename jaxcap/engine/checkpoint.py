@@ -4,6 +4,7 @@ import contextlib
 import errno
 import hashlib
 import io
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -94,7 +95,10 @@ def saved_or_begun(path: files.PathLike | None, empty: R, begin: Callable[[], R]
     if saved := hosts.on_first(file.read):
         return cast(R, file.matching(saved))
     begun = begin()
-    hosts.on_first(lambda: file.save(begun))
+    try:
+        hosts.on_first(lambda: file.save(begun))
+    except OSError as error:  # it may be all the work that there is
+        warnings.warn(f"{error.strerror}; there is no checkpoint", UnsavedWarning, stacklevel=3)
     return begun
 
 
@@ -123,7 +127,7 @@ class _File:
     def matching(self, saved: bytes) -> Result:
         with files.reading(self._path, memory.check_file, io.BytesIO(saved)) as (kind, content):
             if kind != self._empty._KIND:
-                raise ValueError(f"it holds a {kind}, and this checkpoint is a {self._empty._KIND}")
+                raise ValueError(f"its kind is {kind}, and this run's is {self._empty._KIND}")
             found = self._empty._from_saved(content)
             if reason := found._identity().get("cannot_resume"):
                 raise ValueError(reason)
@@ -154,6 +158,7 @@ def _first_change(name: str, old: Any, new: Any) -> str:
         part = next(part for part in old | new if old.get(part) != new.get(part))
         name = old["name"] if old.get("name", 0) == new.get("name") else name
         return _first_change(f"{name} > {part}", old.get(part), new.get(part))
-    if all(isinstance(value, int | float | str | None) for value in (old, new)):
+    is_digest = isinstance(old, str) and re.fullmatch("[0-9a-f]{64}", old)
+    if not is_digest and all(isinstance(value, int | float | str | None) for value in (old, new)):
         return f"{name} was {old!r} and is now {new!r}, and "
     return ""

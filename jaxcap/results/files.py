@@ -84,7 +84,7 @@ def check_own(path: Path, kind: str) -> None:
     if path.is_file() and path.stat().st_size:
         with reading(path, lambda size: None) as (found, _):
             if found != kind:
-                raise ValueError(f"it holds a {found}, which a {kind} must not replace")
+                raise ValueError(f"its kind is {found}, and the kind {kind} must not replace that")
 
 
 def remove_leftovers(path: Path) -> None:

@@ -1,5 +1,6 @@
 """Decoding and abstraction, against reference values, scikit-learn and pure noise."""
 
+import errno
 import itertools
 import threading
 import time
@@ -236,6 +237,24 @@ def test_a_checkpoint_keeps_the_observed_scores(analysis, tmp_path, monkeypatch)
         analysis(X, TRIALS, C=2, checkpoint=path)
 
 
+def test_a_full_disk_does_not_lose_the_accuracies(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(jaxcap.Result, "save", refuse)
+    with pytest.warns(RuntimeWarning, match="No space left"):
+        found = decode(X, TRIALS, shuffles=0, checkpoint=tmp_path / "run.npz")
+    assert_array_equal(found.accuracy, decode(X, TRIALS, shuffles=0).accuracy)
+
+
+def test_the_smallest_units_that_are_taken_give_the_limit_of_a_strong_penalty():
+    options = {"standardize": False, "folds": 4, "shuffles": 5}
+    least, usual = (decode(scale * X, TRIALS, **options) for scale in (3e-6, 1e-4))
+    assert_array_equal(least["null_accuracy"], usual["null_accuracy"])
+    with pytest.raises(ValueError, match="too small"):
+        abstraction(1e-6 * X, TRIALS, standardize=False)
+
+
 @pytest.mark.parametrize("shape", [(1000, 3), (600, 300), (100, 5000)])
 def test_the_planned_memory_is_enough(shape):
     rng, decoder = np.random.default_rng(0), Decoder("squared_hinge", 0.01, True)
@@ -298,6 +317,8 @@ def with_nan():
         ({"dichotomies": ["colour"]}, "choose from context, stimulus"),
         ({"variables": {"time": np.arange(48)}}, "takes two values in the condition"),
         ({"x": np.ones((48, 3))}, "all rows of x are equal"),
+        ({"x": 1e-9 * X, "standardize": False}, "too small for the units of x; standardise"),
+        ({"C": 1e300}, "too large for the units of x; lower C"),
         ({"shuffles": 2 * 10**9}, "decoding needs about"),
     ],
 )

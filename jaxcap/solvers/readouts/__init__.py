@@ -25,11 +25,13 @@ def fit_readouts(
     is called now and then, and may raise to end the work.
     """
     floor, largest = 0.0 if is_hinge else -np.inf, basis.squares.max()
-    if is_hinge and 1e-6 < largest < 1e12 and 1e-6 < costs.max() * largest < 1e10:
+    is_in_float32_range = 1e-6 < largest < 1e12 and 1e-6 < costs.max() * largest < 1e10
+    if is_hinge and is_in_float32_range:
         # float32 is twice as fast, and float64 then has little to do but check.
         narrow = Basis(*(each.astype(np.float32) for each in basis))
         lanes = cavity.least_squares(narrow, y.astype(np.float32), costs.astype(np.float32))
         weights, is_done = cavity.iterate(narrow, lanes, floor, pause)
+        # Those that ended go on from the state in which they did.
         lanes = cavity.Lanes(*(array.astype(float) for array in vars(lanes).values()))
         lanes.costs, near = costs, np.flatnonzero(is_done)
         weights[near], is_done[near] = cavity.iterate(basis, lanes[near], floor, pause)

@@ -95,9 +95,10 @@ def iterate(
 def _round(basis: Basis, lanes: Lanes, floor: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Advance the lanes. Returns the weights, and the gap from the wanted stabilities to theirs."""
     x, y, gains = basis.training, lanes.y, basis.gains(lanes.stiffness)
-    ratios = (1 / lanes.leverages - 1) ** lanes.trust
-    springs, strides = ratios * lanes.stiffness, _DAMPING * (1 + 1 / ratios)
-    pulls = lanes.costs / (springs / 2 + lanes.costs)
+    ratios = (1 / lanes.leverages - 1) ** lanes.trust  # of the cavity's spring to the regression's
+    springs = ratios * lanes.stiffness
+    pulls = lanes.costs / (springs / 2 + lanes.costs)  # the part of its slack that a row makes up
+    strides = _DAMPING * (1 + 1 / ratios)  # how far a gap moves the cavity stability
     cavity = lanes.stabilities - lanes.forces / springs
     gaps = np.empty((len(y), steps, len(x)), x.dtype)
     for step in range(steps):
@@ -142,20 +143,31 @@ def _tune(basis: Basis, lanes: Lanes, gap: np.ndarray) -> None:
 
 
 def _is_converged(basis: Basis, lanes: Lanes, weights: np.ndarray, gap: np.ndarray) -> np.ndarray:
-    """In float32 it says only that float64 will probably agree."""
-    is_rough = gap.dtype == np.float32
-    size = np.abs(gap) * (1.5 if is_rough else 1) + _EPSILON
-    strongest = lanes.stiffness * np.sqrt(basis.squares.max())  # force of a unit gap on the weights
-    # The duality gap bounds the distance to the best weights, and so the error of each field.
-    distances = np.sqrt(np.vecdot(2 * lanes.costs + strongest**2, size**2))
+    sizes, largest = np.abs(gap) + _EPSILON, np.abs(lanes.stabilities).max(axis=1)
+    if gap.dtype == np.float32:
+        # It need only be likely that float64 will agree, and float32 has about six digits.
+        sizes *= 1.5
+        is_near = sizes.max(axis=1) <= _GAP_TOLERANCE + 1e-6 * largest
+        return is_near | _are_signs_proved(basis, lanes, weights, sizes)
+    is_done = _are_signs_proved(basis, lanes, weights, sizes)
+    is_near = sizes.max(axis=1) <= _GAP_TOLERANCE * np.minimum(largest, 1) + ROUNDING
+    near = np.flatnonzero(is_near & ~is_done)
+    is_done[near] = _is_at_rest(basis, lanes[near], weights[near], gap[near])
+    return is_done
+
+
+def _are_signs_proved(
+    basis: Basis, lanes: Lanes, weights: np.ndarray, gap_sizes: np.ndarray
+) -> np.ndarray:
+    """The duality gap bounds the distance to the best weights, and so the error of each field."""
+    curvatures = 2 * lanes.costs + lanes.stiffness**2 * basis.squares.max()
+    distances = np.sqrt(np.vecdot(curvatures, gap_sizes**2))
     doubts = np.outer(distances, np.sqrt(np.vecdot(basis.test, basis.test)))
-    is_proved = np.all(np.abs(weights @ basis.test.T) > doubts, axis=1)
-    largest = np.abs(lanes.stabilities).max(axis=1)
-    if is_rough:
-        return is_proved | (size.max(axis=1) <= _GAP_TOLERANCE + 1e-6 * largest)
-    is_near = ~is_proved & (size.max(axis=1) <= _GAP_TOLERANCE * np.minimum(largest, 1) + ROUNDING)
-    # Stiff springs hide a large force in a small gap.
-    net = np.linalg.norm((lanes.stiffness * lanes.y * gap)[is_near] @ basis.training, axis=1)
-    allowed = _FORCE_TOLERANCE * np.linalg.norm(weights, axis=1) - _EPSILON * strongest[:, 0]
-    is_near[is_near] = net <= allowed[is_near]
-    return is_proved | is_near
+    return np.all(np.abs(weights @ basis.test.T) > doubts, axis=1)
+
+
+def _is_at_rest(basis: Basis, lanes: Lanes, weights: np.ndarray, gap: np.ndarray) -> np.ndarray:
+    """Stiff springs can hide a large force on the weights in a small gap, or in its rounding."""
+    stretch = np.linalg.norm((lanes.y * gap) @ basis.training, axis=1)
+    force = lanes.stiffness[:, 0] * (stretch + _EPSILON * np.sqrt(basis.squares.max()))
+    return force <= _FORCE_TOLERANCE * np.linalg.norm(weights, axis=1)
