@@ -61,7 +61,7 @@ def test_a_checkpoint_is_extended_and_is_an_ordinary_result(name, monkeypatch):
     assert seen == set(range(8, 20))
     with pytest.raises(ValueError, match="differs in seed"):
         call(trials=20, seed=1, checkpoint="run.npz")
-    with pytest.raises(ValueError, match="this checkpoint is a manifold_geometry"):
+    with pytest.raises(ValueError, match="this run's is manifold_geometry"):
         manifolds.geometry(CLOUDS, checkpoint="run.npz")
 
 

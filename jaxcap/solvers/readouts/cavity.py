@@ -19,10 +19,10 @@ import numpy as np
 from jaxcap.solvers.readouts.basis import Basis
 
 _DAMPING = 0.9
-_MOST_STEPS = 5  # in a round, after which the readouts are checked and their springs are tuned
-_MOST_ROUNDS = 70
+_MOST_STEPS = 8  # in a round, after which the readouts are checked and their springs are tuned
+_MOST_ROUNDS = 48
 # A step of a few readouts is nearly as slow as one of many, so the last few go to Newton sooner.
-_FEWEST_ROUNDS, _ROUNDS_PER_READOUT = 20, 5
+_FEWEST_ROUNDS, _ROUNDS_PER_READOUT = 14, 3
 _GAP_TOLERANCE = 1e-5  # on each stability, as a fraction of the margin
 _FORCE_TOLERANCE = 1e-3  # on the net force on the weights, as a fraction of their length
 _EPSILON = float(np.finfo(float).eps)
@@ -95,7 +95,8 @@ def iterate(
 def _round(basis: Basis, lanes: Lanes, floor: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Advance the lanes. Returns the weights, and the gap from the wanted stabilities to theirs."""
     x, y, gains = basis.training, lanes.y, basis.gains(lanes.stiffness)
-    ratios = (1 / lanes.leverages - 1) ** lanes.trust  # of the cavity's spring to the regression's
+    # Of the cavity's spring to the regression's. NumPy's power would take three times as long.
+    ratios = np.exp(lanes.trust * np.log(1 / lanes.leverages - 1))
     springs = ratios * lanes.stiffness
     pulls = lanes.costs / (springs / 2 + lanes.costs)  # the part of its slack that a row makes up
     strides = _DAMPING * (1 + 1 / ratios)  # how far a gap moves the cavity stability
