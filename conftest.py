@@ -14,7 +14,10 @@ if "JAXCAP_TEST_AS_USERS" not in os.environ:
         else ""
     )
 # The workers and their child processes share one folder of programs, which ends with the run.
-if "PYTEST_XDIST_WORKER" not in os.environ:
+# JAXCAP_TEST_CACHE_DIR names one that lasts, for a second run.
+if "JAXCAP_TEST_CACHE_DIR" in os.environ:
+    os.environ["JAXCAP_CACHE_DIR"] = os.environ["JAXCAP_TEST_CACHE_DIR"]
+elif "PYTEST_XDIST_WORKER" not in os.environ:
     _programs = tempfile.TemporaryDirectory(prefix="jaxcap-tests-")
     atexit.register(_programs.cleanup)
     os.environ["JAXCAP_CACHE_DIR"] = _programs.name
@@ -44,6 +47,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith("docs/") or item.name.endswith(".reproduce_all"):
             item.add_marker(pytest.mark.slow)
+        if item.nodeid.startswith("tests/rules/"):  # these read a failed fit's status themselves
+            item.add_marker(pytest.mark.filterwarnings(r"ignore:\w+ ended as"))
 
 
 @pytest.fixture(autouse=True)

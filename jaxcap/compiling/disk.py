@@ -25,6 +25,7 @@ from jax.experimental import serialize_executable
 from jaxlib import lapack
 
 from jaxcap import _source
+from jaxcap.compiling.snapshots import Code
 
 MOST_BYTES = 2**29
 _SUFFIX = ".program"
@@ -49,7 +50,7 @@ def path_for(description: Any) -> Path | None:
         pickler = _Describer(text)
         pickler.fast = True  # so that equal descriptions give equal bytes
         pickler.dump((description, _installation(), [os.environ.get(name) for name in _FLAGS]))
-    except (OSError, pickle.PicklingError):
+    except (OSError, RuntimeError, pickle.PicklingError):  # RuntimeError: no such home folder
         return None
     return folder / (hashlib.sha256(text.getvalue()).hexdigest() + _SUFFIX)
 
@@ -83,8 +84,10 @@ def keep(path: Path, program: jax.stages.Compiled, size: int) -> None:
         serialized = serialize_executable.serialize(program)
         ids = [device.id for device in executable.local_devices()]
         content = pickle.dumps(_Entry(serialized, ids, size, b"lapack_" in serialized[0]))
-        partial.write_bytes(_checksum(path, content) + content)
-        partial.replace(path)
+        # The structure of its arguments and results must come back as it is.
+        if pickle.loads(content).serialized[1:] == serialized[1:]:
+            partial.write_bytes(_checksum(path, content) + content)
+            partial.replace(path)
     with contextlib.suppress(OSError):
         partial.unlink(missing_ok=True)
         _remove_least_used(path.parent)
@@ -153,6 +156,10 @@ class _Describer(pickle.Pickler):
     """Pickle names a function or a class, which tells what it does only if its source is known."""
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Code):
+            if value.holds_data:
+                raise pickle.PicklingError("this function holds the user's data")
+            return str, (f"{value.digest} {value.keywords}",)
         if isinstance(value, jax.Device):
             client = value.client
             return str, (f"{value!r} {value.device_kind} {client.platform_version}",)

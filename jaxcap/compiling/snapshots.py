@@ -12,7 +12,6 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import pickle
 import uuid
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -22,7 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from jaxcap.core.checks import is_key
+from jaxcap.core.checks import is_key, is_traced
 from jaxcap.core.precision import computing_in, standard_arithmetic
 from jaxcap.core.target import target
 from jaxcap.core.types import PyTree, static
@@ -37,7 +36,7 @@ class GridValue(float):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Code:
+class Code:
     digest: str  # the same in every process
     keywords: tuple[str, ...]
     has_own_derivatives: bool  # their rules are no part of the lowered code
@@ -47,12 +46,6 @@ class _Code:
     # The arguments by position and the keywords by name that it does not read.
     ignored: frozenset[int | str] = dataclasses.field(default=frozenset(), compare=False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """How it appears in the name of a program on disk."""
-        if self.holds_data:
-            raise pickle.PicklingError("this function holds the user's data")
-        return str, (f"{self.digest} {self.keywords}",)
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +53,7 @@ class Snapshot:
     """A function as it was when traced. The arrays that it reads are this pytree's leaves."""
 
     captured: tuple[Array, ...]
-    code: _Code = static()
+    code: Code = static()
 
     def __call__(self, *arguments: PyTree, **keywords: PyTree) -> PyTree:
         """Keywords that the function was not traced with are ignored."""
@@ -80,7 +73,7 @@ def snapshot(function: Callable[..., PyTree], *arguments: PyTree, **keywords: Py
     Leaves that are `ShapeDtypeStruct`s are its inputs. All others are fixed at their values.
     """
     if is_jit_disabled():
-        code = _Code(
+        code = Code(
             _unique(), tuple(keywords), False, None, True, lambda _, a, k: function(*a, **k)
         )
         return Snapshot((), code)
@@ -92,6 +85,31 @@ def snapshot(function: Callable[..., PyTree], *arguments: PyTree, **keywords: Py
         with contextlib.suppress(TypeError, IndexError, ValueError):
             return _snapshot(function, options, _can_vary, (arguments, keywords))
     return _snapshot(function, options, lambda _: False, (arguments, keywords))
+
+
+def with_derivatives(function: Callable[[Array], Array], number: ShapeDtypeStruct) -> Snapshot:
+    """The snapshot of a function of one number, for a program that differentiates it.
+
+    A custom derivative is no part of the function's trace, and is read when the program compiles.
+    So it is traced too, and tells the snapshot apart along with the arrays that it reads.
+    """
+    value = snapshot(function, number)
+    if not value.code.has_own_derivatives:
+        return value
+    slopes = snapshot(taylor, function, number)
+    digest = _unique() if is_traced(*slopes.captured) else own_code_digest(slopes)
+    holds_data = slopes.code.holds_data or bool(slopes.captured)
+    code = dataclasses.replace(value.code, digest=str(digest), holds_data=holds_data)
+    return Snapshot(value.captured, code)
+
+
+def taylor(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array, Array]:
+    """The value, slope and curvature of an elementwise function."""
+    one = jnp.ones_like(at)
+    (value, slope), (_, curvature) = jax.jvp(
+        lambda g: jax.jvp(function, (g,), (one,)), (at,), (one,)
+    )
+    return value, slope, curvature
 
 
 @contextlib.contextmanager
@@ -181,7 +199,7 @@ def _snapshot(
 @standard_arithmetic
 def _trace(
     function: Callable[..., PyTree], options: dict[str, Any], call: PyTree
-) -> tuple[list[Array], _Code]:
+) -> tuple[list[Array], Code]:
     leaves, structure = jax.tree.flatten((options, call))
 
     def on_inputs(*inputs: Array) -> PyTree:
@@ -209,7 +227,7 @@ def _trace(
     staged = jax.jit(run, keep_unused=True).trace(*shapes_of(list(traced.consts)), *inputs)
     platform = {"gpu": "cuda"}.get(target().platform, target().platform)
     digest = _digest(staged.lower(lowering_platforms=(platform,)).as_text() + str(outputs))
-    primitives, has_arrays = _contents(jaxpr)
+    primitives, has_arrays = contents(jaxpr)
     is_wide = (
         jnp.result_type(float) == np.float64 and getattr(function, "func", 0) is not _in_float32
     )
@@ -217,7 +235,7 @@ def _trace(
     if asks_python and is_wide and not _callbacks_get_64_bits():
         return _trace(functools.partial(_in_float32, function), options, call)
     prints = bool(primitives & {"debug_callback", "debug_print"})
-    return list(traced.consts), _Code(
+    return list(traced.consts), Code(
         _unique() if asks_python else digest,  # what Python will answer cannot be known
         tuple(call[1]),
         has_own_derivatives=bool(primitives & {"custom_jvp_call", "custom_vjp_call"}),
@@ -257,14 +275,14 @@ def _ignored(jaxpr: Any, call: PyTree) -> frozenset[int | str]:
     return frozenset(name for name, part in named if not any(jax.tree.leaves(part)))
 
 
-def _contents(jaxpr: Any) -> tuple[set[str], bool]:
+def contents(jaxpr: Any) -> tuple[set[str], bool]:
     """The primitives at any depth, and whether any array is a constant there."""
     primitives = {equation.primitive.name for equation in jaxpr.eqns}
     operands = [*jaxpr.outvars, *(each for equation in jaxpr.eqns for each in equation.invars)]
     has_arrays = any(np.ndim(getattr(each, "val", 0)) for each in operands)
     for inner in jax.tree.leaves([equation.params for equation in jaxpr.eqns]):
         if hasattr(inner, "eqns"):  # a loop's body, a branch or a jitted helper
-            more, has_more = _contents(getattr(inner, "jaxpr", inner))
+            more, has_more = contents(getattr(inner, "jaxpr", inner))
             primitives |= more
             has_arrays |= has_more or bool(getattr(inner, "consts", ()))
     return primitives, has_arrays

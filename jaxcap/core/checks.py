@@ -152,6 +152,14 @@ def _warn_if_blurred(x: np.ndarray) -> None:
         )
 
 
+def nan_if_blurred(x: Any) -> Array:
+    """For a traced table: NaN if an offset has left too few digits for the differences in it."""
+    fixed = jax.lax.stop_gradient(x)
+    spreads = jnp.ptp(fixed, axis=0)
+    rounding = jnp.finfo(x.dtype).eps * jnp.max(jnp.abs(fixed[0]), where=spreads > 0, initial=0)
+    return x * jnp.where(rounding > 2e-3 * spreads.max(), np.nan, 1).astype(x.dtype)
+
+
 def one_per_row(name: str, array: Any, rows: int) -> Any:
     if (shape := np.shape(array)) != (rows,):
         raise ValueError(f"{name} must have shape ({rows},), one per row of x, not {shape}")

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.core.checks import as_inputs, check_finite, choice, is_traced
+from jaxcap.core.labels import KnownLabels, as_labels
 from jaxcap.core.precision import in_precision_of
 from jaxcap.core.types import ArrayLike, Count, Scalar
 
@@ -87,6 +88,7 @@ class Fit:
         unit: "perceptron" answers +1 where the field is positive, and "hyper_ridge" where it
             lies between −1 and 1. "linear" answers with the field itself.
         trajectory: what `minimize(record=True)` recorded; otherwise None.
+        labels: those of `y` that stand for −1 and +1, as `np.asarray` shows them; None for ±1.
 
     >>> jaxcap.Fit(jnp.array([1.0, -1.0]), bias=0.5).predict([[2, 0], [0, 2]])
     array([ 1, -1], dtype=int32)
@@ -98,6 +100,7 @@ class Fit:
     steps: Count = 0
     unit: str = dataclasses.field(default="perceptron", kw_only=True, metadata={"static": True})
     trajectory: Any = dataclasses.field(default=None, kw_only=True)
+    labels: KnownLabels = dataclasses.field(default=None, kw_only=True)
 
     @in_precision_of("x")
     def activation(self, x: ArrayLike) -> Array:
@@ -112,11 +115,14 @@ class Fit:
 
     @in_precision_of("x")
     def predict(self, x: ArrayLike) -> Array:
-        """The answer to each row of `x`: a linear unit's field, or else ±1 (−1 on the boundary)."""
+        """The answer to each row of `x`: a linear unit's field, or else one of the two labels.
+
+        On the boundary it is the label that stands for −1.
+        """
         check_finite("the fit", jnp.append(jnp.asarray(self.weights), self.bias))
         if self.unit == "linear":
             return self.activation(x)
-        return jnp.where(self.activation(x) > 0, jnp.int32(1), jnp.int32(-1))
+        return as_labels(self.activation(x), self.labels)
 
     def __repr__(self) -> str:
         status = str(self.status)

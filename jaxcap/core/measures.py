@@ -3,11 +3,14 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcap.core.checks import as_matrix
 from jaxcap.core.fit import Fit
+from jaxcap.core.labels import in_signs
 from jaxcap.core.norms import or_one, wide_norm
-from jaxcap.core.patterns import Patterns, as_patterns
+from jaxcap.core.patterns import Patterns, clean
 from jaxcap.core.precision import in_precision_of
 from jaxcap.core.steps import counted
+from jaxcap.core.tables import as_mask, as_training_set, check_same_order
 from jaxcap.core.types import ArrayLike
 
 
@@ -20,7 +23,8 @@ def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = N
 
     Args:
         fit: the unit.
-        x, y, mask: the patterns, their labels and mask, as for a rule.
+        x, y, mask: the patterns, their labels and mask, as for a rule. A label means what it meant
+            when the unit was trained.
 
     Returns:
         One γ for each row. Masked rows give +∞, so that `min` ignores them.
@@ -28,7 +32,7 @@ def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = N
     >>> jaxcap.stabilities(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
     array([ 3., -4.])
     """
-    patterns, finite = as_patterns(x, y, mask)
+    patterns, finite = _as_patterns(fit, x, y, mask)
     gamma = jnp.where(finite, pattern_stabilities(fit, patterns), jnp.nan)
     # The derivative of `min` looks for the entries equal to the minimum. If XLA computes them twice
     # and rounds differently, it finds none and gives NaN. A scatter makes it compute them once.
@@ -48,11 +52,20 @@ def training_error(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None 
     >>> jaxcap.training_error(jaxcap.Fit(jnp.array([3.0, 4.0])), [[5, 0], [0, 5]], [1, -1])
     np.float64(0.5)
     """
-    patterns, finite = as_patterns(x, y, mask)
+    patterns, finite = _as_patterns(fit, x, y, mask)
     gamma = pattern_stabilities(fit, patterns)
     return counted(
         "training_error", jnp.where(finite, error_share(gamma, patterns), jnp.nan), gamma
     )
+
+
+def _as_patterns(
+    fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None
+) -> tuple[Patterns, Array]:
+    check_same_order(x=x, y=y, mask=mask)
+    x = as_matrix("x", x)
+    mask = as_mask(mask, len(x))
+    return clean(*as_training_set(x, in_signs(y, mask.astype(bool), fit.labels, len(x)), mask))
 
 
 def pattern_stabilities(fit: Fit, patterns: Patterns) -> Array:

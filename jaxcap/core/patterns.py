@@ -21,7 +21,6 @@ from jaxcap.core.checks import one_per_input
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import norm, or_one, power_of_two
 from jaxcap.core.precision import epsilon
-from jaxcap.core.tables import as_training_set
 from jaxcap.core.types import ArrayLike, Count, Scalar, static
 
 # A fit counts as precise while rounding is expected to change it by less than this fraction.
@@ -199,7 +198,3 @@ def clean(x: Array, y: Array, mask: Array, is_real: bool = False) -> tuple[Patte
     mask = mask & finite
     targets = jnp.where(mask, y, 0).astype(x.dtype)
     return Patterns(jnp.where(mask[:, None], x, 0), targets, mask), finite
-
-
-def as_patterns(x: ArrayLike, y: ArrayLike, mask: ArrayLike | None) -> tuple[Patterns, Array]:
-    return clean(*as_training_set(x, y, mask))

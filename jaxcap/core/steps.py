@@ -58,7 +58,7 @@ def _unknown(move: Array, name: str) -> Array:
 
 def _refuse_if_used(cotangent: Any, _: Any, name: str) -> list[None]:
     if not isinstance(cotangent, ad.Zero):
-        raise TypeError(f"{name} counts errors, so it has no derivative; {_ADVICE}")
+        raise TypeError(f"{name} changes in steps, so it has no derivative; {_ADVICE}")
     return [None]
 
 

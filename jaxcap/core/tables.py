@@ -25,6 +25,8 @@ from jaxcap.core.checks import (
 )
 
 _GAP = 30
+# By whether the precision is float32 or lower: the relative error of a mean or a sum.
+_LAST_BITS = {False: 64 * np.finfo(np.float64).eps, True: 4 * float(np.finfo(np.float32).eps)}
 
 
 def as_table(x: Any, name: str = "x", may_round: bool = False) -> np.ndarray:
@@ -38,14 +40,20 @@ def as_table(x: Any, name: str = "x", may_round: bool = False) -> np.ndarray:
     return table
 
 
+def as_mask(mask: Any, rows: int) -> Any:
+    """One 0 or 1 for each row, in the type that it came in."""
+    mask = np.ones(rows, bool) if mask is None else as_numbers("mask", mask)
+    one_per_row("mask", mask, rows)
+    if not is_traced(mask) and not np.isin(mask, (0, 1)).all():
+        raise ValueError("mask must hold booleans, one per row, not row numbers or weights")
+    return mask
+
+
 def as_training_set(x: Any, y: Any, mask: Any, is_real: bool = False) -> tuple[Array, Any, Any]:
     """Checked patterns, labels and mask. Masked rows may hold anything."""
     check_same_order(x=x, y=y, mask=mask)
     x = as_matrix("x", x)
-    mask = np.ones(len(x), bool) if mask is None else as_numbers("mask", mask)
-    one_per_row("mask", mask, len(x))
-    if not is_traced(mask) and not np.isin(mask, (0, 1)).all():
-        raise ValueError("mask must hold booleans, one per row, not row numbers or weights")
+    mask = as_mask(mask, len(x))
     is_on = mask.astype(bool)
     check_finite("x", x, is_on)
     if is_real or is_traced(mask, *jax.tree.leaves(y)):
@@ -93,8 +101,22 @@ def check_same_order(**named: Any) -> None:
             )
 
 
+def without_last_bits(table: np.ndarray, dtype: Any) -> np.ndarray:
+    """A float64 table whose columns are constant wherever they differ only by rounding.
+
+    Scaling a column would make such differences as large as any signal.
+    """
+    if not jnp.issubdtype(dtype, jnp.floating):
+        return table
+    rounding = _LAST_BITS[is_narrow(np.empty(0, dtype))]
+    spreads = np.ptp(table / 2, axis=0)  # halved, so that it cannot overflow
+    is_blurred = (spreads > 0) & (spreads <= rounding / 2 * np.abs(table[0]))
+    return np.where(is_blurred, table[0], table) if is_blurred.any() else table
+
+
 def without_rounding(table: np.ndarray, dtype: Any) -> np.ndarray:
     """A float64 table without the directions that only its rounding to `dtype` has given it."""
+    table = without_last_bits(table, dtype)
     if not (is_narrow(np.empty(0, dtype)) and table.any()):
         return table
     lengths = np.linalg.norm(table, axis=0)
@@ -142,6 +164,8 @@ def as_categories(
     if np.any(is_absent := is_absent & mask):
         raise ValueError(f"{name} has NaN or no value in row {np.argmax(is_absent)}{MISSING}")
     array = array[np.broadcast_to(mask, rows)]
+    if array.dtype.kind == "T":  # NumPy's text of any length, which files cannot hold
+        array = np.array(array.tolist(), str)
     if array.dtype == object and all(isinstance(each, enum.Enum) for each in array):
         order = np.array([list(each.__class__.__members__).index(each.name) for each in array])
         _, firsts, indices = np.unique(order, return_index=True, return_inverse=True)

@@ -139,11 +139,11 @@ class Task(abc.ABC):
     def _has_real_targets(self) -> bool:
         return False
 
-    def _counts_errors(self) -> bool:
+    def _counts_errors(self, n: int) -> bool:
         """Whether its test counts errors, rather than using a smooth formula for their rate."""
         return True
 
-    def _revision(self) -> int:
+    def _revision(self, n: int) -> int:
         """Raised when a change alters its measures, so that old checkpoints are refused."""
         return 1
 

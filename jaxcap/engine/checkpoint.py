@@ -23,6 +23,13 @@ from jaxcap.results.result import Result
 _LEAST_INTERVAL = 1.0  # seconds between writes
 _WRITING_SHARE = 0.05  # of the run's time, at most: the file is rewritten whole
 
+_CORRECTED = "the revision of its method, which an upgrade of jaxcap has corrected"
+_CONSEQUENCES = {
+    "program": "your own functions, or the JAX or jaxcap that traces them",
+    "revision": _CORRECTED,
+    "task_revision": _CORRECTED,
+}
+
 R = TypeVar("R", bound=Result)
 
 
@@ -134,9 +141,9 @@ class _File:
             theirs = files.comparable(found._identity())
         ours = files.comparable(self._empty._identity())
         if different := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
-            # Other settings change the trace of the user's functions too.
-            causes = [name for name in different if name != "program"]
-            cause, detail = "your own functions, or the JAX or jaxcap that traces them", ""
+            # Other settings change these too.
+            causes = [name for name in different if name not in _CONSEQUENCES]
+            cause, detail = _CONSEQUENCES.get(different[0]), ""
             if causes:
                 cause = ", ".join(causes)
                 detail = _first_change(causes[0], theirs.get(causes[0]), ours.get(causes[0]))

@@ -19,7 +19,7 @@ def rule_settings(rule: Rule) -> dict[str, Any]:
     if rule.definition is None:
         options |= {"fit_bias": True} if rule.fit_bias else {}
         return {"name": rule.name, "built_in": False, "options": options}
-    options["fit_bias"], revision = rule.fit_bias, rule.definition.revision
+    options["fit_bias"], revision = rule.fit_bias, rule.facts.revision(rule.options)
     return {"name": rule.name, "built_in": True, "options": options, "revision": revision}
 
 

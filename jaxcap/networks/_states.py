@@ -17,6 +17,7 @@ from jaxcap.core.checks import (
     keeping_masks,
 )
 from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.steps import counted
 from jaxcap.core.types import ArrayLike
 
 _LONE_VALUES = {-1, 0, 1, 255}  # those that tell by themselves whether a node is on
@@ -71,8 +72,14 @@ def signed_if_boolean(array: Array) -> Array:
 @standard_arithmetic
 def _as_signs(name: str, states: Array, is_known: np.ndarray | np.bool_) -> Array:
     if is_traced(states):
-        low, high = states.min(), states.max()
+        low = jnp.where(is_known, states, states.max()).min()
+        high = jnp.where(is_known, states, low).max()
         is_on: Any = states > jnp.where(low < high, low, jnp.zeros_like(low))
+        # What a plain call refuses becomes NaN.
+        is_valid = jnp.all((states == low) | (states == high) | ~is_known) & jnp.isfinite(
+            high - low
+        )
+        is_on = counted(f"the sign of the {name}", jnp.where(is_valid, is_on, np.nan), states)
     else:
         given = np.asarray(states)
         values = set(np.unique(given[np.broadcast_to(is_known, given.shape)]).tolist())
@@ -88,7 +95,7 @@ def _as_signs(name: str, states: Array, is_known: np.ndarray | np.bool_) -> Arra
             )
         is_on = given > (min(values) if len(values) == 2 else 0)
     is_narrow = jnp.issubdtype(states.dtype, jnp.floating) and states.dtype.itemsize <= 4
-    return ((2 * is_on.astype(np.int8) - 1) * is_known.astype(np.int8)).astype(
+    return ((2.0 * is_on - 1) * is_known).astype(
         np.float32 if is_narrow else jnp.result_type(float)
     )
 

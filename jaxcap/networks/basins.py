@@ -15,8 +15,8 @@ from jaxcap.core.checks import as_numbers, choice, step_count, whole_number
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike, Count, static
 from jaxcap.engine.program import trial_keys
-from jaxcap.networks.dynamics import IS_SYNCHRONOUS, relax
-from jaxcap.networks.experiment import Memories, MemoryResult, Setup
+from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Dynamics, evolve
+from jaxcap.networks.experiment import Memories, MemoryResult, Setup, Work
 from jaxcap.networks.memories.base import Memory
 from jaxcap.results import files
 from jaxcap.rules._names import Rules
@@ -122,7 +122,8 @@ def basins(
         patterns: the numbers of patterns, in place of `alphas`.
         noise: the levels of noise. Each bit of a cue is flipped with that probability.
         cues: how many stored patterns each memory is cued with, at each level.
-        task: as in `sweep`. The patterns are its inputs, +1 where positive.
+        task: as in `sweep`. The patterns are its inputs, +1 where positive. A softmax memory takes
+            real inputs as they are, its noise flips their signs, and its overlap is the cosine.
         dynamics, max_steps: as in `recall`.
         grid: `{option: values}` for numeric options of the rules or the task, as in `sweep`.
 
@@ -141,7 +142,8 @@ def basins(
     protocol = _Protocol(levels, max_steps, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
     settings = {"cues": cues, "dynamics": dynamics, "max_steps": max_steps}
     empty = functools.partial(Basins, noise=levels)
-    return setup.run(empty, _run_trial, protocol, cues * len(levels), settings, trials, checkpoint)
+    work = Work(_run_trial, protocol, cues * len(levels), max_steps)
+    return setup.run(empty, work, settings, trials, checkpoint)
 
 
 def _run_trial(
@@ -154,7 +156,8 @@ def _run_trial(
     def measure(memory: Memory, patterns: Array, count: Array) -> dict[str, Array]:
         cued = patterns[jnp.arange(protocol.cues) % count]
         cues = jnp.where(is_flipped, -cued, cued).reshape(-1, memories.n)
-        end, _ = relax(memory, cues.T, order_key, protocol.max_steps, protocol.is_synchronous)
+        dynamics = Dynamics(memory, order_key)
+        end, _ = evolve(dynamics, cues.T, protocol.max_steps, protocol.is_synchronous)
         overlaps = memories.overlaps(end.states.T.reshape(is_flipped.shape), cued)
         recalled = jnp.mean(overlaps >= _RECALLED, axis=-1, dtype=cued.dtype)
         return {"overlap": overlaps.mean(axis=-1), "recalled": recalled}

@@ -4,14 +4,13 @@ import functools
 import inspect
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
 from jaxcap import rules
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call, is_small
-from jaxcap.core.checks import as_key, choice, is_transformed
+from jaxcap.core.checks import as_key, choice, is_traced, is_transformed
 from jaxcap.core.fit import Status
 from jaxcap.core.norms import or_one, wide_norm
 from jaxcap.core.types import ArrayLike
@@ -22,7 +21,14 @@ from jaxcap.networks._states import as_couplings, as_states, without_diagonal
 from jaxcap.networks.memories.attention import softmax
 from jaxcap.networks.memories.pairwise import Pairwise
 from jaxcap.networks.memories.polynomial import dense
-from jaxcap.networks.recipes import RECIPES, build, fit_node, is_recipe, memory_rule
+from jaxcap.networks.recipes import (
+    RECIPES,
+    build,
+    fit_node,
+    is_recipe,
+    memory_rule,
+    with_unit_field,
+)
 from jaxcap.rules._names import RuleLike, bind, unwrapped
 from jaxcap.rules._rule import Rule
 
@@ -48,10 +54,11 @@ def store(
 
     Returns:
         Couplings of shape (N, N), with a zero diagonal. Row i holds node i's weights. Hebb's are
-        XᵀX, so divide them by N for the usual scale of temperature. The covariance rule gives a
-        `Sparse` memory, which holds its threshold too.
+        XᵀX/N, and the Feature Matrix is a projector. Those of any other rule of `sweep` are scaled
+        so that the mean field along the patterns is 1. The covariance rule gives a `Sparse` memory,
+        which holds its threshold too.
 
-    >>> jaxcap.networks.store([[1, 1, -1], [1, -1, 1]], "hebb")
+    >>> jaxcap.networks.store([[1, 1, -1], [1, -1, 1]], "hebb") * 3
     Array([[ 0.,  0.,  0.],
            [ 0.,  0., -2.],
            [ 0., -2.,  0.]], dtype=float32)
@@ -63,11 +70,15 @@ def store(
     bound = memory_rule(bind(as_builder(rule), **options), p, n, dtype, key)
     arguments = bound, states, np.ones(p, bool), key
     if bound.facts.couplings or is_recipe(bound) or is_transformed(arguments):
-        return call(_stored, *arguments, optimise=not is_small(n * max(n, p)))
-    columns, statuses = run_each(Program(fit_node, arguments), n, dtype, "node", "use fewer nodes")
-    consequence = f"the memory of {n} nodes may not hold every pattern"
-    warn_of_failures({"nodes": statuses}, consequence, also=[Status.NOT_SEPARABLE])
-    return jax.device_put(columns.T)
+        found, statuses = call(_stored, *arguments, optimise=not is_small(n * max(n, p)))
+    else:
+        program = Program(fit_node, arguments)
+        columns, statuses = run_each(program, n, dtype, "node", "use fewer nodes")
+        found = call(with_unit_field, columns.T, states, optimise=False)
+    if not is_traced(statuses):
+        consequence = f"the memory of {n} nodes may not hold every pattern"
+        warn_of_failures({"nodes": np.asarray(statuses)}, consequence, also=[Status.NOT_SEPARABLE])
+    return found
 
 
 def stabilities(couplings: ArrayLike, patterns: ArrayLike) -> Array:
@@ -94,8 +105,8 @@ def _stabilities(couplings: Array, states: Array) -> Array:
 
 
 def _stored(rule: Rule, states: Array, mask: Array, key: Array) -> Any:
-    found, _ = build(rule, states, mask, key, vectorize=False)
-    return found.couplings if type(found) is Pairwise else found
+    found, statuses = build(rule, states, mask, key, vectorize=False)
+    return found.couplings if type(found) is Pairwise else found, statuses
 
 
 def as_builder(memory: RuleLike) -> Any:

@@ -1,21 +1,27 @@
 """The dynamics of any memory. States have shape (node, cue), and all cues run side by side."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
+from jaxcap.compiling.programs import call
+from jaxcap.core.checks import is_transformed
 from jaxcap.core.fit import StatusCode
 from jaxcap.core.types import Count, PyTree
+from jaxcap.engine.progress import report
 from jaxcap.networks.memories.base import Memory, Update
 from jaxcap.numerics.iterate import iterate, iterate_recording
 
 IS_SYNCHRONOUS = {"asynchronous": False, "synchronous": True}
 _NOISE_STREAM = 2**31 - 1  # far from the keys that drawing the order splits off
-
-Record = Callable[[Array], PyTree]
+# Compiled code cannot be interrupted, so a long run is cut into stretches of about this time.
+_STRETCH_NANOSECONDS = 5e8
 
 
 class RecallStatus(StatusCode):
@@ -34,95 +40,122 @@ class Walk(NamedTuple):
     states: Array
     steps: Array
     status: Array
-    memo: PyTree = ()  # an earlier state to which a cycle returns, or else the update's tally
+    memo: PyTree  # an earlier state to which a cycle returns, or else the update's tally
 
 
-def relax(
-    memory: Memory,
-    cues: Array,
-    key: Array,
-    max_steps: Count,
-    is_synchronous: bool,
-    record: Record | None = None,
-) -> tuple[Walk, PyTree]:
-    """At zero temperature, until each cue reaches a fixed point or a cycle."""
-    update, all_at_once = _update(memory, cues, key, is_synchronous), memory._synchronous()
-    no_noise = jnp.zeros_like(cues[:, :1])
+class Dynamics(NamedTuple):
+    """How a memory runs.
 
-    def status_of(states: Array, has_returned: Array | bool) -> Array:
-        is_fixed = memory._agree(all_at_once.step(states, (), no_noise)[0], states)
-        moving = jnp.where(has_returned, RecallStatus.CYCLE, RecallStatus.MAX_STEPS)
-        return jnp.where(is_fixed, RecallStatus.FIXED_POINT, moving).astype(jnp.int32)
-
-    def step(walk: Walk) -> Walk:
-        # Brent's method finds a cycle of any length with one remembered state.
-        is_power_of_two = walk.steps & (walk.steps - 1) == 0
-        landmark = jnp.where(is_power_of_two, walk.states, walk.memo)
-        states, _ = update.step(walk.states, update.tally(walk.states), no_noise)
-        status = status_of(states, jnp.all(states == landmark, axis=0))
-        new, is_moving = Walk(states, walk.steps + 1, status, landmark), _is_moving(walk)
-        return jax.tree.map(lambda a, b: jnp.where(is_moving, a, b), new, walk)
-
-    start = Walk(cues, jnp.zeros(cues.shape[1], jnp.int32), status_of(cues, False), cues)
-    return _run(step, start, max_steps, record)
-
-
-def fluctuate(
-    memory: Memory,
-    cues: Array,
-    key: Array,
-    steps: Count,
-    is_synchronous: bool,
-    temperatures: Array,
-    record: Record | None = None,
-) -> tuple[Walk, PyTree]:
-    """So many steps at a temperature.
-
-    With T `temperatures`, `cues` holds T copies of some cues end to end. The copies of a cue share
-    their random numbers.
+    With T `temperatures`, the cues are T copies of some cues end to end, and the copies of a cue
+    share their random numbers. With none, each cue runs to a fixed point or a cycle.
     """
-    update, (n, count) = _update(memory, cues, key, is_synchronous), cues.shape
-    shape, noise_key = (n, 1, count // len(temperatures)), jax.random.fold_in(key, _NOISE_STREAM)
 
-    def step(walk: Walk) -> Walk:
-        noise = memory._noise(
-            jax.random.fold_in(noise_key, walk.steps[0]),
-            shape,
-            temperatures[:, None].astype(jnp.float32),
-        )
-        states, tally = update.step(
-            walk.states, walk.memo, noise.reshape(n, count).astype(cues.dtype)
-        )
-        return Walk(states, walk.steps + 1, walk.status, tally)
-
-    status = jnp.full(count, RecallStatus.MAX_STEPS, jnp.int32)
-    return _run(
-        step, Walk(cues, jnp.zeros(count, jnp.int32), status, update.tally(cues)), steps, record
-    )
+    memory: Memory
+    key: Array
+    temperatures: Array | None = None
+    record: Partial | None = None  # what to keep of the states, at the start and after each step
 
 
-def _update(memory: Memory, cues: Array, key: Array, is_synchronous: bool) -> Update:
-    if is_synchronous:
-        return memory._synchronous()
-    return memory._asynchronous(jax.random.permutation(key, memory.n), cues.shape[1])
+def stretch_of(n: int, numbers: int, cues: int, is_node_by_node: bool) -> int:
+    """How many steps make a stretch, for a memory of `n` nodes that holds so many numbers."""
+    nanoseconds = numbers * (2 + cues * (3 if is_node_by_node else 0.1)) + n * (1000 + 20 * cues)
+    return max(1, int(_STRETCH_NANOSECONDS / nanoseconds))
 
 
-def _is_moving(walk: Walk) -> Array:
-    return walk.status == RecallStatus.MAX_STEPS
+def evolve(dynamics: Dynamics, cues: Array, steps: Any, is_synchronous: bool) -> tuple[Walk, Any]:
+    """The end of up to so many steps, and the records, which need `steps` to be a plain number."""
+    memory, is_recorded = dynamics.memory, dynamics.record is not None
+    if is_transformed(dynamics, cues, steps):
+        start = _start(dynamics, cues, is_synchronous)
+        return _advance(dynamics, start, steps, is_synchronous, steps if is_recorded else None)
+    stretch = stretch_of(memory.n, memory._size, cues.shape[1], memory._is_node_by_node)
+    form: Any = {
+        "is_synchronous": is_synchronous,
+        "room": min(stretch, steps) if is_recorded else None,
+    }
+    walk, parts = call(_start, dynamics, cues, is_synchronous=is_synchronous), []
+    for done in range(0, max(steps, 1), stretch):
+        walk, records = call(_advance, dynamics, walk, min(stretch, steps - done), **form)
+        is_moving = np.any(np.asarray(walk.status) == RecallStatus.MAX_STEPS)  # this waits for it
+        report()
+        if is_recorded:
+            parts.append(np.asarray(records)[bool(done) : 1 + steps - done])
+        elif not is_moving:
+            break
+    return walk, jnp.asarray(np.concatenate(parts)) if is_recorded else None
 
 
-def _run(
-    step: Callable[[Walk], Walk], start: Walk, steps: Any, record: Record | None
-) -> tuple[Walk, PyTree]:
-    """A record is of the start and of every step, and needs `steps` to be a plain number."""
+def _start(dynamics: Dynamics, cues: Array, is_synchronous: bool) -> Walk:
+    steps = jnp.zeros(cues.shape[1], jnp.int32)
+    if dynamics.temperatures is None:
+        return Walk(cues, steps, _judge(dynamics.memory)(cues, False), cues)
+    tally = _update(dynamics, cues, is_synchronous).tally(cues)
+    return Walk(cues, steps, jnp.full_like(steps, RecallStatus.MAX_STEPS), tally)
+
+
+def _advance(
+    dynamics: Dynamics, walk: Walk, steps: Count, is_synchronous: bool, room: int | None
+) -> tuple[Walk, Array | None]:
+    """Up to so many further steps, with `room` for that many records after the first."""
+    update = _update(dynamics, walk.states, is_synchronous)
+    if dynamics.temperatures is None:
+        step = functools.partial(_relax, _judge(dynamics.memory), update)
+    else:
+        step = functools.partial(_fluctuate, dynamics, update)
 
     def has_ended(walk: Walk) -> Array:
         return ~_is_moving(walk).any()
 
-    if record is None:
-        return iterate(step, start, has_ended, steps)[0], None
-    times = lax.iota(jnp.int32, steps + 1)
+    if (record := dynamics.record) is None or room is None:
+        return iterate(step, walk, has_ended, steps)[0], None
+    times = lax.iota(jnp.int32, room + 1)
     end, _, records = iterate_recording(
-        step, start, has_ended, steps, times, lambda walk: record(walk.states)
+        step, walk, has_ended, steps, times, lambda walk: record(walk.states)
     )
     return end, records
+
+
+def _relax(status_of: Callable[..., Array], update: Update, walk: Walk) -> Walk:
+    """One step at zero temperature, for the cues that still move."""
+    # Brent's method finds a cycle of any length with one remembered state.
+    is_power_of_two = walk.steps & (walk.steps - 1) == 0
+    landmark = jnp.where(is_power_of_two, walk.states, walk.memo)
+    no_noise = jnp.zeros_like(walk.states[:, :1])
+    states, _ = update.step(walk.states, update.tally(walk.states), no_noise)
+    status = status_of(states, jnp.all(states == landmark, axis=0))
+    new, is_moving = Walk(states, walk.steps + 1, status, landmark), _is_moving(walk)
+    return jax.tree.map(lambda a, b: jnp.where(is_moving, a, b), new, walk)
+
+
+def _fluctuate(dynamics: Dynamics, update: Update, walk: Walk) -> Walk:
+    """One step at a temperature."""
+    (n, count), temperatures = walk.states.shape, jnp.asarray(dynamics.temperatures, jnp.float32)
+    key = jax.random.fold_in(jax.random.fold_in(dynamics.key, _NOISE_STREAM), walk.steps[0])
+    noise = dynamics.memory._noise(key, (n, 1, count // len(temperatures)), temperatures[:, None])
+    noise = noise.reshape(n, count).astype(walk.states.dtype)
+    states, tally = update.step(walk.states, walk.memo, noise)
+    return Walk(states, walk.steps + 1, walk.status, tally)
+
+
+def _judge(memory: Memory) -> Callable[..., Array]:
+    """The function that gives some states their `RecallStatus`."""
+    all_at_once = memory._synchronous()
+
+    def status_of(states: Array, has_returned: Array | bool) -> Array:
+        following, _ = all_at_once.step(states, (), jnp.zeros_like(states[:, :1]))
+        moving = jnp.where(has_returned, RecallStatus.CYCLE, RecallStatus.MAX_STEPS)
+        is_fixed = memory._agree(following, states)
+        return jnp.where(is_fixed, RecallStatus.FIXED_POINT, moving).astype(jnp.int32)
+
+    return status_of
+
+
+def _update(dynamics: Dynamics, states: Array, is_synchronous: bool) -> Update:
+    memory = dynamics.memory
+    if is_synchronous:
+        return memory._synchronous()
+    return memory._asynchronous(jax.random.permutation(dynamics.key, memory.n), states.shape[1])
+
+
+def _is_moving(walk: Walk) -> Array:
+    return walk.status == RecallStatus.MAX_STEPS

@@ -12,10 +12,13 @@ from jax import Array
 
 from jaxcap import rules as built_in
 from jaxcap.compiling import memory
+from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import own_code_digest, tracing_once
-from jaxcap.core.checks import as_numbers, as_seed, whole_number
+from jaxcap.core.checks import as_numbers, as_seed, is_traced, whole_number
+from jaxcap.core.norms import unit_length
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.random import released_streams
+from jaxcap.core.target import target
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike, PyTree, static
 from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, has_broken_down, has_failed, warn_of_failures
@@ -26,6 +29,7 @@ from jaxcap.experiments.arguments import as_task, input_count, pattern_counts
 from jaxcap.experiments.grid import Grid, Point
 from jaxcap.experiments.settings import rule_settings, task_settings
 from jaxcap.networks.couplings import as_builder
+from jaxcap.networks.dynamics import stretch_of
 from jaxcap.networks.memories.base import Memory
 from jaxcap.networks.memories.polynomial import Dense
 from jaxcap.networks.recipes import RECIPES, build, memory_rule
@@ -120,6 +124,7 @@ class Memories:
     n: int = static()
     p: int = static()
     is_biased: bool = static()
+    is_real: bool = static()  # whether the memory takes inputs of many values as they are
 
     def measured(
         self,
@@ -129,36 +134,66 @@ class Memories:
         measure: Callable[[Memory, Array, Array], dict[str, Array]],
     ) -> dict[str, Array]:
         """`measure(memory, patterns, count)` at each load, given the seed's key and the rule's."""
-        sample, is_valid = trial_set(self.task, keys[0], trial, self.n, self.p)
-        states = jnp.where(sample.x > 0, 1, -1).astype(sample.x.dtype)
+        states, is_valid = call(_patterns, self, keys[0], trial)
 
         def one_load(rows: Array) -> dict[str, Array]:
-            mask = jnp.arange(self.p) < rows
-            found: Memory = Dense(states * mask[:, None], 2)
-            statuses = jnp.zeros(1, jnp.int32)
-            if not _is_hebb_without_matrix(self.rule, self.p, self.n):
-                found, statuses = build(self.rule, states, mask, keys[1], vectorize)
-            status = statuses[
-                jnp.argmax(jnp.int32(has_failed(statuses)) + has_broken_down(statuses))
-            ]
+            found, status = call(_memory, self.rule, states, rows, keys[1], vectorize=vectorize)
             results = measure(found, states, rows)
             return {
                 k: jnp.where(has_broken_down(status), jnp.nan, v) for k, v in results.items()
             } | {"status": status}
 
-        return over(vectorize, one_load, self.loads) | {"is_valid": is_valid}
+        if is_traced(states):
+            return over(vectorize, one_load, self.loads) | {"is_valid": is_valid}
+        by_load = [one_load(rows) for rows in self.loads]
+        return jax.tree.map(lambda *each: np.stack(each), *by_load) | {"is_valid": is_valid}
 
     def overlaps(self, states: Array, patterns: Array) -> Array:
         """Along the last axis. If biased, the on and off nodes have half of the weight each."""
-        if not self.is_biased:
-            return jnp.mean(states * patterns, axis=-1)
-        sides = jnp.stack([patterns > 0, patterns < 0]).astype(states.dtype)
-        weights = sides / jnp.maximum(sides.sum(axis=-1, keepdims=True), 1)
-        return jnp.sum(states * patterns * weights.sum(axis=0), axis=-1) / weights.sum(axis=(0, -1))
+        overlaps = jnp.mean(states * patterns, axis=-1)
+        if self.is_biased:
+            sides = jnp.stack([patterns > 0, patterns < 0]).astype(states.dtype)
+            weights = sides / jnp.maximum(sides.sum(axis=-1, keepdims=True), 1)
+            total = jnp.sum(states * patterns * weights.sum(axis=0), axis=-1)
+            overlaps = total / weights.sum(axis=(0, -1))
+        if not self.is_real:
+            return overlaps
+        # A product with real patterns would be largest for the longest, and not for the right one.
+        cosines = jnp.sum(unit_length(states) * unit_length(patterns), axis=-1)
+        return jnp.where(jnp.all(jnp.abs(patterns) == 1), overlaps, cosines)
+
+
+def _patterns(memories: Memories, key: Array, trial: Array) -> tuple[Array, Array]:
+    (x, _, _), is_valid = trial_set(memories.task, key, trial, memories.n, memories.p)
+    signs = jnp.where(x > 0, 1, -1).astype(x.dtype)
+    if not memories.is_real:
+        return signs, is_valid
+    has_two_values = jnp.all((x == x.min()) | (x == x.max()))
+    return jnp.where(has_two_values, signs, x), is_valid
+
+
+def _memory(
+    rule: Rule, states: Array, rows: Array, key: Array, vectorize: bool
+) -> tuple[Memory, Array]:
+    """That of the first `rows` patterns, and the status of its worst node."""
+    mask = jnp.arange(len(states)) < rows
+    if _is_hebb_without_matrix(rule, *states.shape):
+        return Dense(states * mask[:, None], 2), jnp.int32(0)
+    found, statuses = build(rule, states, mask, key, vectorize)
+    return found, statuses[jnp.argmax(jnp.int32(has_failed(statuses)) + has_broken_down(statuses))]
 
 
 def _is_hebb_without_matrix(rule: Rule, p: int, n: int) -> bool:
     return rule.definition is DEFINITIONS[built_in.hebb] and p <= n
+
+
+class Work(NamedTuple):
+    """`trial` gets its `Memories` and the `protocol`, and runs so many cues in each memory."""
+
+    trial: Trial
+    protocol: PyTree
+    cues: int
+    steps: int
 
 
 class Setup(NamedTuple):
@@ -213,29 +248,35 @@ class Setup(NamedTuple):
     def run(
         self,
         make_empty: Callable[..., R],
-        trial: Trial,
-        protocol: PyTree,
-        lanes: int,
+        work: Work,
         settings: dict[str, Any],
         trials: int,
         checkpoint: PathLike | None,
     ) -> R:
-        """`trial` gets its `Memories` and the `protocol`, and runs `lanes` cues in each memory."""
         n, p, grid, dtype = self.n, int(self.counts.max()), self.grid, float_dtype(None)
         keep_patterns = [DEFINITIONS[RECIPES[name]] for name in ("dense", "softmax")]
         has_matrix = not all(
             rule.definition in keep_patterns or _is_hebb_without_matrix(rule, p, n)
             for rule in self.rules.values()
         )
-        memory.check_trial(4.0 * n * (n * has_matrix + p + lanes))
+        numbers = n * (n * has_matrix + p)
+        memory.check_trial(size := 4 * (numbers + n * work.cues))
+        # A long trial runs in stretches from the host, so that Ctrl-C stops it.
+        is_dense = any(rule.definition is keep_patterns[0] for rule in self.rules.values())
+        is_long = work.steps * len(self.counts) > 4 * stretch_of(n, numbers, work.cues, is_dense)
+        on_host = is_long and target().is_cpu and len(target().devices) == 1
 
         def program(given: Rule, point: Point) -> Program:
             rule, task = grid.rule_at(given, point), grid.task_at(self.task, point)
             traced, model = memory_rule(rule, p, n, dtype), task._model()
             check_padding(rule, traced, int(self.counts.min()), p, n - 1, dtype)
             is_biased = model is None or bool(model.input_mean != 0)
-            memories = Memories(traced, task._traced(n, p, dtype), self.counts, n, p, is_biased)
-            return Program(trial, (memories, protocol), self.seed)
+            is_real = rule.definition is keep_patterns[1]
+            is_real &= model is None or model.inputs == "gaussian"
+            task = task._traced(n, p, dtype)
+            memories = Memories(traced, task, self.counts, n, p, is_biased, is_real)
+            parameters = memories, work.protocol
+            return Program(work.trial, parameters, self.seed, on_host=on_host, host_bytes=8 * size)
 
         programs = []
         with computing_in(dtype), released_streams(), tracing_once():
@@ -257,6 +298,8 @@ class Setup(NamedTuple):
         }
         if any(each.parameters[0].is_biased for each in programs[0]):
             settings["overlap"] = "balanced"
+        if any(each.parameters[0].is_real for row in programs for each in row):
+            settings["patterns"] = "real"
         empty = make_empty(
             rules=tuple(self.rules),
             alphas=self.counts / n,

@@ -9,22 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jaxcap.core.checks import choice, whole_number
-from jaxcap.core.norms import or_one
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike, static
 from jaxcap.engine.program import trial_keys
 from jaxcap.experiments.grid import Grid
-from jaxcap.networks.dynamics import IS_SYNCHRONOUS, fluctuate
-from jaxcap.networks.experiment import Memories, MemoryResult, Setup
+from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Dynamics, evolve
+from jaxcap.networks.experiment import Memories, MemoryResult, Setup, Work
 from jaxcap.networks.memories.base import Memory
-from jaxcap.networks.memories.pairwise import Pairwise
-from jaxcap.networks.recipes import is_recipe
 from jaxcap.results import curves, plotting
 from jaxcap.results.files import PathLike
 from jaxcap.rules._names import Rules
-from jaxcap.rules._rule import Rule
 from jaxcap.theory._tools import zero_or_above
 from jaxcap.theory.memory import hebb
 
@@ -95,12 +92,13 @@ class PhaseDiagram(MemoryResult):
         for ax, panel in self._draw_maps("overlap", _TEMPERATURE, at):
             ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
             if theory and (sleep := self._sleep(panel)) is not None:
-                self._draw_lines(ax, sleep)
+                self._draw_lines(ax, sleep, self._most_load(panel))
         return pyplot.gcf()
 
-    def _draw_lines(self, ax: "Axes", sleep: float) -> None:
+    def _draw_lines(self, ax: "Axes", sleep: float, most_load: float) -> None:
         temperatures = np.linspace(0, 1, 21 if sleep else 41)
-        lines = [("retrieval ends", "-", hebb.capacity(temperatures, sleep), temperatures)]
+        ends = np.minimum(hebb.capacity(temperatures, sleep), most_load)
+        lines = [("retrieval ends", "-", ends, temperatures)]
         if not sleep:
             first_order = np.array([hebb.first_order_load(each) for each in temperatures])
             roots = np.linspace(0, 1.5 * self.alphas.max() ** 0.5, 40)
@@ -129,6 +127,10 @@ class PhaseDiagram(MemoryResult):
         sleeps = {"hebb": 0, "dreaming": options.get("sleep"), "feature_matrix": hebb.ENDLESS_SLEEP}
         return (sleeps | {"dense": 0 if options.get("degree") == 2 else None}).get(rule["name"])
 
+    def _most_load(self, at: Mapping[str, Any]) -> float:
+        """N patterns span all the nodes, so beyond that the projector retrieves nothing."""
+        return 1 if self.settings["rules"][at["memory"]]["name"] == "feature_matrix" else np.inf
+
     def _draw_overlaps(self, ax: "Axes", x: str, at: Mapping[str, Any] | None) -> None:
         positions, load = (
             np.linspace(self.axes[x].min(), self.axes[x].max(), 60),
@@ -143,6 +145,7 @@ class PhaseDiagram(MemoryResult):
             }
             alphas = values[load] / (1 if self.patterns is None else self.n)
             overlaps = hebb.retrieval(alphas, values["temperature"], sleep).overlap
+            overlaps = np.where(alphas < self._most_load(case), overlaps, 0)
             ax.plot(positions, overlaps, color=markers[0].get_color(), lw=1, label=label)
             label = ""
         plotting.finish(ax, ax.get_xlabel(), ax.get_ylabel())
@@ -178,10 +181,8 @@ def phase_diagram(
 ) -> PhaseDiagram:
     """Start from a stored pattern at every load and temperature, and measure the overlap with it.
 
-    A temperature depends on the scale of the fields. Hebb's couplings are XᵀX/N here. The Feature
-    Matrix, "storkey", "dreaming", "covariance", "dense" and "softmax" are as `store`, `dense` and
-    `softmax` make them. Any other rule's couplings are scaled so that the mean field along the
-    stored patterns is 1, as Hebb's is.
+    The memories are as `store`, `dense` and `softmax` make them, which sets the scale of the
+    temperature.
 
     Args:
         memories: as `rules` in `basins`.
@@ -209,7 +210,8 @@ def phase_diagram(
     protocol = _Protocol(levels, sweeps, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
     settings = {"sweeps": sweeps, "cues": cues, "dynamics": dynamics}
     empty = functools.partial(PhaseDiagram, temperatures=levels)
-    return setup.run(empty, _run_trial, protocol, cues * len(levels), settings, trials, checkpoint)
+    work = Work(_run_trial, protocol, cues * len(levels), sweeps)
+    return setup.run(empty, work, settings, trials, checkpoint)
 
 
 def _run_trial(
@@ -220,7 +222,6 @@ def _run_trial(
     levels = jnp.asarray(protocol.temperatures)
 
     def measure(memory: Memory, patterns: Array, count: Array) -> dict[str, Array]:
-        scaled = _scaled(memory, memories.rule, patterns, count)
         # Thermal noise is far above the rounding of float32, which is twice as fast.
         narrow = jax.tree.map(
             lambda a: (
@@ -228,28 +229,17 @@ def _run_trial(
                 if jnp.result_type(a) == patterns.dtype and isinstance(a, Array)
                 else a
             ),
-            scaled,
+            memory,
         )
         cued = patterns[jnp.arange(protocol.cues) % count].astype(jnp.float32)
-
-        def overlaps(states: Array) -> Array:
-            return memories.overlaps(states.T.reshape(len(levels), *cued.shape), cued).mean(axis=1)
-
-        cues = jnp.tile(cued, (len(levels), 1)).T
-        _, records = fluctuate(
-            narrow, cues, dynamics_key, protocol.sweeps, protocol.is_synchronous, levels, overlaps
-        )
+        cues, record = jnp.tile(cued, (len(levels), 1)).T, Partial(_overlaps, memories, cued)
+        dynamics = Dynamics(narrow, dynamics_key, levels, record)
+        _, records = evolve(dynamics, cues, protocol.sweeps, protocol.is_synchronous)
         return {"overlap": records[protocol.sweeps // 2 + 1 :].mean(axis=0, dtype=patterns.dtype)}
 
     return memories.measured((key, rule_key), trial, vectorize, measure)
 
 
-def _scaled(memory: Memory, rule: Rule, patterns: Array, count: Array) -> Memory:
-    name = rule.name if rule.definition else None
-    if is_recipe(rule) or name == "feature_matrix" or not isinstance(memory, Pairwise):
-        return memory
-    if name == "hebb":
-        return Pairwise(memory.couplings / memory.n)
-    stored = patterns * (jnp.arange(len(patterns)) < count)[:, None]
-    field = jnp.sum(stored * (stored @ memory.couplings.T)) / count / memory.n
-    return Pairwise(memory.couplings / or_one(jnp.abs(field)))
+def _overlaps(memories: Memories, cued: Array, states: Array) -> Array:
+    """At each temperature, averaged over the cues."""
+    return memories.overlaps(states.T.reshape(-1, *cued.shape), cued).mean(axis=1)

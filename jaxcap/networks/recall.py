@@ -1,17 +1,30 @@
 """`recall`: run a memory from some cues."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxcap.compiling.programs import call, is_small
-from jaxcap.core.checks import as_key, choice, is_traced, non_negative, step_count, whole_number
+from jaxcap.compiling.snapshots import has_nan
+from jaxcap.core.checks import (
+    as_key,
+    choice,
+    is_traced,
+    is_transformed,
+    non_negative,
+    step_count,
+    whole_number,
+)
 from jaxcap.core.precision import in_precision_of, standard_arithmetic
+from jaxcap.core.steps import counted
 from jaxcap.core.types import ArrayLike, Scalar
 from jaxcap.networks._states import as_couplings
-from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Walk, fluctuate, relax
+from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Dynamics, Walk, evolve, stretch_of
 from jaxcap.networks.memories.base import Memory
 from jaxcap.networks.memories.pairwise import Pairwise
 
@@ -75,11 +88,12 @@ def recall(
         cues: one state of N nodes in any shape, or a stack of them, with any two values. The larger
             is +1. A softmax memory takes real values. Where a cue is masked (`np.ma`) the node is
             unknown, and acts on no other node until it has taken a value.
-        temperature: in the units of the fields, so it depends on the scale of the couplings.
+        temperature: in the units of the fields, in which a stored pattern's are about 1.
         dynamics: "asynchronous" (Glauber) visits the nodes one by one, in an order drawn once from
             `key`. "synchronous" (Little) updates them all at once. A step updates every node.
         max_steps: the cap on steps.
-        key: a JAX key; by default a fixed one. Each cue gets noise of its own.
+        key: a JAX key, which a temperature needs: the same key gives the same noise. Each cue gets
+            noise of its own. At zero temperature it is by default a fixed one.
         record: one pattern or a stack of them, whose overlap with the state is kept at every step.
 
     Returns:
@@ -95,6 +109,10 @@ def recall(
         Hopfield, Proc. Natl. Acad. Sci. USA 79, 2554 (1982).
     """
     temperature = non_negative("temperature", temperature)
+    if key is None and (is_traced(temperature) or temperature > 0):
+        raise ValueError(
+            "a temperature needs a key, such as key=jax.random.key(0); give each call a new one"
+        )
     is_synchronous = choice("dynamics", dynamics, IS_SYNCHRONOUS)
     max_steps = (
         step_count("max_steps", max_steps)
@@ -131,15 +149,13 @@ def _of_memory(
         None if targets is None else max_steps,
         targets is not None and targets.is_single,
     )
-    work = jax.tree.leaves(memory)[0].size * len(start.rows) // 8
-    return call(
-        _recall,
-        memory,
-        *(start.rows, start.is_known, as_key(key), max_steps),
-        *(temperature, targets and targets.rows),
-        optimise=is_warm or not is_small(work),
-        form=form,
-    )
+    arguments: Any = memory, start.rows, start.is_known, as_key(key), max_steps, temperature
+    arguments += (targets and targets.rows,)
+    stretch = stretch_of(memory.n, memory._size, len(start.rows), memory._is_node_by_node)
+    if not is_transformed(arguments) and max_steps > stretch:
+        return _recall(*arguments, form=form)  # in stretches, between which Ctrl-C works
+    is_brief = not is_warm and is_small(memory._size * len(start.rows) // 8)
+    return call(_recall, *arguments, optimise=not is_brief, form=form)
 
 
 def _recall(
@@ -153,33 +169,45 @@ def _recall(
     *,
     form: _Form,
 ) -> Recall | RecordedRecall:
-    def overlaps(states: Array) -> Array:
-        assert targets is not None
-        return memory._overlaps(targets.astype(states.dtype), states)
+    causes: Any = cues, temperature
+    if not memory._IS_SMOOTH and is_traced(cues, temperature, *jax.tree.leaves(memory)):
+        causes = causes, memory
+        memory, cues, temperature = lax.stop_gradient((memory, cues, temperature))
+    start = call(_first_states, memory, cues, is_known, optimise=False)
+    steps = max_steps if targets is None else form.recorded_steps
+    record = None if targets is None else Partial(_overlaps, memory, targets)
 
-    start = memory._start(cues.T.astype(memory._dtype), is_known.T)
-    steps: Any
-    record, steps = (None, max_steps) if targets is None else (overlaps, form.recorded_steps)
-
-    def cold() -> tuple[Walk, Any]:
-        end, records = relax(memory, start, key, steps, form.is_synchronous, record)
+    def run(temperatures: Any) -> tuple[Walk, Any]:
+        dynamics = Dynamics(memory, key, temperatures, record)
+        end, records = evolve(dynamics, start, steps, form.is_synchronous)
         return end._replace(memo=()), records
 
-    def warm() -> tuple[Walk, Any]:
-        levels = jnp.atleast_1d(temperature)
-        end, records = fluctuate(memory, start, key, steps, form.is_synchronous, levels, record)
-        return end._replace(memo=()), records
-
+    levels = jnp.atleast_1d(temperature) if is_traced(temperature) else np.array([temperature])
+    cold, warm = functools.partial(run, None), functools.partial(run, levels)
     if form.is_warm is None:
         end, records = lax.cond(temperature == 0, cold, warm)
     else:
         end, records = warm() if form.is_warm else cold()
-    cue = 0 if form.is_single else slice(None)
-    result = Recall(
-        memory._shown(end.states).T.reshape(form.shape), end.steps[cue], end.status[cue]
-    )
+    return call(_result, memory, end, records, causes, optimise=False, form=form)
+
+
+def _first_states(memory: Memory, cues: Array, is_known: Array) -> Array:
+    return memory._start(cues.T.astype(memory._dtype), is_known.T)
+
+
+def _result(
+    memory: Memory, end: Walk, records: Array | None, inputs: Any, *, form: _Form
+) -> Recall | RecordedRecall:
+    # NaN marks traced input that a plain call refuses, and the comparisons have hidden it.
+    spoilt = jnp.where(has_nan((memory, inputs)), jnp.nan, 0).astype(end.states.dtype)
+    spoilt = spoilt if memory._IS_SMOOTH else counted("a memory's state", spoilt, inputs)
+    cue, states = 0 if form.is_single else slice(None), memory._shown(end.states) + spoilt
+    result = Recall(states.T.reshape(form.shape), end.steps[cue], end.status[cue])
     if records is None:
         return result
-    return RecordedRecall(
-        *result, jnp.moveaxis(records, 2, 0)[cue, :, 0 if form.records_one else slice(None)]
-    )
+    pattern = 0 if form.records_one else slice(None)
+    return RecordedRecall(*result, jnp.moveaxis(records + spoilt, 2, 0)[cue, :, pattern])
+
+
+def _overlaps(memory: Memory, targets: Array, states: Array) -> Array:
+    return memory._overlaps(targets.astype(states.dtype), states)

@@ -10,12 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.checks import Check, non_negative, number_that, optional, positive, real
+from jaxcap.core.fit import Status, first_status
 from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Scalar
 from jaxcap.engine.mapping import over
 from jaxcap.networks._states import without_diagonal
-from jaxcap.networks.memories.attention import Softmax
+from jaxcap.networks.memories.attention import Softmax, as_similarity
 from jaxcap.networks.memories.base import Memory
 from jaxcap.networks.memories.pairwise import Pairwise, Sparse
 from jaxcap.networks.memories.polynomial import Dense, as_degree
@@ -29,11 +30,11 @@ RECIPES: dict[str, Recipe] = {}
 
 
 def _recipe(static: tuple[str, ...] = (), **checks: Check) -> Callable[[Recipe], Recipe]:
-    """`build(patterns, *, options)` gets ±1 patterns as `x`, with zeros outside the mask."""
+    """`build(patterns, *, options)` gets the patterns as `x`, with zeros outside the mask."""
 
     def register(build: Any) -> Recipe:
         RECIPES[build.__name__] = build
-        DEFINITIONS[build] = Definition(build, checks, static, revision=1, is_real=False)
+        DEFINITIONS[build] = Definition(build, checks, static, is_real=False)
         return build
 
     return register
@@ -80,9 +81,9 @@ def dense(patterns: Patterns, *, degree: int = 3) -> Memory:
     return Dense(patterns.x, degree)
 
 
-@_recipe(beta=positive)
-def softmax(patterns: Patterns, *, beta: Scalar = 1.0) -> Memory:
-    return Softmax(patterns.x, beta, False, patterns.mask)
+@_recipe(static=("similarity",), beta=positive, similarity=optional(as_similarity))
+def softmax(patterns: Patterns, *, beta: Scalar = 1.0, similarity: str | None = None) -> Memory:
+    return Softmax(patterns.x, beta, similarity == "distance", patterns.mask)
 
 
 def is_recipe(rule: Rule) -> bool:
@@ -101,17 +102,24 @@ def build(
 ) -> tuple[Memory, Array]:
     """The memory of the patterns in `mask`, and each node's status."""
     n, kept = states.shape[1], states * mask[:, None]
+    statuses = jnp.zeros(n, jnp.int32)
     if rule.definition is not None and is_recipe(rule):
         memory: Any = rule.apply(rule.definition.learn, Patterns(kept, kept[:, 0], mask))
-    elif rule.facts.couplings:
-        memory = Pairwise(
-            without_diagonal(rule.facts.couplings(kept, mask.sum(dtype=states.dtype), key))
-        )
+        if isinstance(memory, Pairwise):
+            statuses = first_status((~jnp.isfinite(memory.couplings).all(axis=1), Status.DIVERGED))
+        return memory, statuses
+    if rule.facts.couplings:
+        rows = without_diagonal(rule.facts.couplings(kept, mask.sum(dtype=states.dtype), key))
     else:
         arguments = rule, states, mask, key
         rows, statuses = over(vectorize, lambda node: fit_node(arguments, key, node), jnp.arange(n))
-        return Pairwise(rows), statuses
-    return memory, jnp.zeros(n, jnp.int32)
+    return Pairwise(rows if rule.facts.has_field_scale else with_unit_field(rows, kept)), statuses
+
+
+def with_unit_field(couplings: Array, states: Array) -> Array:
+    """Scaled so that the mean field along the patterns is 1, as Hebb's is. Padding is zero."""
+    field = jnp.sum(states * (states @ couplings.T)) / jnp.abs(states).sum()
+    return couplings / or_one(jnp.abs(field))
 
 
 def fit_node(

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.compiling.snapshots import Snapshot, snapshot
+from jaxcap.compiling.snapshots import Snapshot, taylor, with_derivatives
 from jaxcap.core.checks import function_name
 from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.core.types import static
@@ -44,15 +44,18 @@ class Potential:
 
         With a positive `width`, V is first averaged over γ ± width, which rounds off its kinks.
         """
-        value, slope, curvature = _taylor(self.raw, gamma)
+        value, slope, curvature = taylor(self.raw, gamma)
         if self.is_log:
             return value, slope, curvature + slope**2
         reach = jnp.where(width > 0, width, 0)
         (above, slope_above, _), (below, slope_below, _) = (
-            _taylor(self.raw, gamma + side * reach) for side in (1, -1)
+            taylor(self.raw, gamma + side * reach) for side in (1, -1)
         )
         span = jnp.where(width > 0, 2 * reach, 1)
-        slope = jnp.where(width > 0, (above - below) / span, slope)
+        # Away from a kink the average differs from the slope only by rounding, which is left out.
+        rounding = 2 * epsilon(value) * (jnp.abs(above) + jnp.abs(below) + jnp.abs(gamma * slope))
+        is_plain = (width <= 0) | (jnp.abs(above - below - span * slope) <= rounding)
+        slope = jnp.where(is_plain, slope, (above - below) / span)
         curvature = jnp.where(width > 0, (slope_above - slope_below) / span, curvature)
         return jnp.zeros_like(value), jnp.where(jnp.isfinite(value), slope, jnp.nan), curvature
 
@@ -60,11 +63,7 @@ class Potential:
         """A user's V as it is now, for stabilities of this dtype. Only this may go into `jit`."""
         if self.name or self.function is _elementwise:
             return self
-        function, gamma = self.function, jax.ShapeDtypeStruct((), dtype)
-        value = snapshot(function, gamma)
-        if value.code.has_own_derivatives:
-            # These are not in V's trace, so its derivatives are traced to tell them apart.
-            return Potential((value, snapshot(_taylor, function, gamma)), _elementwise)
+        value = with_derivatives(self.function, jax.ShapeDtypeStruct((), dtype))
         return Potential((value,), _elementwise)
 
     def numbers(self) -> dict[str, Any]:
@@ -78,16 +77,8 @@ class Potential:
         return f"{self.name}({', '.join(f'{name}={value}' for name, value in pairs)})"
 
 
-def _elementwise(gamma: Array, value: Snapshot, *_: Snapshot) -> Array:
+def _elementwise(gamma: Array, value: Snapshot) -> Array:
     return jnp.vectorize(lambda one: value(one))(gamma)
-
-
-def _taylor(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array, Array]:
-    one = jnp.ones_like(at)
-    (value, slope), (_, curvature) = jax.jvp(
-        lambda g: jax.jvp(function, (g,), (one,)), (at,), (one,)
-    )
-    return value, slope, curvature
 
 
 def narrowest(array: Any) -> float:

@@ -7,7 +7,7 @@ float32 or is being traced by JAX. `y` holds any two labels, of which the larger
 `least_squares` takes real targets. Rows where `mask` is False are ignored. `key=None` means a fixed
 key. `fit_bias` adds a bias b, which does not count in the norm of the weights w. The field of a
 pattern is h = w·x + b, and the load is α = P/N. Every rule is a pure function, works under `jit`
-and `vmap`, and returns a `Fit` whose status reports failure.
+and `vmap`, and returns a `Fit` whose status reports failure. A plain call also warns of it.
 """
 
 from jaxcap.rules.adatron import adatron

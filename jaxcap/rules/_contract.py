@@ -1,17 +1,22 @@
 """The rule contract, written once: the public signature, with its input checks."""
 
+import dataclasses
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol
 
+import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import Check, as_key
-from jaxcap.core.fit import Fit
+from jaxcap.core.checks import Check, as_key, is_traced
+from jaxcap.core.fit import Fit, Status
+from jaxcap.core.labels import labels_of
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import in_precision_of
 from jaxcap.core.tables import as_training_set
+from jaxcap.engine.failures import has_failed
 from jaxcap.rules._definition import DEFINITIONS, Definition
 from jaxcap.rules._rule import Rule
 
@@ -32,13 +37,12 @@ class PublicRule(Protocol[P]):
 
 
 def rule(
-    static: tuple[str, ...] = (), revision: int = 1, is_real: Any = False, **checks: Check
+    static: tuple[str, ...] = (), is_real: Any = False, **checks: Check
 ) -> Callable[[Callable[Concatenate[Patterns, Array, P], Fit]], PublicRule[P]]:
     """Turn `learn(patterns, key, *, options)` into `(x, y, mask, key, fit_bias, *, options)`.
 
-    Each option has a check. Options are traced, except those named in `static`. Raise `revision`
-    when a change alters the answers, so that no checkpoint mixes old ones with new. With `is_real`
-    the targets are numbers, and not labels.
+    Each option has a check. Options are traced, except those named in `static`. With
+    `is_real` the targets are numbers, and not labels.
     """
 
     def decorate(learn: Callable[..., Fit]) -> Any:
@@ -46,14 +50,20 @@ def rule(
         def public(
             x: Any, y: Any, mask: Any = None, key: Any = None, fit_bias: bool = False, **given: Any
         ) -> Fit:
-            x, y, mask = as_training_set(x, y, mask, is_real)
-            return Rule.of(public, given | {"fit_bias": fit_bias}).fit_data(x, y, mask, as_key(key))
+            x, targets, mask = as_training_set(x, y, mask, is_real)
+            bound = Rule.of(public, given | {"fit_bias": fit_bias})
+            fit = bound.fit_data(x, targets, mask, as_key(key))
+            if not is_traced(fit.status) and has_failed(np.asarray(fit.status)):
+                status = Status(int(fit.status))
+                message = f"{bound.name} ended as {status.name}: {status.remedy}"
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+            return fit if is_real else dataclasses.replace(fit, labels=labels_of(y, mask, len(x)))
 
         common = list(inspect.signature(public).parameters.values())[:-1]
         own = list(inspect.signature(learn).parameters.values())[2:]
         functools.update_wrapper(public, learn)
         vars(public)["__signature__"] = inspect.Signature(common + own, return_annotation=Fit)
-        DEFINITIONS[public] = Definition(learn, checks, static, revision, is_real)
+        DEFINITIONS[public] = Definition(learn, checks, static, is_real)
         return public
 
     return decorate

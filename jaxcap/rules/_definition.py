@@ -30,10 +30,13 @@ class Facts(NamedTuple):
             status `LEFT_OUT`.
         theory: its curves at large N.
         couplings: `couplings(states, count, key)` fits all the nodes of a memory at once.
+        has_field_scale: those couplings give fields on the textbook's scale of temperature.
         ignores_zero_columns: more inputs that are always zero change no weight.
         starts_at_random: unless `initial` is given, with standard normal weights.
         is_stepwise: its weights change in steps with the patterns and the options.
         has_scale: given the options, whether the size of a field means something.
+        revision: given the options, a number to raise when a change alters the answers, so that no
+            checkpoint mixes old ones with new.
     """
 
     all_loads: Callable[..., tuple[Fit, Array | None]] | None = None
@@ -43,10 +46,12 @@ class Facts(NamedTuple):
     first_attempt: Callable[..., Fit] | None = None
     theory: Theory | None = None
     couplings: Callable[[Array, Array, Array], Array] | None = None
+    has_field_scale: bool = False
     ignores_zero_columns: bool = False
     starts_at_random: bool = False
     is_stepwise: bool = False
     has_scale: Callable[[Mapping[str, Any]], bool] = lambda options: False
+    revision: Callable[[Mapping[str, Any]], int] = lambda options: 1
 
 
 @dataclasses.dataclass(eq=False)
@@ -56,7 +61,6 @@ class Definition:
     learn: Callable[..., Fit]
     checks: dict[str, Check]
     static: tuple[str, ...]
-    revision: int
     is_real: bool
     facts: Facts = dataclasses.field(default_factory=Facts)
 

@@ -211,4 +211,5 @@ def finished(fit: Fit, dtype: Any, finite: Any = np.True_) -> Fit:
         bias=jnp.where(finite, fit.bias, 0).astype(dtype),
         status=first_status((is_lost, Status.NON_FINITE), (True, fit.status)),
         steps=jnp.int32(fit.steps),
+        labels=None,  # inside jaxcap they are ±1
     )

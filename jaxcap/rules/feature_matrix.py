@@ -135,6 +135,7 @@ declare(
         is_quick=True,
         theory=Theory(_curve),
         couplings=_couplings,
+        has_field_scale=True,
         ignores_zero_columns=True,
     ),
 )

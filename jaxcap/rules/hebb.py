@@ -47,7 +47,7 @@ def hebb(patterns: Patterns, key: Array) -> Fit:
 
 
 def _couplings(states: Array, count: Array, key: Array) -> Array:
-    return states.T @ states
+    return states.T @ states / states.shape[1]
 
 
 declare(
@@ -57,6 +57,7 @@ declare(
         is_quick=True,
         theory=Theory(errors_from(hebb_errors)),
         couplings=_couplings,
+        has_field_scale=True,
         ignores_zero_columns=True,
     ),
 )

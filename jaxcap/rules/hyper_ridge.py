@@ -46,7 +46,7 @@ class _State(NamedTuple):
     moments: Any  # Adam's
 
 
-@rule(("starts",), revision=1, **_CHECKS)
+@rule(("starts",), **_CHECKS)
 def hyper_ridge(
     patterns: Patterns, key: Array, *, starts: int = 16, rate: Scalar = 0.5, max_steps: int = 2000
 ) -> Fit:
@@ -86,7 +86,7 @@ def hyper_ridge(
     return _as_fit(patterns, white, (units[:, best] * scales[best]).at[-1].add(shifts[best]), steps)
 
 
-@rule(("starts",), revision=1, **_CHECKS)
+@rule(("starts",), **_CHECKS)
 def gaussian_bump(
     patterns: Patterns, key: Array, *, starts: int = 16, rate: Scalar = 0.1, max_steps: int = 2000
 ) -> Fit:

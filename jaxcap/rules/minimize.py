@@ -1,7 +1,7 @@
 """The rule that any potential defines."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -89,9 +89,9 @@ def minimize(
         record: keep `fit.trajectory`, with the `weights`, `bias` and `loss` after each step. The
             loss is per pattern. On the sphere it is the logarithm of that, for the potentials built
             on an exponential.
-        penalty: λ, which is 1/(C N) for scikit-learn's C. The bias is not penalised. With 0,
-            components of the weights that affect no pattern's field are zero. None keeps the
-            weights on the sphere.
+        penalty: λ, which is 1/(C N) for scikit-learn's C. The bias is not penalised, and where
+            the loss is flat in it, it is the middle of the flat stretch. With 0, components of the
+            weights that affect no pattern's field are zero. None keeps the weights on the sphere.
         sample_weight: how many times each pattern counts in the sum.
 
     Returns:
@@ -163,6 +163,13 @@ def _all_loads(
     )
 
 
+def _revision(options: Mapping[str, Any]) -> int:
+    """Under a penalty, revision 1 could be wrong for a V with straight parts."""
+    potential = options["potential"]
+    is_curved = potential.is_log or potential.name == "quadratic"
+    return 1 if options["penalty"] is None or is_curved else 2
+
+
 declare(
     minimize,
     Facts(
@@ -175,5 +182,6 @@ declare(
         ),
         ignores_zero_columns=True,
         has_scale=lambda options: options["penalty"] is not None,
+        revision=_revision,
     ),
 )

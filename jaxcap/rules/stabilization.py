@@ -27,7 +27,7 @@ _DEFAULT_CAP = 1_000_000  # the step shrinks as exp(−λκ), so α = 0.05 needs
 _CHECKS = {"rate": positive, "sharpness": positive, "max_steps": optional(step_count)}
 
 
-@rule((), revision=1, **_CHECKS)
+@rule((), **_CHECKS)
 def stabilized_inverse_hebb(
     patterns: Patterns,
     key: Array,
@@ -62,7 +62,7 @@ def stabilized_inverse_hebb(
     return _stabilize(patterns, primed, rate, sharpness, max_steps)
 
 
-@rule((), revision=1, initial=optional(finite_vector), **_CHECKS)
+@rule((), initial=optional(finite_vector), **_CHECKS)
 def stabilize(
     patterns: Patterns,
     key: Array,

@@ -110,10 +110,18 @@ def measure(own: Mapping[str, Snapshot], drawn: Draw, fit: Fit, rows: Array) -> 
         value = function(fit, x, y, patterns.mask, teacher=teacher)
         if isinstance(value, Mapping) or value is None:
             raise ValueError(f"the measure {name!r} must return a number or an array")
-        results[name] = jnp.asarray(value)
+        results[name] = _without_padding(jnp.asarray(value), patterns.mask)
     return {
         name: jnp.where(is_lost, jnp.nan, value)
         if jnp.issubdtype(value.dtype, jnp.floating)
         else value
         for name, value in results.items()
     }
+
+
+def _without_padding(value: Array, mask: Array) -> Array:
+    """NaN for the +∞ that `stabilities` gives to the rows of larger loads."""
+    if len(mask) not in value.shape or not jnp.issubdtype(value.dtype, jnp.floating):
+        return value
+    is_padding = ~mask.reshape(-1, *[1] * (value.ndim - 1 - value.shape.index(len(mask))))
+    return jnp.where(is_padding & (value == jnp.inf), jnp.nan, value)

@@ -172,7 +172,7 @@ class Sweep(Result):
 
     def __repr__(self) -> str:
         grid = ", ".join(f"{len(values)} values of {name}" for name, values in self.grid.items())
-        failures = count_failures(self._statuses(), also=NOTED)
+        failures = count_failures(self._statuses(), also=(*NOTED, Status.NOT_SEPARABLE))
         lines = [
             f"Sweep of {', '.join(self.rules)}: n = {self.n}, {len(self.alphas)} loads from "
             f"{self.alphas.min():g} to {self.alphas.max():g}, {self.trials} trials of the "

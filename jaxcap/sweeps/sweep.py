@@ -130,7 +130,8 @@ def _empty_result(design: Design, seed: int, dtype: np.dtype, own_code: str | No
         "grid": grid.meanings,
         "program": own_code,
     }
-    revision = max(grid.task_at(design.task, point)._revision() for point in grid.points())
+    least_n = min(design.sizes)
+    revision = max(grid.task_at(design.task, at)._revision(least_n) for at in grid.points())
     settings |= {"task_revision": revision} if revision > 1 else {}
     return Sweep(
         rules=tuple(design.rules),
@@ -187,7 +188,8 @@ def make_sweep(
                 [call(_all_trials, each.plan, each.places, key, trials=trials) for each in layouts]
             )
         plans = [each.plan for each in layouts]
-        for name in ("training_error", "generalization_error")[: 1 + design.task._counts_errors()]:
+        is_counted = design.task._counts_errors(min(design.sizes))
+        for name in ("training_error", "generalization_error")[: 1 + is_counted]:
             if name in results:
                 results[name] = counted(name, results[name], plans)
         return results

@@ -57,7 +57,7 @@ class Mixture(Task):
         x = y.astype(dtype)[:, None] * centre + normal(input_key, (p, n), dtype)
         return Draw(Sample(x, y.astype(dtype), centre), lambda fit, _: _error(fit, centre))
 
-    def _counts_errors(self) -> bool:
+    def _counts_errors(self, n: int) -> bool:
         return False
 
     def _options(self) -> dict[str, Any]:

@@ -23,6 +23,8 @@ from jaxcap.tasks.inputs import Inputs, biased_signs, signed_mean
 from jaxcap.tasks.labels import LabelNoise
 
 _TEACHER_WEIGHTS = {"gaussian": normal, "binary": signs}
+# On so few ±1 inputs the fields are far from Gaussian, and every pattern can be tried.
+_FEW_INPUTS = 16
 
 
 def random(
@@ -70,7 +72,8 @@ def teacher(
     A sweep's `generalization_error` is the probability of disagreeing with the noiseless teacher.
     It is computed for Gaussian fields, and for uncorrelated inputs of mean zero it is arccos(R)/π,
     where R is the cosine of the angle between student and teacher. For sparse or biased ±1 inputs
-    it is counted on 2000 fresh patterns.
+    it is counted on 2000 fresh patterns. For up to 16 unbiased ±1 inputs it is counted on all the
+    patterns that there are.
 
     Args:
         inputs: as in `random`.
@@ -150,13 +153,16 @@ class Teacher(_Synthetic):
         if self.holds_out:
             fresh = self.inputs.draw(test_key, n, TEST_ROWS)
             return Draw(sample, held_out(fresh.astype(dtype), fresh @ weights))
+        if self._counts_errors(n):
+            corners = 2 * (jnp.arange(2**n)[:, None] >> jnp.arange(n) & 1).astype(dtype) - 1
+            return Draw(sample, held_out(corners, corners @ true))
         return Draw(sample, lambda fit, _: self._disagreement(fit, true))
 
-    def _counts_errors(self) -> bool:
-        return self.holds_out
+    def _counts_errors(self, n: int) -> bool:
+        return self.holds_out or (self.inputs.kind == "binary" and n <= _FEW_INPUTS)
 
-    def _revision(self) -> int:
-        return 1 + self.holds_out
+    def _revision(self, n: int) -> int:
+        return 1 + self._counts_errors(n)
 
     def _usual_n(self) -> int:
         return 100 + self._can_tie()

@@ -168,7 +168,7 @@ def test_a_new_default_or_method_refuses_the_checkpoint(monkeypatch):
         patch.setitem(definition.learn.__kwdefaults__, "max_steps", 7)
         with pytest.raises(ValueError, match="pocket > options > max_steps was 5000 and is now 7"):
             plain("pocket")
-    monkeypatch.setattr(definition, "revision", 9)
+    monkeypatch.setattr(definition, "facts", definition.facts._replace(revision=lambda _: 9))
     with pytest.raises(ValueError, match="revision was 1 and is now 9"):
         plain("pocket")
 

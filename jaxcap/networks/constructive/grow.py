@@ -10,10 +10,17 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import as_key, choice, whole_number
+from jaxcap.core.checks import as_key, as_matrix, choice, whole_number
 from jaxcap.core.fit import Status
+from jaxcap.core.labels import labels_of
 from jaxcap.core.precision import computing_in, float_dtype
-from jaxcap.core.tables import as_table, as_two_classes, first_equal_rows
+from jaxcap.core.tables import (
+    as_table,
+    as_two_classes,
+    check_same_order,
+    first_equal_rows,
+    without_last_bits,
+)
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine.progress import progress
 from jaxcap.networks.constructive.network import ALGORITHMS, Network, lifted
@@ -53,8 +60,11 @@ def grow(
     >>> bool(np.all(network.predict(task.x) == task.y))
     True
     """
-    x, steps = as_table(x), choice("algorithm", algorithm, ALGORITHMS)
-    y, bound = as_two_classes(y, len(x)), bind(rule, fit_bias=True)
+    check_same_order(x=x, y=y)
+    given, steps = as_matrix("x", x), choice("algorithm", algorithm, ALGORITHMS)
+    x, bound = without_last_bits(as_table(given), given.dtype), bind(rule, fit_bias=True)
+    y, labels = as_two_classes(y, len(x)), labels_of(y, True, len(x))
+    assert not isinstance(labels, Array)
     max_units = None if max_units is None else whole_number("max_units", max_units)
     firsts = first_equal_rows(x)
     if (clashes := np.flatnonzero(y != y[firsts])).size:
@@ -82,7 +92,14 @@ def grow(
     status = Status.MAX_STEPS if error else Status.OK
     units = {name: values[: last + 1] for name, values in units.items()}
     return Network(
-        scaling, units, int(2 * is_on - 1), float(error), int(status), algorithm, trainer.unit
+        scaling,
+        units,
+        int(2 * is_on - 1),
+        float(error),
+        int(status),
+        algorithm,
+        trainer.unit,
+        labels,
     )
 
 

@@ -12,7 +12,10 @@ from jax import Array, lax
 from jaxcap.compiling.programs import call
 from jaxcap.core.checks import as_matrix, check_finite, is_traced, is_transformed
 from jaxcap.core.fit import Status, activation
+from jaxcap.core.labels import Labels, as_labels
 from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.steps import counted
+from jaxcap.core.tables import storable
 from jaxcap.core.types import ArrayLike, static
 from jaxcap.networks.constructive import cascade, offset, sequential, target_switch, upstart
 from jaxcap.results import files
@@ -56,6 +59,7 @@ class Network:
     status: Any
     algorithm: str = static()
     _unit: str = static()
+    _labels: Labels | None = static(None)
 
     _KIND: ClassVar[str] = "network"
 
@@ -64,7 +68,7 @@ class Network:
         return len(self._units["bias"])
 
     def predict(self, x: ArrayLike) -> np.ndarray | Array:
-        """+1 (the larger label) or −1 for each row of `x`.
+        """The label of each row of `x`.
 
         It works under `jit` and `vmap`. Outside them it computes in float64 and returns NumPy.
         """
@@ -72,19 +76,23 @@ class Network:
         check_finite("x", x)
         if x.shape[1] != (n := len(self._inputs["origin"])):
             raise ValueError(f"x has {x.shape[1]} columns, but the network was grown on {n}")
+        unlabelled = dataclasses.replace(self, _labels=None)  # so that no program holds them
         if is_transformed(x, self._default):
-            return call(_predict, self, x)
+            return as_labels(call(_predict, unlabelled, x), self._labels)
         with computing_in(float_dtype(None)):
-            return np.asarray(call(_predict, self, np.asarray(x, float)))
+            answers = call(_predict, unlabelled, np.asarray(x, float))
+            return np.asarray(as_labels(answers, self._labels))
 
     def save(self, path: files.PathLike) -> None:
         """Write an `.npz` file that `jaxcap.load` opens."""
-        files.write(
-            path, self._KIND, {name.lstrip("_"): value for name, value in vars(self).items()}
-        )
+        content = {name.lstrip("_"): value for name, value in vars(self).items()}
+        content["labels"] = self._labels and storable(np.asarray(self._labels))
+        files.write(path, self._KIND, content)
 
     @classmethod
     def _from_saved(cls, content: dict[str, Any]) -> "Network":
+        names = content.get("labels")
+        content["labels"] = None if names is None else Labels(tuple(names.tolist()), names.dtype)
         return cls(*(content[field.name.lstrip("_")] for field in dataclasses.fields(cls)))
 
     def __repr__(self) -> str:
@@ -114,4 +122,5 @@ def _predict(network: Network, x: Array) -> Array:
     inputs = jnp.pad(inputs, ((0, 0), (0, units["weights"].shape[1] - width)))
     _, fires = lax.scan(evaluate, inputs, (jnp.arange(network.n_units), units))
     read_out = ALGORITHMS[network.algorithm].read_out
-    return read_out(fires, units["sign"], units["parent"], network._default).astype(jnp.int32)
+    answers = read_out(fires, units["sign"], units["parent"], network._default)
+    return counted("predict", answers.astype(x.dtype), x)

@@ -1,6 +1,7 @@
 """Softmax memories, which are also called modern Hopfield networks."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import jax
@@ -32,14 +33,14 @@ def softmax(patterns: ArrayLike, beta: Scalar = 1.0, *, similarity: str | None =
         similarity: "dot" is the product X x. "distance" subtracts half of each pattern's squared
             length, so that the nearest pattern wins; for equal lengths that changes nothing. The
             default is "dot", unless a stored pattern would then lead to a longer one, as dim
-            pictures do to bright ones.
+            pictures do to bright ones. It then warns that it has taken "distance".
 
     Returns:
         A memory for `recall`.
 
-    >>> memory = jaxcap.networks.softmax([[1.0, 2.0], [5.0, 6.0]], beta=10)
-    >>> np.asarray(jaxcap.networks.recall(memory, [1.5, 2.5]).states), bool(memory.by_distance)
-    (array([1., 2.], dtype=float32), True)
+    >>> memory = jaxcap.networks.softmax([[1.0, 2.0], [5.0, 6.0]], beta=10, similarity="distance")
+    >>> np.asarray(jaxcap.networks.recall(memory, [1.5, 2.5]).states)
+    array([1., 2.], dtype=float32)
 
     References:
         Ramsauer and others, ICLR (2021).
@@ -50,9 +51,19 @@ def softmax(patterns: ArrayLike, beta: Scalar = 1.0, *, similarity: str | None =
     xp: Any = jnp if is_traced(rows) else np
     squares = xp.sum(rows**2, axis=1)
     rivals = rows[xp.argsort(squares)[-_RIVALS:]]
-    return Softmax(
-        rows, positive("beta", beta), xp.any((rows @ rivals.T).max(axis=1) > 1.0001 * squares)
-    )
+    by_distance = xp.any((rows @ rivals.T).max(axis=1) > 1.0001 * squares)
+    if not is_traced(by_distance) and by_distance:
+        message = (
+            "under the dot product some patterns would lead to longer ones, so distances are "
+            'compared; pass similarity="distance" to say so, or "dot" for the published model'
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return Softmax(rows, positive("beta", beta), by_distance)
+
+
+def as_similarity(name: str, value: str) -> str:
+    choice(name, value, _BY_DISTANCE)
+    return value
 
 
 @jax.tree_util.register_dataclass
@@ -74,6 +85,8 @@ class Softmax(Memory):
     beta: Scalar
     by_distance: Any
     is_stored: Array | None = None
+
+    _IS_SMOOTH = True
 
     @property
     def n(self) -> int:

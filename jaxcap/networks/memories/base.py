@@ -28,6 +28,8 @@ class Memory(abc.ABC):
     Dense(2 patterns, 3 nodes, degree=3)
     """
 
+    _IS_SMOOTH = False  # whether its steps have derivatives
+
     @property
     @abc.abstractmethod
     def n(self) -> int:
@@ -61,6 +63,16 @@ class Memory(abc.ABC):
     def _overlaps(self, patterns: Array, states: Array) -> Array:
         """With shape (pattern, cue), for patterns as rows."""
         return patterns @ states / self.n
+
+    @property
+    def _size(self) -> int:
+        """How many numbers a step reads."""
+        return jax.tree.leaves(self)[0].size
+
+    @property
+    def _is_node_by_node(self) -> bool:
+        """Whether its fields are no matrix products, so that cues share no work."""
+        return False
 
     @property
     def _dtype(self) -> Any:

@@ -64,6 +64,10 @@ class Dense(Memory):
         """The number of nodes."""
         return self.patterns.shape[-1]
 
+    @property
+    def _is_node_by_node(self) -> bool:
+        return self.degree > 2
+
     def _field(self, overlaps: Array, bits: Array, state: Array) -> Array:
         """Half of the energy that one node gains as +1 rather than −1, for each cue.
 

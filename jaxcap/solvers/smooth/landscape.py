@@ -87,10 +87,12 @@ class Landscape(abc.ABC):
             jnp.bool(False) if self.potential.is_log else steepest(width) > 5 * steepest(30 * width)
         )
 
-    def rounding(self, unit: Array, slopes: Array, width: Array) -> Array:
+    def rounding(self, unit: Array, derivatives: tuple[Array, Array], width: Array) -> Array:
         """A bound on the rounding of each entry of the gradient, for given stabilities."""
+        slopes, curvatures = derivatives
         # A smoothed slope is the difference of two values of V over the width.
-        lost = jnp.where(width > 0, (1 + jnp.abs(self.rows @ unit)) / or_one(width), 1)
+        is_smoothed = (width > 0) & (curvatures != 0)
+        lost = jnp.where(is_smoothed, (1 + jnp.abs(self.rows @ unit)) / or_one(width), 1)
         return epsilon(unit) * (jnp.abs(slopes) * lost) @ jnp.abs(self.rows)
 
 
@@ -165,6 +167,12 @@ class Penalised(Landscape):
 
     def gradient(self, unit: Array, slopes: Array) -> tuple[Array, Array]:
         return slopes @ self.rows + self.decay * unit * self.is_weight, self.decay
+
+    def is_negligible(self, unit: Array, slopes: Array) -> Array:
+        """Whether the weights are zero but for rounding, and so have no relative error."""
+        sizes, weights = jnp.abs(self.rows[:, :-1]), jnp.abs(unit[:-1])
+        have_cancelled = self.decay * weights <= epsilon(unit) ** 0.5 * jnp.abs(slopes) @ sizes
+        return have_cancelled.all() & (self.largest(sizes @ weights) < 1000 * epsilon(unit))
 
     def optimality(self, unit: Array, width: Scalar) -> Array:
         gradient, _ = self.gradient(unit, self.slopes(self.rows @ unit, width)[0])

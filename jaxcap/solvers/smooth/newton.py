@@ -63,10 +63,10 @@ def slope_rounding(
     landscape: Landscape, unit: Array, way: Array, derivatives: tuple[Array, Array], width: Array
 ) -> Array:
     """A bound on the rounding of the loss's slope along `way`. A smaller slope means nothing."""
-    slopes, curvatures = derivatives
+    _, curvatures = derivatives
     gamma_rounding = epsilon(unit) * jnp.abs(landscape.rows) @ jnp.abs(unit)
     of_stabilities = jnp.abs(curvatures * (landscape.rows @ way)) @ gamma_rounding
-    return landscape.rounding(unit, slopes, width) @ jnp.abs(way) + of_stabilities
+    return landscape.rounding(unit, derivatives, width) @ jnp.abs(way) + of_stabilities
 
 
 class Bracket(NamedTuple):

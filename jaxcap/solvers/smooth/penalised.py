@@ -15,7 +15,7 @@ from jaxcap.core.norms import norm, or_one
 from jaxcap.core.precision import epsilon, tolerance
 from jaxcap.objectives.potential import narrowest
 from jaxcap.solvers.smooth import newton
-from jaxcap.solvers.smooth.landscape import Penalised
+from jaxcap.solvers.smooth.landscape import Landscape, Penalised
 
 _WIDEST = 0.5
 _FIRST_REACH = 10.0  # a line search starts where the fields change by about this at most
@@ -38,6 +38,7 @@ class _Direction(NamedTuple):
     is_hidden: Array  # the curvature along `way` is below the Hessian's rounding
     is_slack: Array  # so is that along some other direction, in which the weights may be wrong
     is_saddle: Array  # the loss clearly curves downwards in some direction
+    is_misleading: Array  # the curvature changes within the step, so its length tells nothing
     is_curved: Array  # for each pattern, whether it feels a curvature
 
 
@@ -54,18 +55,20 @@ def step(landscape: Penalised, state: State) -> State:
 
     change, size = landscape.largest(landscape.rows @ way), landscape.largest(landscape.rows @ unit)
     is_close = (change <= tolerance(unit) * (1 + size)) & (
-        norm(way) <= tolerance(unit) * norm(unit)
+        norm(way[:-1]) <= tolerance(unit) * norm(unit[:-1])
     )
-    stalls = jnp.where(direction.is_noise | direction.is_hidden, state.stalls + 1, 0)
-    last_width = _last_width(landscape, unit)
-    is_last_stage = width <= 2 * last_width
+    is_close &= ~direction.is_misleading
+    is_stuck = (width > 0) & (search.length * change <= epsilon(unit) * size)
+    stalls = jnp.where(direction.is_noise | direction.is_hidden | is_stuck, state.stalls + 1, 0)
+    least = last_width(landscape, unit, direction.drift * (landscape.decay > 0))
+    is_last_stage = width <= 2 * least
     has_settled = is_close | (stalls >= newton.MOST_STALLS) | ~is_last_stage & (change < width / 10)
 
     meets_kink = (
         (width == 0) & ~has_settled & ~direction.is_noise & (not landscape.potential.is_log)
     )
     meets_kink &= ~search.is_level | ~direction.is_curved.any()
-    narrower = jnp.maximum(width / newton.NARROWING, last_width)
+    narrower = jnp.maximum(width / newton.NARROWING, least)
     next_width = jnp.where(has_settled & ~is_last_stage, narrower, width)
     moved = unit + jnp.where(is_close, 1, search.length) * way
     moved += (next_width - width) * direction.drift
@@ -88,10 +91,13 @@ def step(landscape: Penalised, state: State) -> State:
     )
 
 
-def _last_width(landscape: Penalised, unit: Array) -> Array:
-    """A strong penalty crowds the fields together, and the smoothing must still tell them apart."""
+def last_width(landscape: Landscape, unit: Array, drift: Array) -> Array:
+    """Narrow enough to tell the fields apart, and to have moved the weights only a little."""
     spread = landscape.largest(landscape.rows[:, :-1] @ unit[:-1])
-    return narrowest(unit) * jnp.clip(spread / 20, 0.02, 0.5)
+    # At this width the drift would have moved the weights by their own length.
+    reach = norm(unit[:-1]) / jnp.maximum(norm(drift[:-1]), epsilon(unit))
+    scale = jnp.minimum(jnp.minimum(spread / 20, reach / 4), 0.5)
+    return jnp.maximum(narrowest(unit) * scale, 30 * epsilon(unit))
 
 
 def _direction(landscape: Penalised, unit: Array, width: Array) -> _Direction:
@@ -105,8 +111,9 @@ def _direction(landscape: Penalised, unit: Array, width: Array) -> _Direction:
     # Where there is no penalty a kinked loss can be straight. There a slope made of rounding must
     # not be followed, and a real one needs a damping, which fades with it.
     is_free, squares = stiffness == 0, landscape.counts @ rows**2
-    rounding = landscape.rounding(unit, slopes, width)
+    rounding = landscape.rounding(unit, (slopes, curvatures), width)
     is_rounding = (width > 0) & (jnp.abs(gradient) < rounding)
+    is_rounding &= (landscape.decay == 0) | ~curvatures.any()
     gradient = jnp.where(is_free & is_rounding, 0, gradient)
     steepness = norm(is_free * gradient / jnp.sqrt(or_one(squares * landscape.counts.sum())))
     least = newton.least_damping(hessian)
@@ -121,9 +128,17 @@ def _direction(landscape: Penalised, unit: Array, width: Array) -> _Direction:
     is_noise = -slope <= newton.slope_rounding(landscape, unit, way, (slopes, curvatures), width)
     is_hidden = newton.is_hidden(~is_free * least, factor, way, slope)
     is_saddle = jnp.any(curvatures < 0) & (factor > epsilon(unit) ** -0.5)
-    is_slack = (width == 0) & (norm(slack[:-1]) > newton.accuracy(unit) * norm(unit))
-    is_slack &= newton.is_hidden(~is_free * least, factor, slack, probe @ slack)
-    return _Direction(way, drift, slope, is_noise, is_hidden, is_slack, is_saddle, curvatures != 0)
+    is_slack = newton.is_hidden(~is_free * least, factor, slack, probe @ slack)
+    # Smoothing makes any Hessian stiff, which is harmless while the penalty outweighs rounding.
+    noise = epsilon(unit) * norm(slopes * norm(rows))
+    is_slack &= (width == 0) | (noise > newton.accuracy(unit) * landscape.decay * norm(unit[:-1]))
+    rates = rows @ way
+    missed = (landscape.slopes(rows @ unit + rates, width)[1] - curvatures) * rates * norm(rows)
+    is_misleading = norm(missed) > newton.accuracy(unit) * landscape.decay * norm(unit[:-1])
+    is_misleading &= (landscape.decay > 0) & (not landscape.potential.is_log)
+    return _Direction(
+        way, drift, slope, is_noise, is_hidden, is_slack, is_saddle, is_misleading, curvatures != 0
+    )
 
 
 def _line_search(
@@ -144,13 +159,13 @@ def _line_search(
 def _is_precise(landscape: Penalised, unit: Array, direction: _Direction, width: Array) -> Array:
     """Once only rounding drives the steps, their size is the error that remains."""
     way, allowed = direction.way, newton.accuracy(unit)
-    # After the line to no smoothing has been followed, about the square of its length is left.
-    error = norm(way[:-1]) + (width * norm(direction.drift[:-1])) ** 2 / or_one(norm(unit))
-    weights_hold = (error <= allowed * norm(unit)) & ~direction.is_hidden & ~direction.is_slack
+    is_settled = norm(way[:-1]) <= allowed * norm(unit[:-1])
+    weights_hold = is_settled & ~(
+        direction.is_hidden | direction.is_slack | direction.is_misleading
+    )
     size = 1 + landscape.largest(landscape.rows @ unit)
     # With no penalty the minimum may be a whole region, within which a step is no error.
     change = landscape.largest(direction.is_curved * (landscape.rows @ way))
     fields_hold = (change <= allowed * size) | (width > 0)
-    # Weights that are zero but for rounding have no relative error to speak of.
-    is_negligible = landscape.largest(jnp.abs(landscape.rows) @ jnp.abs(unit)) < 100 * epsilon(unit)
+    is_negligible = landscape.is_negligible(unit, landscape.slopes(landscape.rows @ unit, width)[0])
     return jnp.where(landscape.decay > 0, weights_hold, fields_hold) | is_negligible

@@ -12,11 +12,10 @@ from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import ConstantInput, Patterns
 from jaxcap.core.types import Count
-from jaxcap.numerics.implicit import at_root
 from jaxcap.numerics.iterate import iterate, iterate_recording
 from jaxcap.numerics.span import Span, is_wide, span_of
 from jaxcap.objectives.potential import Potential
-from jaxcap.solvers.smooth import first_order, penalised, sphere, unpenalised
+from jaxcap.solvers.smooth import finish, first_order, penalised, sphere, unpenalised
 from jaxcap.solvers.smooth.landscape import Landscape, Penalised, Sphere
 from jaxcap.solvers.smooth.shape import shape_of
 
@@ -96,21 +95,21 @@ def solve(
         descent, status = _with_penalty(frozen, start, method, has_decay)
 
     end = descent.state
-    status = first_status(
-        ((status == Status.OK) & frozen.is_singular(end.unit, end.width), Status.DIVERGED),
-        (True, status),
-    )
-    unit = at_root(_optimality, end.unit, landscape, end.width)
-    if isinstance(end, penalised.State) and not potential.is_log:
-        # The minimum and its gradients are linear in the smoothing, so two widths lead to none.
-        closer = end.unit - end.width / 2 * (end.status != Status.MAX_STEPS) * end.drift
-        unit = 2 * at_root(_optimality, closer, landscape, end.width / 2) - unit
+    unit, is_accurate = finish.with_derivative(landscape, end.unit, end.width), jnp.bool(True)
+    if isinstance(end, penalised.State) and isinstance(frozen, Penalised) and not potential.is_log:
+        unit = finish.unsmoothed(landscape, end)
+        if patterns.fit_bias:
+            unit = finish.with_central_bias(landscape, unit)
+        is_accurate = finish.is_accurate(frozen, end, lax.stop_gradient(unit))
     trajectory = None
     if descent.units is not None and descent.losses is not None:
         trajectory = Trajectory(*embedding.split(descent.units), descent.losses)
     weights, bias = embedding.split(unit * (status != Status.NON_FINITE))
-    is_blurred = (status == Status.OK) & ~patterns.resolves(weights, bias)
-    status = first_status((is_blurred, Status.IMPRECISE), (True, status))
+    status = first_status(
+        (status != Status.OK, status),
+        (frozen.is_singular(end.unit, end.width), Status.DIVERGED),
+        (~(is_accurate & patterns.resolves(weights, bias)), Status.IMPRECISE),
+    )
     return Fit(weights, bias, status, descent.steps, trajectory=trajectory)
 
 
@@ -225,7 +224,3 @@ def _descend(
 
 def _has_ended(state: State) -> Array:
     return state.status != Status.MAX_STEPS
-
-
-def _optimality(unit: Array, landscape: Landscape, width: Array) -> Array:
-    return landscape.optimality(unit, width)
