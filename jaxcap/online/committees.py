@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.compiling.snapshots import Snapshot
+from jaxcap.compiling.snapshots import Snapshot, with_derivatives
 from jaxcap.core.checks import choice, is_traced, non_negative, whole_number
 from jaxcap.core.types import Scalar, static
 from jaxcap.online.activations import ACTIVATIONS
@@ -80,7 +80,7 @@ class Committee(Model):
     def _traced(self, dtype: Any) -> Model:
         if not callable(self.activation):
             return self
-        own = elementwise("activation", self.activation, dtype)
+        own = elementwise("activation", self.activation, dtype, trace=with_derivatives)
         return dataclasses.replace(self, activation="own", own=own)
 
     def _has_equations(self) -> bool:
@@ -100,10 +100,13 @@ class Committee(Model):
         rows = random_coordinates(np.random.default_rng(0), 1000, self.students, self.teachers)
         return Overlaps(rows @ rows.T, rows[:, : self.teachers])
 
+    def _can_amplify_rounding(self) -> bool:
+        return self.activation != "linear" and min(self.students, self.teachers) > 1
+
     def _trap(self, start: Overlaps) -> str | None:
         """The equations keep every symmetry of their start, and specialising must break one."""
         students, whole, outputs = self.students, covariance(start), np.append(start.v, start.a)
-        if self.activation == "linear" or min(students, self.teachers) == 1:
+        if not self._can_amplify_rounding():
             return None
 
         def are_alike(one: int, two: int) -> bool:

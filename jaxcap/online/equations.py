@@ -7,21 +7,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
+from jaxcap.compiling.snapshots import has_nan
 from jaxcap.core.checks import as_numbers, is_traced, is_transformed
 from jaxcap.core.fit import Status, first_status
+from jaxcap.core.patterns import MOST_ERROR
 from jaxcap.core.precision import computing_in, epsilon, float_dtype, standard_arithmetic
 from jaxcap.core.types import ArrayLike, PyTree
-from jaxcap.online import overlaps
+from jaxcap.online import overlaps, schedules
 from jaxcap.online.committees import Committee
 from jaxcap.online.model import Model, Rates, Schedule
 from jaxcap.online.overlaps import Overlaps
 
 _MOST_STEPS, _LEAST_STEPS = 2**18, 50
 _RUNAWAY = 1e15
-_SCANNED, _MOST_JUMPS = 2**14, 2048
+_CAUSES = {
+    Status.DIVERGED: "diverge; lower the rate",
+    Status.MAX_STEPS: "need too many steps, or the schedule has too many jumps",
+    Status.IMPRECISE: "amplify rounding errors; start further from a symmetry",
+}
 
 
 class Trajectory(NamedTuple):
@@ -30,7 +37,8 @@ class Trajectory(NamedTuple):
     Attributes:
         error: against the noiseless teacher.
         Q, R, v: as in `Overlaps`.
-        status: a `Status`: OK, or else DIVERGED or MAX_STEPS, where the others are NaN.
+        status: a `Status`: OK, or else DIVERGED, MAX_STEPS or IMPRECISE, where the others are NaN.
+            IMPRECISE means that rounding errors would decide when a plateau ends.
 
     >>> jaxcap.online.predict(jaxcap.online.committee(3, 2), [1, 10]).R.shape
     (2, 3, 2)
@@ -61,9 +69,8 @@ def predict(
     Args:
         model: from `perceptron`, `committee` or `oja`.
         alphas: the times to report, as examples over N.
-        rate: η, as a number or as a JAX function of α. It may have up to 2000 jumps, with pieces
-            no shorter than 1e-4 of the last α. The time of a jump has no gradient, as always in
-            JAX, so to optimise one, switch with a sigmoid.
+        rate: η, as a number or as a JAX function of α. It may have up to 4000 jumps, whose times
+            have gradients too.
         start: the overlaps at α = 0. By default a perceptron has Q = 1 and R = 0, and the other
             models have the overlaps of a fixed random student at N = 1000.
         weight_decay: λ, which the rate does not multiply.
@@ -101,9 +108,8 @@ def predict(
         found = Trajectory(*map(np.array, call(solve, *arguments(dtype))))
     if found.status.any():
         status, first = Status(found.status.max()), times[found.status != 0].min()
-        cause = "diverge; lower the rate" if status == Status.DIVERGED else "need too many steps"
         warnings.warn(
-            f"the results are NaN from α = {first:g} on, as the equations {cause}",
+            f"the results are NaN from α = {first:g} on, as the equations {_CAUSES[status]}",
             RuntimeWarning,
             stacklevel=3,
         )
@@ -115,7 +121,7 @@ def checked_times(alphas: ArrayLike) -> Any:
     if times.ndim > 1 or not times.size:
         raise ValueError(f"alphas must be a flat list of times, not of shape {times.shape}")
     if is_traced(times):
-        return times.reshape(-1).astype(float)
+        return jnp.where(times >= 0, times, np.nan).reshape(-1).astype(float)
     times = np.array(times, float).reshape(-1)
     if (bad := times[~(np.isfinite(times) & (times >= 0))]).size:
         raise ValueError(f"alphas must be finite, and zero or above, but one is {bad[0]:g}")
@@ -146,55 +152,63 @@ def solve(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> Traject
 
 
 def integrate(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> tuple[PyTree, Array]:
-    """The model's variables at each α, and their status. Time runs as ln(1 + α), for power laws."""
+    """The model's variables at each α, and their status. Time runs as ln(1 + α), for power laws.
+
+    Where rounding errors can grow, a twin is solved too, which is pushed by errors of that size.
+    The variables are trusted until the two part.
+    """
     import diffrax  # slow to import
 
-    def drift(time: Any, variables: PyTree, _: Any) -> PyTree:
-        slopes = model._drift(variables, start, rates.at(jnp.expm1(time)))
-        return jax.tree.map(lambda slope: slope * jnp.exp(time), slopes)
-
-    def has_run_away(t: Any, y: PyTree, args: Any, **_: Any) -> Array:
-        return ~(sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(y)) < jnp.array(_RUNAWAY))
-
+    is_valid = ~has_nan((model, rates, start, alphas))
     order = jnp.argsort(alphas)
-    times, first = jnp.log1p(alphas[order]), model._variables(start)
+    times = jnp.where(is_valid, jnp.log1p(alphas[order]), 0)
+    first, as_variables = ravel_pytree(model._variables(start))
+    copies = np.arange(1 + model._can_amplify_rounding())[:, None]
+    pushes = (epsilon(times) * copies * np.sin(np.arange(len(first)) ** 2 + 1)).astype(first.dtype)
+
+    def drift(time: Any, twins: Array, _: Any) -> Array:
+        now = rates.at(jnp.expm1(time))
+        slopes = jax.vmap(lambda y: ravel_pytree(model._drift(as_variables(y), start, now))[0])(
+            twins
+        )
+        return (slopes + now.rate * pushes * twins) * jnp.exp(time)
+
+    def has_run_away(t: Any, y: Array, args: Any, **_: Any) -> Array:
+        return ~(jnp.abs(y).sum() < jnp.array(_RUNAWAY))
+
+    def have_parted(t: Any, y: Array, args: Any, **_: Any) -> Array:
+        return jnp.abs(y[0] - y[-1]).max() > MOST_ERROR * (1 + jnp.abs(y).max())
+
     end, tolerance = jnp.maximum(times[-1], 1e-3), model._tolerance(times.dtype)
-    span = jax.lax.stop_gradient(end)
+    span, horizon = jax.lax.stop_gradient(end), jnp.array(np.inf, times.dtype)
     steps: Any = diffrax.PIDController(
         tolerance, tolerance / 100, dtmin=4 * epsilon(times) * span, dtmax=span / _LEAST_STEPS
     )
     if any(map(callable, rates)):
-        steps = diffrax.ClipStepSizeController(steps, step_ts=_after_jumps(rates, span))
+        stops, horizon = schedules.stops(rates, span)
+        steps = diffrax.ClipStepSizeController(steps, jump_ts=stops)
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(drift),
         diffrax.Tsit5(),
         t0=0,
         t1=end,
         dt0=1e-6 * span,
-        y0=first,
+        y0=jnp.tile(first, (len(copies), 1)),
         saveat=diffrax.SaveAt(ts=times),
         stepsize_controller=steps,
-        event=diffrax.Event(has_run_away),
+        event=diffrax.Event([has_run_away, have_parted]),
         max_steps=_MOST_STEPS,
         throw=False,
     )
-    values, is_reached = solution.ys, jnp.isfinite(solution.ts)
-    for leaf in jax.tree.leaves(values):
-        is_reached &= jnp.isfinite(leaf).reshape(len(times), -1).all(axis=1)
-    is_capped = solution.result == diffrax.RESULTS.max_steps_reached
+    values, (_, has_parted) = solution.ys[:, 0], solution.event_mask
+    is_reached = jnp.isfinite(solution.ts) & jnp.isfinite(values).all(axis=1)
     status = first_status(
-        (is_reached, Status.OK), (is_capped, Status.MAX_STEPS), (True, Status.DIVERGED)
+        (~is_valid, Status.NON_FINITE),
+        (times > horizon, Status.MAX_STEPS),
+        (is_reached, Status.OK),
+        (solution.result == diffrax.RESULTS.max_steps_reached, Status.MAX_STEPS),
+        (has_parted, Status.IMPRECISE),
+        (True, Status.DIVERGED),
     )
-    return jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], (values, status))
-
-
-def _after_jumps(rates: Rates, end: Array) -> Array:
-    """Times just after a schedule's jumps. Without a stop there, a step could pass over a piece."""
-    fractions = jnp.linspace(0, 1, _SCANNED, dtype=end.dtype)
-    alphas = jnp.stack([fractions * jnp.expm1(end), jnp.expm1(fractions * end)])
-    values = jnp.stack(jax.vmap(jax.vmap(jax.lax.stop_gradient(rates).at))(alphas))
-    changes = jnp.abs(jnp.diff(values, axis=-1)).sum(axis=0)
-    beside = jnp.minimum(jnp.roll(changes, 1, axis=-1), jnp.roll(changes, -1, axis=-1))
-    is_jump = changes > 4 * beside + 100 * epsilon(end) * jnp.abs(values).max()
-    places = jnp.flatnonzero(is_jump, size=2 * _MOST_JUMPS, fill_value=is_jump.size)
-    return jnp.sort(jnp.take(jnp.log1p(alphas[:, 1:]), places, fill_value=np.inf))
+    places = jnp.argsort(order)
+    return jax.vmap(as_variables)(values[places]), status[places]

@@ -19,11 +19,17 @@ Schedule: TypeAlias = Scalar | Callable[[Array], Scalar]
 _UNROLLED = 12
 
 
-def elementwise(name: str, function: Callable[..., Any], dtype: Any, *keywords: str) -> Snapshot:
+def elementwise(
+    name: str,
+    function: Callable[..., Any],
+    dtype: Any,
+    *keywords: str,
+    trace: Callable[..., Snapshot] = snapshot,
+) -> Snapshot:
     """A user's function of one number, as it is now."""
     number = jax.ShapeDtypeStruct((), dtype)
     try:
-        traced = snapshot(function, number, **dict.fromkeys(keywords, number))
+        traced = trace(function, number, **dict.fromkeys(keywords, number))
     except jax.errors.JAXTypeError as error:
         error.add_note(f"{name} runs compiled: use jax.numpy, with jnp.where in place of if.")
         raise
@@ -95,6 +101,10 @@ class Model(abc.ABC):
     def _trap(self, start: Overlaps) -> str | None:
         """Why the equations can never leave their plateau from this start, if so."""
         return None
+
+    def _can_amplify_rounding(self) -> bool:
+        """Whether it has a plateau, which it leaves as a tiny difference between units grows."""
+        return False
 
     def _has_equations(self) -> bool:
         return True

@@ -1,5 +1,6 @@
 """The order parameters, and coordinates of vectors that have them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcap.core.checks import as_numbers, check_finite, is_traced
+from jaxcap.numerics import linalg
 
 
 class Overlaps(NamedTuple):
@@ -57,15 +59,21 @@ def checked(start: Overlaps, students: int, teachers: int) -> Overlaps:
         check_finite(name, part)
         parts.append(part.astype(float) if is_traced(part) else np.array(part, float))
     start = Overlaps(*parts)
-    if not is_traced(*start[:3]):
-        whole = covariance(start)
-        rounding = 1e-6 * np.abs(whole).max()
-        if np.abs(whole - whole.T).max() > rounding or np.linalg.eigvalsh(whole)[0] < -rounding:
-            raise ValueError(
-                "no vectors have these overlaps: [[Q, R], [Rᵀ, T]] must be symmetric and positive "
-                "semi-definite"
-            )
+    whole = covariance(start)
+    if is_traced(whole):  # what a plain call refuses becomes NaN
+        whole = jax.lax.stop_gradient(whole)
+        return start._replace(Q=jnp.where(_is_covariance(whole, linalg.eigh), start.Q, np.nan))
+    if not _is_covariance(whole, np.linalg.eigh):
+        raise ValueError(
+            "no vectors have these overlaps: [[Q, R], [Rᵀ, T]] must be symmetric and positive "
+            "semi-definite"
+        )
     return start
+
+
+def _is_covariance(matrix: Any, eigh: Callable[[Any], Any]) -> Any:
+    rounding = 1e-6 * abs(matrix).max() * len(matrix)
+    return (abs(matrix - matrix.T).max() <= rounding) & (eigh(matrix)[0][0] >= -rounding)
 
 
 def covariance(state: Overlaps) -> Any:

@@ -75,6 +75,8 @@ def simulate(
         model, model._usual_start() if start is None and isinstance(model, Model) else start, rates
     )
     units, trials = model.students + model.teachers, whole_number("trials", trials)
+    if not (callable(inputs) or isinstance(inputs, str)):
+        raise ValueError('inputs must be "gaussian", "binary" or a function inputs(key, n)')
     n, is_gaussian = whole_number("n", n, least=units, most=10**12), inputs == "gaussian"
     needs_weights = optimizer is not None or not is_gaussian
     has_weights = needs_weights if method is None else choice("method", method, _HAS_WEIGHTS)
@@ -88,9 +90,9 @@ def simulate(
     memory.check(records, "the results need", "use fewer trials or alphas", on_host=True)
 
     with computing_in(dtype):
-        lesson = Lesson(model._traced(dtype), rates.traced(dtype), first, float(n), None)
         custom = Custom.traced(inputs, optimizer, model.students, n, dtype) if has_weights else None
-        if is_transformed(lesson, custom, times):
+        lesson = Lesson(model._traced(dtype), rates.traced(dtype), first, float(n), custom, None)
+        if is_transformed(lesson, times):
             raise TypeError("this returns NumPy arrays; under jax.grad, jit or vmap, use predict")
         examples = np.round(times * n)
         if examples.max() > (most := 2**32 if has_weights else 2**53):
@@ -101,14 +103,14 @@ def simulate(
             lesson = _with_rapidities(lesson, start is None, examples.max())
     counts, places = np.unique(np.append(0, examples).astype(np.int64), return_inverse=True)
     is_sampled = not (is_gaussian and model._has_equations())
-    plan = Plan(lesson, counts, custom, start is None, is_sampled, seed, block)
+    plan = Plan(lesson, counts, start is None, is_sampled, seed, block)
     settings: dict[str, Any] = {
         **{"model": model._settings(), **rates._asdict(), "seed": seed, "dtype": dtype.name},
         "start": None if start is None else first._asdict(),
         "inputs": inputs,
         "optimizer": None if optimizer is None else OwnCode("an optax optimiser"),
         "method": "weights" if has_weights else "overlaps",
-        "program": own_code_digest((lesson, custom)),
+        "program": own_code_digest(lesson),
         "equations": own_code_digest((lesson.model, lesson.rates)),
     }
 

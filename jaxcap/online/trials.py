@@ -32,13 +32,13 @@ class Lesson(NamedTuple):
     rates: Rates
     start: Overlaps
     n: float
+    custom: Custom | None  # for explicit weights
     rapidities: tuple[np.ndarray, np.ndarray] | None  # values of α, and artanh ρ by the equations
 
 
 class Plan(NamedTuple):
     lesson: Lesson
     counts: np.ndarray  # of examples, after which to record; rising from 0
-    custom: Custom | None  # for explicit weights
     is_random_start: bool
     is_sampled: bool  # whether the error is measured on fresh inputs, for want of a formula
     seed: int
@@ -60,12 +60,12 @@ def run_block(plan: Plan, key: Any, block: Any, vectorize: bool) -> dict[str, np
     input_key, test_key = (seed_key(each) for each in others.integers(2**63, size=2))
     tests = None
     if plan.is_sampled:
-        tests = chain.fresh_inputs(others, units) if plan.custom is None else test_key
+        tests = chain.fresh_inputs(others, units) if lesson.custom is None else test_key
     # For explicit weights a stretch is of their inputs, which the loop draws by itself.
     stretch = max(
         1,
         _NUMBERS_IN_A_STRETCH // (plan.block * units)
-        if plan.custom is None
+        if lesson.custom is None
         else 64 * _NUMBERS_IN_A_STRETCH // (plan.block * n * units),
     )
     stretch = min(stretch, max(last, 1))
@@ -76,7 +76,7 @@ def run_block(plan: Plan, key: Any, block: Any, vectorize: bool) -> dict[str, np
                 noise = labels.standard_normal((stretch, plan.block))
                 draws = (
                     chain.draws(streams, stretch, n, units, plan.block)
-                    if plan.custom is None
+                    if lesson.custom is None
                     else input_key
                 )
                 examples = jax.device_put((draws, noise))
@@ -106,10 +106,10 @@ def _first_state(plan: Plan, rng: np.random.Generator) -> _State:
     if model._spike() is not None:
         students /= np.linalg.norm(students, axis=1, keepdims=True)
     v = jnp.asarray(np.repeat(start.v[:, None], plan.block, axis=1))
-    if plan.custom is None:
+    if plan.lesson.custom is None:
         return _State(Chain(jnp.asarray(students), jnp.asarray(teachers)), v, jnp.ones(plan.block))
     return _State(
-        weights.embedded(rng, students, teachers, n, plan.custom), v, jnp.ones(plan.block)
+        weights.embedded(rng, students, teachers, n, plan.lesson.custom), v, jnp.ones(plan.block)
     )
 
 
@@ -143,11 +143,13 @@ def _advance(
             forces, growth = model._learn(example)
             return rates.rate * forces, state.v + rates.output_rate * growth / n
 
+        network: Chain | Weights
         if isinstance(state.network, Chain):
-            draw = draws[first + step]
+            network, v = state.network.learned(draws[first + step], model, rates, n, learn)
         else:
-            draw = jax.random.fold_in(draws, (done + step).astype(jnp.uint32))
-        network, v = state.network.learned(draw, model, rates, n, learn)
+            assert lesson.custom is not None
+            key = jax.random.fold_in(draws, (done + step).astype(jnp.uint32))
+            network, v = state.network.learned(lesson.custom, key, model, rates, n, learn)
         return _State(network, v, state.scale)
 
     network, v, scale = lax.fori_loop(0, steps, one_example, state)
@@ -178,7 +180,11 @@ def _observe(lesson: Lesson, state: _State, tests: Array | None) -> dict[str, Ar
             "has_diverged": model._has_diverged(error, now),
         }
 
-    fields = None if tests is None else state.network.fresh_fields(tests)
+    fields = None
+    if tests is not None and isinstance(state.network, Chain):
+        fields = state.network.fresh_fields(tests)
+    elif tests is not None and isinstance(state.network, Weights) and lesson.custom is not None:
+        fields = state.network.fresh_fields(lesson.custom, tests)
     found = jax.vmap(one_trial, -1, -1)(q, r, state.v, fields)
     found["has_diverged"] |= ~jnp.isfinite(state.scale**2)
     return found | {"Q": q * state.scale**2, "R": r * state.scale}

@@ -57,7 +57,6 @@ class Custom(NamedTuple):
 class Weights(NamedTuple):
     students: Array  # (trial, K, N)
     teachers: Array  # (trial, M, N)
-    custom: Custom
     optimiser: Any = None  # its state
 
     def overlaps(self) -> tuple[Array, Array]:
@@ -69,15 +68,17 @@ class Weights(NamedTuple):
         )
         return q, r
 
-    def fresh_fields(self, key: Array) -> tuple[Array, Array]:
+    def fresh_fields(self, custom: Custom, key: Array) -> tuple[Array, Array]:
         """Those of the students and the teachers, with shape (unit, input, trial)."""
         fields = lax.map(
-            lambda each: self._fields_of(self._inputs(each)), jax.random.split(key, TEST_ROWS)
+            lambda each: self._fields_of(self._inputs(custom, each)),
+            jax.random.split(key, TEST_ROWS),
         )
         return jnp.moveaxis(fields[0], 0, 1), jnp.moveaxis(fields[1], 0, 1)
 
     def learned(
         self,
+        custom: Custom,
         key: Array,
         model: Model,
         rates: Rates,
@@ -85,22 +86,22 @@ class Weights(NamedTuple):
         learn: Callable[..., tuple[Array, Any]],
     ) -> tuple["Weights", Any]:
         """As `Chain.learned`."""
-        x, students, state = self._inputs(key), self.students, self.optimiser
+        x, students, state = self._inputs(custom, key), self.students, self.optimiser
         if (spike := model._spike()) is not None:
             teacher = self.teachers[:, 0]
             x += (jnp.sqrt(1 + spike) - 1) * jnp.mean(teacher * x, axis=1, keepdims=True) * teacher
         forces, v = learn(*self._fields_of(x), jnp.mean(students**2, axis=2).T)
         step = forces.T[..., None] * x[:, None] / jnp.sqrt(n)
-        if self.custom.update is not None:
-            step, state = jax.vmap(self.custom.update)(-step, state, students)
+        if custom.update is not None:
+            step, state = jax.vmap(custom.update)(-step, state, students)
         students = (1 - rates.weight_decay / n) * students + step
         if spike is not None:
             students /= jnp.sqrt(jnp.mean(students**2, axis=2, keepdims=True))
         return self._replace(students=students, optimiser=state), v
 
-    def _inputs(self, key: Array) -> Array:
+    def _inputs(self, custom: Custom, key: Array) -> Array:
         trials, _, n = self.students.shape
-        x = jax.vmap(lambda each: self.custom.inputs(each, n))(jax.random.split(key, trials))
+        x = jax.vmap(lambda each: custom.inputs(each, n))(jax.random.split(key, trials))
         return x.astype(self.students.dtype)
 
     def _fields_of(self, x: Array) -> tuple[Array, Array]:
@@ -121,5 +122,5 @@ def embedded(
     weights = np.einsum("ict,txc->tix", students, basis)
     state = None if custom.begin is None else jax.vmap(custom.begin)(jnp.asarray(weights))
     return Weights(
-        jnp.asarray(weights), jnp.asarray(teachers @ basis[..., : len(teachers)].mT), custom, state
+        jnp.asarray(weights), jnp.asarray(teachers @ basis[..., : len(teachers)].mT), state
     )

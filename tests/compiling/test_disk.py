@@ -233,3 +233,64 @@ def test_the_command_and_the_library_share_the_users_cache_folder(monkeypatch):
     subprocess.run([sys.executable, "-c", script], check=True)
     assert sorted(Path("cache").rglob("*.program")) == kept != []
     assert_array_equal(jaxcap.load("a.npz")["min_stability"], jaxcap.load("b.npz")["min_stability"])
+
+
+@pytest.mark.slow
+def test_explicit_weights_are_simulated_from_disk():
+    def errors():
+        forget_programs()
+        model = jaxcap.online.perceptron("hebb")
+        return jaxcap.online.simulate(model, n=20, alphas=[1, 2], trials=2, inputs="binary")[
+            "error"
+        ]
+
+    first = errors()
+    with compilations() as compiled:
+        assert_array_equal(errors(), first)
+    assert "jit(_advance)" not in compiled
+    assert len(entries()) == 2
+
+
+class _Forgetful:
+    def __reduce__(self):
+        return str, ("something else",)
+
+
+def _with_forgetful(x):
+    return x, jaxcap.Fit(x, unit=_Forgetful())
+
+
+def test_a_program_whose_results_would_come_back_changed_is_not_kept():
+    compiles()
+    (entry,) = entries()
+    program = jax.jit(_with_forgetful).lower(X).compile()
+    disk.keep(entry.with_stem("other"), program, 0)
+    assert entries() == [entry]
+
+
+def test_a_home_folder_that_does_not_exist_turns_the_store_off(monkeypatch):
+    monkeypatch.setenv("JAXCAP_CACHE_DIR", "~nobody_here/x")
+    assert compiles()
+    assert not os.listdir()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("held_in", [float, jnp.array])
+def test_a_custom_derivative_that_a_program_takes_is_never_stale(held_in):
+    def with_slope(slope):
+        function, factor = jax.custom_jvp(lambda z: jnp.tanh(z)), held_in(slope)
+        function.defjvp(lambda z, dz: (jnp.tanh(*z), jnp.asarray(factor, z[0].dtype) * dz[0]))
+        return function
+
+    def moved(slope):
+        model = jaxcap.online.committee(1, 1, with_slope(slope))
+        found = jaxcap.online.simulate(model, n=20, alphas=[0, 0.05], trials=2)["R"]
+        return found[1] - found[0]
+
+    def weights(slope):
+        return jaxcap.rules.minimize(X, Y, potential=with_slope(-slope), penalty=1.0).weights
+
+    for _ in range(2):  # from memory, and then from disk
+        for result in (moved, weights):
+            assert_allclose(result(0.125), np.asarray(result(1.0)) / 8, 1e-3)
+        forget_programs()

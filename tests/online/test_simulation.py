@@ -141,3 +141,8 @@ def test_bad_input_names_its_cause(change, message):
 def test_a_student_that_shrinks_for_ever_has_not_diverged():
     found = online.simulate(online.perceptron("adatron", 0.2), n=20, alphas=[100, 4000], trials=64)
     assert_means(found["error"][1], found.mean()[0], found.sem()[0])
+
+
+def test_inputs_must_be_a_name_or_a_function():
+    with pytest.raises(ValueError, match="inputs must be"):
+        online.simulate(online.perceptron(), n=50, alphas=[1], inputs=np.ones(50))
