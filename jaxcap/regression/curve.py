@@ -11,22 +11,22 @@ from jaxcap.core.checks import (
     as_seed,
     choice,
     flag,
+    is_narrow,
     is_traced,
     non_negative,
     whole_number,
 )
+from jaxcap.core.tables import without_last_bits
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
 from jaxcap.regression.measuring import Draws, run_draw
-from jaxcap.regression.predicting import predict_curve
+from jaxcap.regression.predicting import against_measurement, best_method, predict_curve
 from jaxcap.regression.result import LearningCurve
 from jaxcap.results.files import PathLike
 from jaxcap.theory import held_out
 from jaxcap.theory.data_set import DataSet
 from jaxcap.theory.resolvent import Spectrum
-
-MOST_ROWWISE = 2500  # rows; each size then takes about a second
 
 
 def learning_curve(
@@ -35,7 +35,7 @@ def learning_curve(
     sizes: ArrayLike,
     ridge: float = 0.0,
     kernel: str = "linear",
-    fit_bias: bool = False,
+    fit_bias: bool = True,
     trials: int = 20,
     *,
     gamma: float | None = None,
@@ -52,7 +52,8 @@ def learning_curve(
     Args:
         x: the features, with shape (rows, columns), or the kernel matrix of all the rows.
         y: the targets, with shape (rows,) or (rows, targets). Numbers are used as they are. One
-            column of booleans or of two names becomes ±1.
+            column of booleans or of two names becomes ±1. A column of two values also gets an
+            error rate.
         sizes: the numbers of training rows, each less than the number of rows.
         ridge: as in `rules.least_squares`; scikit-learn calls it `alpha`.
         kernel: "linear", "rbf" for exp(−`gamma` |x − x′|²), or "precomputed".
@@ -60,7 +61,7 @@ def learning_curve(
         trials: the number of shuffles.
         gamma: by default one over the sum of the columns' variances.
         method: the prediction, as in `theory.held_out_mse`. By default it is "rowwise" for up to
-            2,500 rows, and "leverage" for more.
+            2,500 rows. Beyond that it is the quicker "leverage", unless that is seen to fail.
         predict: False only measures, which is quicker.
         seed, checkpoint: as in `sweep`. A checkpoint keeps the measurements.
 
@@ -69,7 +70,7 @@ def learning_curve(
 
     >>> from sklearn.datasets import load_diabetes
     >>> x, y = load_diabetes(return_X_y=True)
-    >>> curve = jaxcap.learning_curve(x, y / y.std(), [100, 300], fit_bias=True, trials=200)
+    >>> curve = jaxcap.learning_curve(x, y / y.std(), [100, 300], trials=200)
     >>> curve.predicted.round(2), curve.mean("test_mse").round(2)
     (array([0.56, 0.51]), array([0.55, 0.51]))
     """
@@ -81,9 +82,8 @@ def learning_curve(
         as_seed(seed),
     )
     data, predict = DataSet.checked(x, y, kernel, gamma, fit_bias), flag("predict", predict)
-    if method is None:
-        method = "rowwise" if len(data.y) <= MOST_ROWWISE else "leverage"
-    choice("method", method, held_out.METHODS)
+    if method is not None:
+        choice("method", method, held_out.METHODS)
     listed = np.atleast_1d(as_numbers("sizes", sizes))
     if listed.ndim != 1 or not listed.size:
         raise ValueError(
@@ -93,14 +93,14 @@ def learning_curve(
     distinct, places = np.unique(counts, return_inverse=True)
     draws = Draws.of(data, distinct, ridge, seed)
     memory.check(draws.working_bytes, "one trial needs", "use fewer sizes or targets", on_host=True)
-    if predict:
+    if predict and method:
         held_out.check_memory(data, method)
-        spectrum = Spectrum.of(data)
 
     settings = {
         **{"ridge": ridge, "kernel": kernel, "gamma": gamma, "fit_bias": data.fit_bias},
         **{"seed": seed, "dtype": "float64"},
         "data": [fingerprint(np.asarray(as_numbers("x", x))), fingerprint(data.y)],
+        "revision": 2 if _has_changed(as_numbers("x", x), data, kernel) else None,
     }
     empty = LearningCurve(sizes=counts, rows=len(data.y), arrays={}, settings=settings)
     program = Program(run_draw, draws, on_host=True, host_bytes=draws.working_bytes)
@@ -109,11 +109,18 @@ def learning_curve(
     )
     if not predict:
         return curve
+    spectrum = Spectrum.of(data)
+    method = method or best_method(data, spectrum, counts, ridge, curve.mean())
     predictions, caveats = predict_curve(data, spectrum, counts, ridge, method)
-    # Whatever the cause, as with repeated rows.
-    if np.any(
-        is_low := curve.mean() - 3 * curve.sem()
-        > 1.25 * predictions["test_mse"] + 1e-12 * data.y.var()
-    ):
-        caveats["far below the measurement"] = is_low
+    caveats |= against_measurement(predictions["test_mse"], curve.mean(), data.y.var())
+    caveats = {name: holds for name, holds in caveats.items() if holds.any()}
     return dataclasses.replace(curve, method=method, predictions=predictions, caveats=caveats)
+
+
+def _has_changed(x: np.ndarray, data: DataSet, kernel: str) -> bool:
+    """Revision 1 took rounding in `x` for signal, and had an error rate only for ±1."""
+    table = np.asarray(x, float)
+    is_rounded = (
+        is_narrow(x) if kernel == "precomputed" else without_last_bits(table, x.dtype) is not table
+    )
+    return is_rounded or (data.labels is not None and abs(data.labels[0]) != 1)

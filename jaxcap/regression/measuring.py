@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from jaxcap.theory.data_set import DataSet
+from jaxcap.engine.progress import report
+from jaxcap.theory.data_set import DataSet, eigenvalue_noise
 
 _LEAST_PIVOT = 1e-8  # as a fraction of the diagonal. Below it a set is taken as singular
 
@@ -55,6 +56,7 @@ def run_draw(draws: Draws, key: Any, trial: Any, vectorize: bool) -> dict[str, n
     ]
     answers, is_trusted = (np.concatenate(each) for each in zip(*parts, strict=True))
     for place in np.flatnonzero(~is_trusted):
+        report()
         answers[place] = _by_spectrum(draws, order[: sizes[place]]).T
     answers -= draws.y.T
     is_trained = np.argsort(order) < sizes[:, None]
@@ -65,7 +67,7 @@ def run_draw(draws: Draws, key: Any, trial: Any, vectorize: bool) -> dict[str, n
     }
     if draws.labels is not None:
         # An answer of zero counts half, as a coin would decide it.
-        wrongness = (1 - np.sign(1 + draws.labels * answers[:, 0])) / 2
+        wrongness = (1 - np.sign(draws.labels * (draws.labels + answers[:, 0]))) / 2
         results["generalization_error"] = wrongness.mean(axis=1, where=~is_trained)
     return results
 
@@ -166,6 +168,6 @@ def _by_spectrum(draws: Draws, rows: np.ndarray) -> np.ndarray:
         across -= across[rows].mean(axis=0)
         across -= across.mean(axis=1, keepdims=True)
     values, vectors = np.linalg.eigh(across[rows])
-    is_kept = values > 30 * draws.rounding * max(values[-1], draws.kernel[rows, rows].max())
+    is_kept = values > eigenvalue_noise(draws.kernel, values, draws.rounding)
     gains = np.divide(1, values + draws.ridge, np.zeros_like(values), where=is_kept)
     return across @ (vectors @ (gains[:, None] * (vectors.T @ y))) + mean_y

@@ -3,34 +3,46 @@
 import numpy as np
 import scipy
 
+from jaxcap.compiling import memory
 from jaxcap.engine.progress import progress
 from jaxcap.theory import held_out
 from jaxcap.theory.data_set import DataSet
-from jaxcap.theory.resolvent import Spectrum, uniform_resolvent
+from jaxcap.theory.resolvent import Spectrum
 
 Curves = dict[str, np.ndarray]
-# With leverages more spread out than this, one ν for all rows is often over 10% too low.
-_MOST_UNEVEN = 0.1
+# With a rows × rows matrix, a size takes about a second for the first and a minute for the second.
+_FEW_ROWS, _MOST_ROWS = 2500, 8000
+
+
+def best_method(
+    data: DataSet, spectrum: Spectrum, sizes: np.ndarray, ridge: float, measured: np.ndarray
+) -> str:
+    """The row-wise one where it is quick, or where it can be had and the other is seen to fail."""
+    rows, size = len(data.y), held_out.rowwise_bytes(data)
+    if size > memory.limit(on_host=True) or (size and rows > _MOST_ROWS):
+        return "leverage"
+    if rows <= _FEW_ROWS:
+        return "rowwise"
+    predictions, holds = predict_curve(data, spectrum, sizes, ridge, "leverage")
+    is_off = np.abs(predictions["test_mse"] - measured) > 0.05 * measured
+    return "rowwise" if np.any(is_off & holds["uneven leverage"]) else "leverage"
 
 
 def predict_curve(
     data: DataSet, spectrum: Spectrum, sizes: np.ndarray, ridge: float, method: str
 ) -> tuple[Curves, Curves]:
     """Each measure's prediction at each size, and each caveat with the sizes that it holds at."""
-    predictions, caveats = [], []
+    predictions, doubts = [], []
     with progress(len(sizes), "size") as bar:
         for size in sizes.tolist():
-            found = held_out.predict(data, spectrum, size, ridge, method)
+            found, holds = held_out.predict_with_caveats(data, spectrum, size, ridge, method)
             predictions.append(_measures(data, found))
-            is_solved = np.isfinite(found.errors).all()
-            caveats.append(
-                _caveats(data, spectrum, size, ridge, method) | {"no solution": ~is_solved}
-            )
+            doubts.append(holds)
             bar.update()
     by_name = [
-        {k: np.array([at[k] for at in each]) for k in each[0]} for each in (predictions, caveats)
+        {k: np.array([at[k] for at in each]) for k in each[0]} for each in (predictions, doubts)
     ]
-    return by_name[0], {name: holds for name, holds in by_name[1].items() if holds.any()}
+    return by_name[0], by_name[1]
 
 
 def _measures(data: DataSet, found: held_out.HeldOut) -> dict[str, float]:
@@ -39,25 +51,15 @@ def _measures(data: DataSet, found: held_out.HeldOut) -> dict[str, float]:
         # Between training sets, a held-out row's residual is nearly Gaussian.
         means = found.residuals[:, 0]
         spreads = np.sqrt(np.maximum(found.errors - means**2, 1e-18))
-        chances = scipy.special.ndtr((data.labels * means - 1) / spreads)
+        chances = scipy.special.ndtr((np.sign(data.labels) * means - abs(data.labels)) / spreads)
         measures["generalization_error"] = chances.mean()
     return measures
 
 
-def _caveats(
-    data: DataSet, spectrum: Spectrum, size: int, ridge: float, method: str
-) -> dict[str, bool]:
-    is_raised, ridge = ridge < spectrum.least_ridge, held_out.effective_ridge(spectrum, ridge)
-    is_swamped = (spectrum.values > 1e-3 * ridge) & (spectrum.values < 100 * ridge)
-    nu, fraction = held_out.uniform_shift(data, spectrum, size, ridge), size / len(data.y)
-    distance_to_peak = held_out.spread(data, spectrum, ridge, nu) / (1 - fraction)
-    # One less each row's leverage, over its mean.
-    slack = uniform_resolvent(data, spectrum, ridge, nu).main_diagonal() / (1 - fraction)
+def against_measurement(predicted: np.ndarray, measured: np.ndarray, variance: float) -> Curves:
+    """Caveats whatever the cause. A wide error bar excuses nothing, since it confirms nothing."""
+    negligible = 1e-9 * variance
     return {
-        "small training set": fraction < 1 / 5,
-        # The prediction is low by about one over that distance.
-        "interpolation peak": distance_to_peak < min(20, size / 2),
-        "nearly singular kernel": is_raised and is_swamped.any() and nu < 1e3 * ridge,
-        "rare features": slack.min() < 0.01,
-        "uneven leverage": method != "rowwise" and slack.std() > _MOST_UNEVEN,
+        "far below the measurement": measured > 1.25 * predicted + negligible,
+        "far above the measurement": predicted > 1.25 * measured + negligible,
     }

@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 class LearningCurve(Result):
     """Errors against the size of the training set. `curve[name]` has shape (size, trial).
 
-    The measures are "test_mse" and "training_mse", summed over the targets, and for ±1 labels the
-    fraction "generalization_error" of the held-out rows that get the wrong sign.
+    The measures are "test_mse" and "training_mse", summed over the targets, and for two labels the
+    fraction "generalization_error" of the held-out rows whose answer is nearer to the wrong one.
 
     Attributes:
         sizes: the numbers of training rows.
         rows: the number of rows in the data.
         method: how the errors were predicted; None if they were not.
         predictions: each measure's predicted mean at each size.
-        caveats: each reason why the prediction may be too low, with the sizes that it concerns
+        caveats: each reason why the prediction is not reliable, with the sizes that it concerns
             as booleans.
 
     >>> x = np.random.default_rng(0).normal(size=(300, 40))
@@ -56,9 +56,9 @@ class LearningCurve(Result):
 
     @property
     def predicted_error_rate(self) -> np.ndarray:
-        """For ±1 labels, the predicted mean of "generalization_error" at each size."""
+        """For two labels, the predicted mean of "generalization_error" at each size."""
         if "generalization_error" not in self:
-            raise ValueError("an error rate needs y to be one column of ±1, booleans or two names")
+            raise ValueError("an error rate needs y to be one column with two values")
         return self._prediction("generalization_error")
 
     @property
@@ -89,7 +89,7 @@ class LearningCurve(Result):
             text = plotting.plain(f"{prefix}predicted ({self.method})")
             ax.plot(sizes, solid, ".-", color=look.color, lw=1, markersize=3, label=text)
             if self.caveats:
-                text = "\n".join(["may be too low:", *self.caveats])
+                text = "\n".join(["not reliable:", *self.caveats])
                 ax.plot(sizes, line, ":", color=look.color, lw=1, label=text)
         if self.sizes.max() > 10 * self.sizes.min():
             plotting.log_counts(ax)
@@ -115,5 +115,5 @@ class LearningCurve(Result):
             f"LearningCurve of {self.rows} rows: {len(self.sizes)} sizes from {self.sizes.min()} "
             f"to {self.sizes.max()}, {self.trials} trials, {prediction}"
         )
-        notes = [f"the prediction may be too low: {each}" for each in self._described_caveats()]
+        notes = [f"the prediction is not reliable: {each}" for each in self._described_caveats()]
         return "\n  ".join([heading, *notes])

@@ -51,7 +51,8 @@ def gaussian_mean(
     """E function(slope z + offset) for a standard normal z, where the function bends near 0."""
     slope, offset = np.broadcast_arrays(slope, offset)
     bends = np.reshape([-np.inf, -20, 0, 20, np.inf], (-1, *[1] * slope.ndim))
-    edges = np.clip((bends - offset) / slope, -GAUSSIAN_REACH, GAUSSIAN_REACH)
+    with np.errstate(over="ignore"):
+        edges = np.clip((bends - offset) / slope, -GAUSSIAN_REACH, GAUSSIAN_REACH)
     pieces = integrate(lambda z: density(z) * function(slope * z + offset), edges[:-1], edges[1:])
     return pieces.sum(axis=0)
 

@@ -4,6 +4,7 @@ Training on a random fraction f of the rows acts like training on all of them wi
 ν. The spectral prediction gives all rows one ν, and the row-wise prediction gives each its own.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,17 +14,21 @@ import numpy as np
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import choice, is_transformed, non_negative
+from jaxcap.core.checks import choice, is_traced, non_negative
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar
 from jaxcap.numerics.iterate import iterate
+from jaxcap.theory.caveats import FATAL, caveats, rests_on_few_rows
 from jaxcap.theory.data_set import DataSet, frozen
 from jaxcap.theory.resolvent import (
     Resolvent,
     Spectrum,
+    effective_ridge,
+    is_tall,
     resolvent,
-    solve,
+    spread,
     uniform_resolvent,
+    uniform_shift,
 )
 
 _MOST_STEPS = 50
@@ -45,7 +50,7 @@ def held_out_mse(
     size: int,
     ridge: Scalar = 0.0,
     kernel: str = "linear",
-    fit_bias: bool = False,
+    fit_bias: bool = True,
     method: str = "rowwise",
     *,
     gamma: Scalar | None = None,
@@ -54,7 +59,8 @@ def held_out_mse(
 
     This is the prediction of `jaxcap.learning_curve`, as a pure function. It works under `jit`,
     `vmap` and `grad`, in `x`, `y`, `ridge` and `gamma`, and then has JAX's precision. A plain call
-    computes in float64.
+    computes in float64. It refuses repeated rows and a nearly singular kernel where they would
+    spoil the prediction, and warns of `learning_curve`'s other caveats.
 
     Args:
         x, y, ridge, kernel, fit_bias, gamma: as in `learning_curve`.
@@ -62,7 +68,8 @@ def held_out_mse(
         method: "rowwise", "leverage" or "spectral", from the most accurate to the least.
 
     Returns:
-        The error, summed over the targets. It is NaN if the equations cannot be solved.
+        The error, summed over the targets. It is NaN if the equations cannot be solved, and under a
+        transformation also where a plain call is refused or the precision is too low.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 10))
     >>> y = x[:, 0] + np.sin(100 * x[:, 1])
@@ -75,20 +82,35 @@ def held_out_mse(
         DeWeese, Trans. Mach. Learn. Res. (2023).
     """
     choice("method", method, METHODS)
-    ridge, xp = non_negative("ridge", ridge), jnp if is_transformed(x, y, ridge, gamma) else np
-    data = DataSet.checked(x, y, kernel, gamma, fit_bias, xp)
-    size = data.checked_size("size", size)
-    check_memory(data, method)
-    if xp is np:
-        return float(predict(data, Spectrum.of(data), size, ridge, method).errors.mean())
+    ridge, data = non_negative("ridge", ridge), DataSet.checked(x, y, kernel, gamma, fit_bias)
+    size, is_plain = data.checked_size("size", size), not is_traced(data.matrix, data.y, ridge)
+    check_memory(data, method, is_plain)
+    if is_plain:
+        return _plain_mse(data, size, ridge, method)
+    if data.is_kernel:  # how small its eigenvalues may be depends on the precision to come
+        matrix = data.matrix.astype(jnp.result_type(float))
+        data = data._replace(matrix=matrix, rounding=data.rounding + jnp.finfo(matrix.dtype).eps)
+    spectrum = None if is_traced(data.matrix) else Spectrum.of(data)
     static: Any = {"form": (data.is_kernel, data.fit_bias), "size": size, "method": method}
-    return call(_traced_mse, data.matrix, data.y, data.rounding, ridge, **static)
+    return call(_traced_mse, data.matrix, data.y, data.rounding, spectrum, ridge, **static)
+
+
+def _plain_mse(data: DataSet, size: int, ridge: float, method: str) -> float:
+    found, holds = predict_with_caveats(data, Spectrum.of(data), size, ridge, method)
+    for name, reason in FATAL.items():
+        if holds[name]:
+            raise ValueError(f"{reason}, or measure the error with jaxcap.learning_curve")
+    if doubts := [name for name in holds if holds[name]]:
+        message = f"the prediction is not reliable ({', '.join(doubts)}); see jaxcap.learning_curve"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return float(found.errors.mean())
 
 
 def _traced_mse(
     matrix: Any,
     y: Any,
     rounding: Any,
+    spectrum: Spectrum | None,
     ridge: Any,
     *,
     form: tuple[bool, bool],
@@ -96,50 +118,43 @@ def _traced_mse(
     method: str,
 ) -> Any:
     data = DataSet(matrix, y, *form, rounding, None)
-    return predict(data, Spectrum.of(data), size, ridge, method).errors.mean()
+    spectrum = spectrum or Spectrum.of(data)
+    holds = caveats(data, frozen(spectrum), size, frozen(ridge), method)
+    is_refused = jnp.any(jnp.array([holds[name] for name in FATAL]))
+    # A factor spoils the gradient too.
+    return predict(data, spectrum, size, ridge, method).errors.mean() * jnp.where(
+        is_refused, np.nan, 1
+    )
 
 
-def check_memory(data: DataSet, method: str) -> None:
+def rowwise_bytes(data: DataSet, is_plain: bool = True) -> float:
+    """What the row-wise prediction needs beyond a few copies of the data."""
+    is_thin = is_plain and not data.is_kernel and is_tall(len(data.y), data.matrix.shape[1] + 1)
+    return 0 if is_thin else 8.0 * _ROWWISE_COPIES * len(data.y) ** 2
+
+
+def check_memory(data: DataSet, method: str, is_plain: bool = True) -> None:
     if method == "rowwise":
         what = f"the row-wise prediction for {len(data.y):,} rows needs"
-        size = 8.0 * _ROWWISE_COPIES * len(data.y) ** 2
-        memory.check(size, what, 'use method="leverage"', on_host=True)
+        memory.check(rowwise_bytes(data, is_plain), what, 'use method="leverage"', on_host=True)
+
+
+def predict_with_caveats(
+    data: DataSet, spectrum: Spectrum, size: int, ridge: float, method: str
+) -> tuple[HeldOut, dict[str, Any]]:
+    """On the host, with whether each caveat holds."""
+    found, holds = (
+        predict(data, spectrum, size, ridge, method),
+        caveats(data, spectrum, size, ridge, method),
+    )
+    holds["rare features"] |= rests_on_few_rows(found.errors, found.residuals)
+    return found, holds | {"no solution": not np.isfinite(found.errors).all()}
 
 
 def predict(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, method: str) -> HeldOut:
     ridge = effective_ridge(spectrum, ridge)
     nu = uniform_shift(data, spectrum, size, frozen(ridge))
     return METHODS[method](data, spectrum, size, ridge, nu)
-
-
-def effective_ridge(spectrum: Spectrum, ridge: Any) -> Any:
-    """At least the one that stands for zero. There its derivative is still that from above."""
-    xp = spectrum.values.__array_namespace__()
-    return ridge + frozen(xp.maximum(spectrum.least_ridge - ridge, 0))
-
-
-def uniform_shift(data: DataSet, spectrum: Spectrum, size: int, ridge: Any) -> Any:
-    """The ν at which a fit to all the rows has as many degrees of freedom as there are to train."""
-    xp, values = spectrum.values.__array_namespace__(), spectrum.values + ridge
-    rows, wanted = len(data.y), size - data.fit_bias
-    zero_modes = rows - data.fit_bias - len(values)
-
-    def halve(bounds: tuple[Any, Any]) -> tuple[Any, Any]:
-        middle = (bounds[0] + bounds[1]) / 2
-        nu = xp.exp(middle)
-        is_low = xp.sum(values / (values + nu)) + zero_modes * ridge / (ridge + nu) > wanted
-        return xp.where(is_low, middle, bounds[0]), xp.where(is_low, bounds[1], middle)
-
-    odds = (rows - size) / wanted
-    bounds = xp.log(odds * ridge), xp.log(odds * values.max())
-    return xp.exp(iterate(halve, bounds, lambda _: False, 60, on_host=xp is np)[0][0])
-
-
-def spread(data: DataSet, spectrum: Spectrum, ridge: Any, nu: Any) -> Any:
-    """Σ u(1 − u) over the eigenvalues u of H. Without a ridge, it is about |P − rank|."""
-    u, at_zero = nu / (spectrum.values + ridge + nu), nu / (ridge + nu)
-    zero_modes = len(data.y) - data.fit_bias - len(u)
-    return u @ (1 - u) + zero_modes * at_zero * (1 - at_zero)
 
 
 def _uniform(has_leverage: bool) -> Callable[..., HeldOut]:
@@ -185,7 +200,7 @@ def _rowwise(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, nu: Any) 
         diagonal, roots = matrix.main_diagonal(), xp.sqrt(nu)[:, None]
         scaled = matrix @ (data.y / roots)
         sources = xp.column_stack([1 - trained - diagonal, xp.sum(scaled**2, axis=1)])
-        step, response = solve(matrix.stiffness(), sources).T
+        step, response = matrix.response(sources).T
         errors = odds * nu * response
         training = xp.mean(errors * (ridge / (odds * nu)) ** 2)
         return _Newton(nu, step, HeldOut(errors, scaled * roots / diagonal[:, None], training))

@@ -4,6 +4,7 @@ It is kept as H = √ν G √ν, whose entries lie between −1 and 1 at any sca
 code runs on NumPy's arrays and on JAX's.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,10 @@ import numpy as np
 import scipy
 from jax import lax
 
+from jaxcap.core.norms import power_of_two
 from jaxcap.numerics import linalg
-from jaxcap.theory.data_set import DataSet, frozen
+from jaxcap.numerics.iterate import iterate
+from jaxcap.theory.data_set import DataSet, eigenvalue_noise, frozen, is_kernel_like
 
 _RIDGELESS = 1e-8  # times the mean eigenvalue: the ridge that stands for zero
 
@@ -24,6 +27,7 @@ class Spectrum(NamedTuple):
     vectors: Any
     features: Any  # the data set's, turned so that they are orthogonal; None for a kernel
     least_ridge: Any
+    noise: Any  # eigenvalues up to this may be nothing but rounding
 
     @classmethod
     def of(cls, data: DataSet) -> "Spectrum":
@@ -33,27 +37,70 @@ class Spectrum(NamedTuple):
     def _of_kernel(cls, data: DataSet) -> "Spectrum":
         kernel, xp = data.matrix, data.matrix.__array_namespace__()
         values, vectors = np.linalg.eigh(kernel) if xp is np else linalg.eigh(frozen(kernel))
-        noise = 30 * data.rounding * values[-1]
-        if xp is np and values[0] < -max(noise, 1e-6 * values[-1]):
-            raise ValueError(
-                f"the kernel has the negative eigenvalue {values[0]:.3g}, so it is no matrix of "
-                "inner products; is it one of distances?"
-            )
+        noise = eigenvalue_noise(frozen(kernel), values, data.rounding)
         # With a bias, one eigenvalue is zero by construction.
-        least = values[int(data.fit_bias)]
-        floor = xp.maximum(_RIDGELESS * values.mean(), xp.maximum(noise - least, -30 * least))
-        return cls(xp.maximum(values, 0), vectors, None, floor)
+        floor = xp.maximum(_RIDGELESS * values.mean(), noise - values[int(data.fit_bias)])
+        floor = xp.where(xp is np or is_kernel_like(values), floor, np.nan)
+        return cls(xp.maximum(values, 0), vectors, None, floor, xp.maximum(noise, 1e-3 * floor))
 
     @classmethod
     def _of_features(cls, data: DataSet) -> "Spectrum":
         x, xp = data.matrix, data.matrix.__array_namespace__()
-        vectors, roots, axes = np.linalg.svd(x, False) if xp is np else linalg.svd(frozen(x))
-        is_real = roots > 30 * xp.finfo(x.dtype).eps * roots[0]
-        values = xp.where(is_real, roots**2, 0)
-        # A column in small units must not be taken for zero.
-        weakest = xp.where(is_real, values, np.inf).min()
-        floor = xp.minimum(_RIDGELESS * values.sum() / len(x), 1e-4 * weakest)
-        return cls(values, vectors, x @ (axes.T * is_real), floor)
+        svd: Any = functools.partial(np.linalg.svd, full_matrices=False) if xp is np else linalg.svd
+        # The rank and the span come from columns of one size, so that no unit hides a column.
+        eps, scales = xp.finfo(x.dtype).eps, power_of_two(xp.abs(frozen(x)).max(axis=0))
+        span, sizes, axes = svd(frozen(x) / scales)
+        is_real = sizes > 30 * eps * sizes[0]
+        if xp is np:
+            span, sizes, axes, is_real = (
+                span[:, is_real],
+                sizes[is_real],
+                axes[is_real],
+                is_real[is_real],
+            )
+        turn, roots, axes = svd((sizes * is_real)[:, None] * axes * scales)
+        roots = xp.where(is_real, xp.maximum(roots, eps**2 * roots[0]), 0)
+        vectors, weakest = span @ turn, xp.where(is_real, roots, np.inf).min()
+        floor = xp.minimum(_RIDGELESS * xp.sum(roots**2) / len(x), 1e-4 * weakest**2)
+        features = vectors * roots
+        if xp is not np:
+            features += (x - frozen(x)) @ (
+                axes.T * is_real
+            )  # which is zero, and has the derivative
+            # In float32 an offset can bring real directions down to the size of rounding.
+            is_unclear = xp.any((sizes > 3 * eps * sizes[0]) & (sizes < 300 * eps * sizes[0]))
+            floor = xp.where(is_unclear & (x.dtype == np.float32), np.nan, floor)
+        return cls(roots**2, vectors, features, floor, 0.0)
+
+
+def effective_ridge(spectrum: Spectrum, ridge: Any) -> Any:
+    """At least the one that stands for zero. There its derivative is still that from above."""
+    xp = spectrum.values.__array_namespace__()
+    return ridge + frozen(xp.maximum(spectrum.least_ridge - ridge, 0))
+
+
+def uniform_shift(data: DataSet, spectrum: Spectrum, size: int, ridge: Any) -> Any:
+    """The ν at which a fit to all the rows has as many degrees of freedom as there are to train."""
+    xp, values = spectrum.values.__array_namespace__(), spectrum.values + ridge
+    rows, wanted = len(data.y), size - data.fit_bias
+    zero_modes = rows - data.fit_bias - len(values)
+
+    def halve(bounds: tuple[Any, Any]) -> tuple[Any, Any]:
+        middle = (bounds[0] + bounds[1]) / 2
+        nu = xp.exp(middle)
+        is_low = xp.sum(values / (values + nu)) + zero_modes * ridge / (ridge + nu) > wanted
+        return xp.where(is_low, middle, bounds[0]), xp.where(is_low, bounds[1], middle)
+
+    odds = (rows - size) / wanted
+    bounds = xp.log(odds * ridge), xp.log(odds * values.max())
+    return xp.exp(iterate(halve, bounds, lambda _: False, 60, on_host=xp is np)[0][0])
+
+
+def spread(data: DataSet, spectrum: Spectrum, ridge: Any, nu: Any) -> Any:
+    """Σ u(1 − u) over the eigenvalues u of H. Without a ridge, it is about |P − rank|."""
+    u, at_zero = nu / (spectrum.values + ridge + nu), nu / (ridge + nu)
+    zero_modes = len(data.y) - data.fit_bias - len(u)
+    return u @ (1 - u) + zero_modes * at_zero * (1 - at_zero)
 
 
 class Resolvent(NamedTuple):
@@ -79,11 +126,31 @@ class Resolvent(NamedTuple):
         on_diagonal = self.diagonal @ (2 * self.main_diagonal() - self.diagonal)
         return on_diagonal + ((self.thin.T @ self.thin) ** 2).sum()
 
-    def stiffness(self) -> Any:
-        """diag(H) − H∘H, the derivative of H's diagonal in ln ν. It is positive definite."""
+    def response(self, sources: Any) -> Any:
+        """Solve with diag(H) − H∘H, the derivative of H's diagonal in ln ν."""
         diagonal = self.main_diagonal()
+        if isinstance(self.thin, np.ndarray) and is_tall(*self.thin.shape):
+            return np.transpose([self._by_products(diagonal, each) for each in sources.T])
         off = self.thin @ self.thin.T if self.dense is None else self.dense
-        return _with_diagonal(-(off**2), diagonal * (1 - diagonal))
+        return solve(_with_diagonal(-(off**2), diagonal * (1 - diagonal)), sources)
+
+    def _by_products(self, diagonal: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """By conjugate gradients, which need no rows × rows matrix."""
+        thin, scales = self.thin, np.sqrt(diagonal * (1 - diagonal))
+        own = 1 + (np.vecdot(thin, thin) / scales) ** 2
+
+        def times(vector: np.ndarray) -> np.ndarray:
+            inner = (thin.T * (vector / scales)) @ thin
+            return own * vector - np.vecdot(thin @ inner, thin) / scales
+
+        matrix = scipy.sparse.linalg.LinearOperator((len(thin),) * 2, times, dtype=float)
+        found, has_failed = scipy.sparse.linalg.cg(matrix, source / scales, rtol=1e-5, maxiter=200)
+        return found / scales * (np.nan if has_failed else 1)
+
+
+def is_tall(rows: int, columns: int) -> bool:
+    """Whether some twenty products with the features cost less than a rows × rows factorisation."""
+    return rows > max(16 * columns, 1000)
 
 
 def uniform_resolvent(data: DataSet, spectrum: Spectrum, ridge: Any, nu: Any) -> Resolvent:

@@ -8,6 +8,8 @@ from jaxcap.core.checks import flag, non_negative
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import Floats, Values, bisect, checked, result, zero_or_above
 
+_NUMBERS_IN_A_BLOCK = 2**17
+
 
 class RidgeCurve(NamedTuple):
     """Mean squared errors. `test_mse` is `bias_squared` plus `variance` plus the noise's variance.
@@ -62,11 +64,24 @@ def ridge_curve(
     )
     values, powers = _spectrum(eigenvalues, powers)
     bias, noise = flag("fit_bias", fit_bias), non_negative("noise", noise)
+    if max(noise, powers.sum() ** 0.5) > 1e150:
+        raise ValueError("the targets' variance would overflow; rescale noise and powers")
+    # A few sizes at a time, since each takes a row as long as the spectrum.
+    blocks = 1 + p.size * len(values) // _NUMBERS_IN_A_BLOCK
+    parts = [
+        _errors(some, ridges, values, powers, noise, bias)
+        for some, ridges in zip(*(np.array_split(a.ravel(), blocks) for a in (p, r)), strict=True)
+    ]
+    return RidgeCurve(*(result(each.reshape(p.shape)) for each in np.concatenate(parts, axis=1)))
+
+
+def _errors(
+    p: Floats, r: Floats, values: Floats, powers: Floats, noise: float, bias: bool
+) -> RidgeCurve:
     scale = values.max()
 
     def learned(kappa: Floats) -> Floats:
-        signal = p[..., None] * values
-        return np.where(values > 0, signal / (signal + kappa[..., None]), 0)
+        return np.where(values > 0, values / (values + (kappa / p)[:, None]), 0)
 
     def excess(log_kappa: Floats) -> Floats:
         kappa = scale * np.exp(log_kappa)
@@ -84,7 +99,7 @@ def ridge_curve(
         test = np.where(unlearned > 0, unlearned / (1 - amplification), 0)
         unfitted = np.where(is_determined | (r > 0), 1 - (bias + shares.sum(axis=-1)) / p, 0)
         training = np.where(unfitted > 0, unfitted**2 * test, 0)
-    return RidgeCurve(*map(result, (test, training, bias_squared, amplification * test)))
+    return RidgeCurve(test, training, bias_squared, amplification * test)
 
 
 def modes_of(covariance: Floats | None, teacher: Floats | None, n: int) -> tuple[Floats, Floats]:

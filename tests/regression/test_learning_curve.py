@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_diabetes, load_digits
 from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.model_selection import ShuffleSplit, cross_val_score
 
 import jaxcap
 from jaxcap.core.precision import computing_in
-from jaxcap.theory import held_out_mse
+from jaxcap.theory import held_out_mse, resolvent
 from tests.helpers import SIGMAS, assert_means, reference, slow_unless
 
 REFERENCE = reference("regression")
@@ -105,6 +106,7 @@ def test_each_fit_is_scikit_learns(name, fit_bias, ridge):
         assert_allclose(found, expected, 1e-5, 1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:the prediction is not reliable")
 @pytest.mark.parametrize("method", METHODS)
 def test_features_and_their_kernel_give_one_prediction(method):
     def both(size, ridge, dtype=float):
@@ -129,7 +131,7 @@ def test_without_a_ridge_the_units_of_the_columns_do_not_matter():
 def test_leaving_one_out_is_nearly_exact():
     hat = X @ np.linalg.solve(X.T @ X + np.eye(12), X.T)
     exact = np.mean(np.sum((Y - hat @ Y) ** 2, axis=1) / (1 - np.diag(hat)) ** 2)
-    assert_allclose(held_out_mse(X, Y, 59, 1.0), exact, 1 / 60)
+    assert_allclose(held_out_mse(X, Y, 59, 1.0, fit_bias=False), exact, 1 / 60)
 
 
 @pytest.mark.parametrize("case", REFERENCE["gradients"], ids=lambda case: case["kernel"])
@@ -163,6 +165,7 @@ def test_float32_copes_with_no_ridge_and_dependent_columns(kernel):
     assert np.isfinite(slopes).all()
 
 
+@pytest.mark.filterwarnings("ignore:the prediction is not reliable")
 def test_it_resumes_saves_and_draws(tmp_path):
     path = tmp_path / "curve.npz"
     jaxcap.learning_curve(X, Y, [5, 14, 40], trials=2, checkpoint=path)
@@ -170,7 +173,7 @@ def test_it_resumes_saves_and_draws(tmp_path):
     whole = jaxcap.learning_curve(pd.DataFrame(X), Y.tolist(), [5, 14, 40], trials=4)
     assert_allclose(resumed["test_mse"], whole["test_mse"])
     with pytest.raises(ValueError, match="differs in data"):
-        jaxcap.learning_curve(X, Y + 1, [5, 14, 40], checkpoint=path)
+        jaxcap.learning_curve(X, 2 * Y, [5, 14, 40], checkpoint=path)
     whole.save(path)
     loaded = jaxcap.load(path)
     assert_array_equal(loaded.predicted, [held_out_mse(X, Y, p) for p in (5, 14, 40)])
@@ -202,7 +205,8 @@ def test_many_rows_get_the_leverage_correction():
         ({"x": np.ones((60, 2)), "fit_bias": True}, "x is constant"),
         ({"method": "textbook"}, "unknown method"),
         ({"x": np.ones((10**6, 1)), "kernel": "rbf"}, "1,000,000 rows needs about"),
-        ({"x": np.ones((10**6, 1)), "y": np.zeros(10**6), "method": "rowwise"}, "leverage"),
+        ({"x": cdist(X, X), "kernel": "precomputed", "predict": False}, "negative eigenvalue"),
+        ({"x": X * 1e-200}, "x is of the size"),
     ],
 )
 def test_bad_input_names_its_cause(change, message):
@@ -229,5 +233,86 @@ def test_failures_of_other_kinds_are_flagged():
 
 
 def test_an_answer_of_zero_counts_half_and_a_column_is_a_vector():
-    curve = jaxcap.learning_curve(np.eye(60), pd.DataFrame(Y[:, 0] > Y[:, 0].mean()), [30], ridge=1)
+    curve = jaxcap.learning_curve(
+        np.eye(60), pd.DataFrame(Y[:, 0] > Y[:, 0].mean()), [30], ridge=1, fit_bias=False
+    )
     assert_allclose([curve.mean("generalization_error"), curve.predicted_error_rate], 0.5, 1e-5)
+
+
+def test_a_bias_is_fitted_by_default():
+    x, y = load_diabetes(return_X_y=True)
+    curve = jaxcap.learning_curve(x, y, [100])
+    splits = ShuffleSplit(200, train_size=100, random_state=0)
+    theirs = -cross_val_score(LinearRegression(), x, y, cv=splits, scoring="neg_mean_squared_error")
+    assert_means(curve["test_mse"], theirs.mean(), theirs.std() / 200**0.5)
+    assert_allclose([curve.predicted[0], held_out_mse(x, y, 100)], theirs.mean(), 0.03)
+
+
+def test_any_two_numbers_get_an_error_rate():
+    is_on = Y[:, 0] > np.median(Y[:, 0])
+    bits, signs = (jaxcap.learning_curve(X, y, [40]) for y in (1 * is_on, 2 * is_on - 1))
+    assert_allclose(bits["generalization_error"], signs["generalization_error"])
+    assert_allclose(bits.predicted_error_rate, signs.predicted_error_rate)
+    assert_allclose(4 * bits["test_mse"], signs["test_mse"])
+
+
+def test_a_wide_error_bar_does_not_make_a_prediction_reliable():
+    """One row has a feature far beyond the others', so a few training sets decide the mean."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 20))
+    x[:3, 0] = 30, -100, 300
+    y = x[:, 1] + rng.normal(size=300)
+    for seed in range(5):
+        assert not jaxcap.learning_curve(x, y, [70], seed=seed).is_reliable.any()
+    with pytest.warns(RuntimeWarning, match="rare features"):
+        held_out_mse(x, y, 70)
+
+
+@pytest.mark.parametrize("unit", [1e12, 1e25])
+def test_no_unit_hides_a_column_from_the_prediction(unit):
+    scaled = X * np.r_[unit, np.ones(10), 1 / unit]
+    assert_allclose(held_out_mse(scaled, Y, 40), held_out_mse(X, Y, 40), 1e-3)
+
+
+@pytest.mark.slow
+def test_heavy_tails_get_the_rowwise_prediction_however_many_rows(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 100)) / np.sqrt(rng.chisquare(3, (3000, 1)) / 3)
+    y = x[:, 0] + 0.3 * rng.normal(size=3000)
+    curve = jaxcap.learning_curve(x, y, [200], trials=100)
+    assert curve.method == "rowwise"
+    assert_means(curve["test_mse"], curve.predicted)
+    monkeypatch.setattr(resolvent, "is_tall", lambda *_: False)
+    assert_allclose(jaxcap.learning_curve(x, y, [200], trials=1).predicted, curve.predicted, 1e-4)
+
+
+@pytest.mark.parametrize(("copies", "size"), [(2, 60), (2, 100), (10, 120)])
+def test_repeated_rows_are_refused_where_they_matter(copies, size):
+    x, y = np.tile(X, (copies, 1)), np.tile(Y, (copies, 1))
+    with pytest.raises(ValueError, match="repeated rows"):
+        held_out_mse(x, y, size, kernel="rbf")
+    curve = jaxcap.learning_curve(x[:, :2], y, [size], trials=200)
+    assert_allclose(held_out_mse(x[:, :2], y, size), curve.mean(), 0.05)
+
+
+def test_a_kernels_width_or_decimals_do_not_swallow_the_ridge():
+    x, digits = (each[:500] for each in load_digits(return_X_y=True))
+    kernel, y = np.exp(-0.001 * cdist(x / 16, x / 16, "sqeuclidean")), np.eye(10)[digits]
+    for rounded, ridge in [(kernel.astype(np.float32), 1e-4), (kernel.round(6), 0.01)]:
+        found, exact = (
+            jaxcap.learning_curve(each, y, [400], ridge, "precomputed", False, 3)
+            for each in (rounded, kernel)
+        )
+        assert_allclose([found.mean(), found.predicted], [exact.mean(), exact.predicted], 0.02)
+    x, y = load_diabetes(return_X_y=True)
+    kernel = np.exp(-5 * cdist(x, x, "sqeuclidean"))
+    assert_allclose(
+        *(held_out_mse(k, y, 200, 1, "precomputed") for k in (kernel.round(4), kernel)), 1e-3
+    )
+
+
+def test_the_last_bit_of_a_column_is_no_signal():
+    is_on = np.arange(60) < 25
+    x = np.column_stack([X, np.where(is_on, 0.7, np.nextafter(0.7, 1))])
+    with_it, without = (jaxcap.learning_curve(each, is_on, [40]) for each in (x, X))
+    assert_allclose([with_it.mean(), with_it.predicted], [without.mean(), without.predicted], 1e-6)

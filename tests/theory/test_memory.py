@@ -181,3 +181,8 @@ def test_excitatory_capacity_against_linear_programmes():
         best = linprog(-np.eye(n + 1)[-1], np.column_stack([-y[:, None] * x, np.ones(p)]), -y).x
         found.append([best[-1] * np.sqrt(f * n / (1 - f)), np.mean(best[:-1] < 1e-10)])
     assert_means(np.transpose(found), [1.0, predicted.silent])
+
+
+def test_a_huge_temperature_gives_the_paramagnet():
+    found = memory.retrieval(0.05, 1e300)
+    assert_allclose([found.overlap, found.q, found.free_energy], [0, 0, -1e300 * np.log(2)])

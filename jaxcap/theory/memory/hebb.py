@@ -212,7 +212,7 @@ def _capacity(temperature: float, sleep: float = 0.0) -> float:
 def _retrieval(alpha: float, temperature: float, sleep: float) -> tuple[float, float, float]:
     alpha = max(alpha, _LEAST_LOAD)
     if places := [place for place, load in _summits(temperature, sleep) if load >= alpha]:
-        top = np.log(100 * (1 + sleep) / alpha**0.5)
+        top = np.log(100 * (1 + min(sleep, ENDLESS_SLEEP)) / alpha**0.5)
         place = root(lambda each: _on_branch(each, temperature, sleep)[0] - alpha, places[-1], top)
         state = _on_branch(place, temperature, sleep)[1]
     elif sleep:
@@ -229,7 +229,7 @@ def _without_retrieval(alpha: float, temperature: float) -> _State:
         state = _State.of(0.0, sigma, temperature)
         return sigma * (1 - state.susceptibility) / state.q**0.5 - alpha**0.5
 
-    if excess(_TINY) >= 0:
+    if temperature > 1 + alpha**0.5 or excess(_TINY) >= 0:
         return _State.of(0.0, _TINY, temperature)._replace(q=0.0)
     return _State.of(0.0, root(excess, _TINY, 2 + alpha**0.5), temperature)
 
