@@ -42,9 +42,7 @@ jaxcap.sweep(rules, n=100, alphas=loads, task="teacher").plot("generalization_er
 save("first-sweep")
 
 images, digit = load_digits(return_X_y=True)
-own = jaxcap.learning_curve(
-    images[:600] / 16, digit[:600] == 8, [20, 50, 120, 250, 500], ridge=1, fit_bias=True
-)
+own = jaxcap.learning_curve(images[:600] / 16, digit[:600] == 8, [20, 50, 120, 250, 500], ridge=1)
 own.plot("generalization_error")
 save("own-data")
 

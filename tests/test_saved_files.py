@@ -1,6 +1,7 @@
 """Files written by released versions. Add a folder for each new format, and never rewrite one."""
 
 import json
+import os
 import shutil
 from functools import partial
 
@@ -14,7 +15,7 @@ from jaxcap._load import _KINDS
 from jaxcap.engine import runner
 from jaxcap.results import files
 from jaxcap.rules._definition import DEFINITIONS
-from tests.data.save_fixtures import RESUMABLE
+from tests.data.save_fixtures import CLOUDS, RESUMABLE
 from tests.helpers import DATA
 
 
@@ -27,7 +28,7 @@ def test_every_kind_has_a_file_in_the_current_format():
     assert {type(jaxcap.load(path)) for path in paths} == set(_KINDS.values())
 
 
-@pytest.mark.parametrize("path", sorted(DATA.rglob("*.npz")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(DATA.glob("format-*/**/*.npz")), ids=lambda path: path.stem)
 def test_every_file_opens_whole(path):
     """Each of its arrays is in the result when that is saved again, and its plot has data."""
     result = jaxcap.load(path)
@@ -53,10 +54,43 @@ def test_every_file_opens_whole(path):
             assert_array_equal(found, old[name], strict=True)
 
 
+@pytest.fixture
+def as_if_right(monkeypatch, own_programs):
+    """The saved sweeps have a teacher of 8 inputs, whose errors have since been corrected."""
+    monkeypatch.setattr(jaxcap.tasks.synthetic, "_FEW_INPUTS", 0)
+
+
+def test_a_checkpoint_whose_numbers_were_wrong_is_not_extended():
+    shutil.copy(DATA / "format-3" / "sweep.npz", "run.npz")
+    with pytest.raises(ValueError, match="an upgrade of jaxcap has corrected"):
+        RESUMABLE["sweep"](30, checkpoint="run.npz")
+
+
+def test_names_of_any_length_load_whole():
+    names = np.array(["", "left", "right", "ü"], np.dtypes.StringDType())
+    jaxcap.manifolds.capacity(CLOUDS.reshape(20, 12), names.repeat(5), draws=2).save("new.npz")
+    for path in ("new.npz", DATA / "pickled_names.npz"):
+        assert jaxcap.load(path).groups.tolist() == names.tolist()
+
+
+def test_loading_runs_no_pickle():
+    class Intruder:
+        def __reduce__(self):
+            return open, ("intruded", "w")
+
+    with np.load(DATA / "format-3" / "manifold_capacity.npz") as archive:
+        np.savez("bad.npz", **dict(archive) | {"groups": np.array([Intruder()])})
+    with pytest.raises(ValueError, match="damaged"):
+        jaxcap.load("bad.npz")
+    assert os.listdir() == ["bad.npz"]
+
+
 @pytest.mark.parametrize("version", range(2, files.FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", RESUMABLE)
 @pytest.mark.slow
-def test_a_file_resumes_and_gives_an_unbroken_run(name, version, monkeypatch):
+def test_a_file_resumes_and_gives_an_unbroken_run(name, version, monkeypatch, request):
+    if name in ("sweep", "grid"):
+        request.getfixturevalue("as_if_right")
     if name == "grid" and jax.__version__ != "0.10.2":
         pytest.skip("a measure of one's own is known by its trace, which depends on JAX")
     shutil.copy(DATA / f"format-{version}" / f"{name}.npz", "run.npz")
@@ -76,7 +110,7 @@ def test_format_1_kept_too_little_to_resume_all_but_sweeps(name):
         RESUMABLE[name](30, checkpoint="run.npz")
 
 
-def test_a_saved_sweep_reruns_and_resumes(tmp_path):
+def test_a_saved_sweep_reruns_and_resumes(tmp_path, as_if_right):
     old, copy = jaxcap.load(saved("sweep")), tmp_path / "checkpoint.npz"
     copy.write_bytes(saved("sweep").read_bytes())
     options = {"n": 8, "alphas": [0.5, 3], "task": "teacher", "seed": 5}
@@ -87,7 +121,7 @@ def test_a_saved_sweep_reruns_and_resumes(tmp_path):
     assert_allclose(resumed["min_stability"], rerun["min_stability"], atol=1e-9)
 
 
-def test_format_1_keeps_its_own_defaults_when_todays_change(monkeypatch):
+def test_format_1_keeps_its_own_defaults_when_todays_change(monkeypatch, as_if_right):
     with np.load(saved("sweep")) as archive:
         entries = dict(archive)
     header = json.loads(str(entries["jaxcap"]))

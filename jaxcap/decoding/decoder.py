@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcap.core.checks import choice, flag, positive
+from jaxcap.core.norms import power_of_two
 from jaxcap.engine.progress import report
 from jaxcap.solvers.readouts import ROUNDING, Basis, fit_readouts
 
@@ -66,7 +67,8 @@ def condition_weights(signs: np.ndarray) -> np.ndarray:
 
 def standardised(x: np.ndarray, is_used: Any = slice(None)) -> np.ndarray:
     """By the mean and deviation of some rows. A neuron that is constant on them becomes zero."""
-    x = x - x[is_used][0]
+    x = x / power_of_two(np.abs(x[is_used]).max(axis=0))  # so that no square leaves the range
+    x -= x[is_used][0]
     x -= x[is_used].mean(axis=0)
     deviations = x[is_used].std(axis=0)
     return x / np.where(deviations > 0, deviations, np.inf)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from jaxcap.core.checks import as_matrix, is_traced
-from jaxcap.core.tables import as_categories, check_same_order, storable
+from jaxcap.core.tables import as_categories, check_same_order, storable, without_last_bits
 from jaxcap.core.types import ArrayLike
 
 # One value for each row, or a frame or dictionary with a column for each variable.
@@ -35,7 +35,8 @@ class Recording(NamedTuple):
         if is_traced(x):
             raise TypeError("decoding counts errors, so it cannot be traced or differentiated")
         check_same_order(x=x, conditions=conditions, trial_ids=trial_ids)
-        table = np.array(as_matrix("x", x), float, order="C")
+        given = as_matrix("x", x)
+        table = np.array(given, float, order="C")
         columns, more = _columns(conditions), _columns(variables, "variables")
         for name, column in (columns | more).items():
             check_same_order(**{"x": x, str(name): column})
@@ -53,10 +54,11 @@ class Recording(NamedTuple):
         recording = cls(table, members, names, trials, storable(trial_names), levels, factors)
         recording._check_finite()
         recording.per_trial("conditions", members, names)
+        table = without_last_bits(table, given.dtype)
         varies = np.any(table != table[0], axis=0)
         if not varies.any():
             raise ValueError("all rows of x are equal, so there is nothing to decode")
-        return recording._replace(x=table[:, varies]) if standardize else recording
+        return recording._replace(x=table[:, varies] if standardize else table)
 
     def per_trial(self, what: str, indices: np.ndarray, names: np.ndarray) -> np.ndarray:
         """Each trial's index among `names`, from each row's."""

@@ -23,6 +23,7 @@ from jaxcap.manifolds.draws import (
     Labelling,
     about_mean,
     as_labelling,
+    with_constant,
     with_narrow_gaps,
 )
 from jaxcap.manifolds.groups import Manifolds, as_groups
@@ -66,7 +67,8 @@ def capacity(
         labels: "balanced" (half of the groups positive), "random" (fair coins), or your own: a
             dictionary or series from group to either of two labels, a label for each group in the
             sorted order of their names, or a stack of such rows, which the draws take in turn.
-        center: subtract the mean of the groups' centres first, which stands in for a threshold.
+        center: subtract the mean of the groups' centres first, which stands in for a bias. Where
+            your own labels are unbalanced it cannot, so a bias is fitted too.
         checkpoint: a file that keeps the finished draws, from which the same call goes on.
         over: what `error` and `alpha_c_interval` cover. "draws" is the Monte Carlo error for these
             very points. "points" adds new points of the same groups, and "groups" new groups with
@@ -89,10 +91,11 @@ def capacity(
     check_same_order(x=x, trial_ids=trial_ids)
     data, dtype = as_groups(x, groups), float_dtype(None)
     parts = Parts.of(over, data, trial_ids, seed)
-    labelling = as_labelling(labels, data.members, data.names, draws)
+    labelling = as_labelling(labels, data.members, data.names, draws, center)
     settings = {
         **{"data": data.fingerprint(), "seed": seed, "kappa": kappa, "center": center},
         **{"labels": labels if labelling.given is None else labelling.given, "dtype": dtype.name},
+        "fit_bias": labelling.has_bias or None,
     }
     if center and np.ptp(np.bincount(data.members)):
         settings["origin"] = "mean centre"  # so that no checkpoint mixes it with the mean point
@@ -105,14 +108,11 @@ def capacity(
     has_room = 8 * len(rows) ** 2 <= memory.working_budget()
     with_gram = gram_pays(*rows.shape) and dtype == np.float64 and has_room
     with computing_in(dtype):
-        points = call(
-            _points, rows, data.members, optimise=False, center=center, with_gram=with_gram
-        )
+        points = call(_points, rows, labelling, optimise=False, center=center, with_gram=with_gram)
         moves = None
         if parts is not None:
-            moves = call(
-                deletions, points, parts.weights(data.members), optimise=False, center=center
-            )
+            weights, recentres = parts.weights(data.members), center and not labelling.has_bias
+            moves = call(deletions, points, weights, optimise=False, center=recentres)
     usual = ladder(points, most=_ACTIVE_PER_GROUP * len(data.names))
     higher = ladder(points)[len(usual) :]
     if draws * usual[-1] ** 3 <= _BRIEF:
@@ -149,8 +149,9 @@ def _in_own_span(rows: np.ndarray) -> np.ndarray:
     return np.transpose(np.linalg.qr(rows.T, mode="r")) if rows.shape[1] > 2 * len(rows) else rows
 
 
-def _points(rows: Array, members: Array, center: bool, with_gram: bool) -> Points:
-    return prepare(about_mean(rows, members) if center else rows, with_gram)
+def _points(rows: Array, labelling: Labelling, center: bool, with_gram: bool) -> Points:
+    rows = about_mean(rows, labelling.members) if center else rows
+    return prepare(with_constant(rows) if labelling.has_bias else rows, with_gram)
 
 
 def _one_draw(draws: _Draws, key: Array, index: Array, vectorize: bool) -> dict[str, Array]:

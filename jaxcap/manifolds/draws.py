@@ -22,6 +22,8 @@ from jaxcap.tasks.data import balanced_signs
 GroupLabels: TypeAlias = str | ArrayLike | Mapping[Hashable, Hashable]
 
 _IS_BALANCED = {"balanced": True, "random": False}
+# The constant input is so many times the longest row. Its weight then changes N* by about 0.1%.
+_CONSTANT = 32
 
 
 @jax.tree_util.register_dataclass
@@ -32,6 +34,7 @@ class Labelling:
     members: Array | np.ndarray  # each row's group, from 0 up
     given: np.ndarray | None  # shape (labellings, groups), taken in turn
     is_balanced: bool = static()
+    has_bias: bool = static(False)  # whether the rows end with the column of `with_constant`
 
     def draw(self, key: Array, index: Count, like: Array) -> tuple[Array, Array]:
         """Draw number `index` of the signs and of t, for rows of the shape and type of `like`."""
@@ -43,11 +46,16 @@ class Labelling:
             labels = balanced_signs(label_key, rows, jnp.max(self.members) + 1, dtype)
         else:
             labels = signs(label_key, (rows,), dtype)
-        return labels[self.members], normal(t_key, (columns,), dtype)
+        t = normal(t_key, (columns,), dtype)
+        return labels[self.members], t.at[-1].set(0) if self.has_bias else t
 
 
 def as_labelling(
-    labels: GroupLabels, members: Array | np.ndarray, names: np.ndarray | None, draws: int
+    labels: GroupLabels,
+    members: Array | np.ndarray,
+    names: np.ndarray | None,
+    draws: int,
+    center: bool,
 ) -> Labelling:
     """`names` is None where the groups are traced."""
     if isinstance(labels, str):
@@ -72,7 +80,8 @@ def as_labelling(
     if len(table) > draws:
         raise ValueError(f"{len(table)} labellings need at least as many draws, not {draws}")
     given = as_two_classes(table.ravel(), table.size, "labels").reshape(table.shape)
-    return Labelling(members, given, False)
+    # Centring stands in for a bias only if the two labels have about equally many groups.
+    return Labelling(members, given, False, center and bool(np.abs(given.sum(axis=1)).max() > 1))
 
 
 def _has_names(labels: Any, names: np.ndarray) -> bool:
@@ -113,3 +122,9 @@ def about_mean(rows: Array, members: Array | np.ndarray) -> Array:
     rows = rows - shares @ rows / shares.sum()
     lengths = jax.lax.stop_gradient(wide_norm(rows))
     return jnp.where((lengths < 8 * epsilon(rows) * lengths[0])[:, None], 0, rows)
+
+
+def with_constant(rows: Array) -> Array:
+    """One more column, so large that its weight is a bias of almost no cost."""
+    size = _CONSTANT * jax.lax.stop_gradient(wide_norm(rows).max())
+    return jnp.column_stack([rows, jnp.full(len(rows), size)])

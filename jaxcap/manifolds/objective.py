@@ -4,25 +4,30 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.programs import call
 from jaxcap.core.checks import (
     as_inputs,
     as_key,
+    check_finite,
     flag,
     is_traced,
+    nan_if_blurred,
     non_negative,
     one_per_row,
     whole_number,
 )
 from jaxcap.core.precision import in_precision_of, standard_arithmetic
+from jaxcap.core.tables import without_last_bits
 from jaxcap.core.types import ArrayLike, Scalar
 from jaxcap.manifolds.draws import (
     GroupLabels,
     Labelling,
     about_mean,
     as_labelling,
+    with_constant,
     with_narrow_gaps,
 )
 from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
@@ -83,23 +88,29 @@ def _of_rows(
     labels: GroupLabels,
     center: bool,
 ) -> Array:
+    center = flag("center", center)
+    if center and isinstance(x, np.ndarray) and x.dtype == np.float64:
+        check_finite("x", x)
+        x = without_last_bits(x, x.dtype)
+        x = x - x[0]  # before JAX rounds it
     rows = as_inputs(x)
+    rows = nan_if_blurred(rows) if center and is_traced(rows) else rows
     if is_traced(groups):
         groups = one_per_row("groups", groups, len(rows))
         names, members = None, jnp.unique(groups, size=len(rows), return_inverse=True)[1]
     else:
         names, members = group_names(groups, len(rows))
-    labelling = as_labelling(labels, members, names, draws)
-    options: Any = {"draws": draws, "center": flag("center", center)}
-    return call(_mean_square, rows, labelling, as_key(key), kappa, **options)
+    labelling = as_labelling(labels, members, names, draws, center)
+    return call(_mean_square, rows, labelling, as_key(key), kappa, draws=draws, center=center)
 
 
 def _mean_square(
     rows: Array, labelling: Labelling, key: Array, kappa: Scalar, draws: int, center: bool
 ) -> Array:
-    signs, ts = jax.vmap(lambda index: labelling.draw(key, index, rows))(jnp.arange(draws))
     rows = jnp.where(kappa == 0, with_narrow_gaps(rows, center), rows)
     rows = about_mean(rows, labelling.members) if center else rows
+    rows = with_constant(rows) if labelling.has_bias else rows
+    signs, ts = jax.vmap(lambda index: labelling.draw(key, index, rows))(jnp.arange(draws))
     return _squares(rows, jnp.asarray(kappa, rows.dtype), signs, ts).mean()
 
 

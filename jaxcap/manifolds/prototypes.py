@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from jaxcap.compiling import memory
-from jaxcap.core.checks import check_finite, is_traced, is_transformed, positive
+from jaxcap.core.checks import check_finite, is_traced, nan_if_blurred, positive
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar, static
 from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
@@ -107,11 +107,11 @@ def few_shot(x: Manifolds, groups: ArrayLike | None = None, shots: Scalar = 1) -
         raise TypeError("groups decide the shapes of the result, so they cannot be traced")
     check_finite("x", given)
     names, members = group_names(labels, len(given))
-    xp: Any = jnp if is_transformed(given, shots) else np
-    rows, places = (
-        xp.asarray(given, float),
-        [np.flatnonzero(members == k) for k in range(len(names))],
-    )
+    xp: Any = jnp if is_traced(given) else np
+    size = 8.0 * len(names) * (4 * len(given) + 16 * len(names))
+    memory.check(size, "few_shot needs", "use fewer groups or points", on_host=xp is np)
+    rows = nan_if_blurred(given.astype(float)) if is_traced(given) else np.asarray(given, float)
+    places = [np.flatnonzero(members == k) for k in range(len(names))]
     for name, own in zip(names.tolist(), places, strict=True):
         if len(own) < 2 or not (
             is_traced(given) or np.ptp(np.asarray(given[own], float), axis=0).any()
@@ -136,8 +136,8 @@ def few_shot(x: Manifolds, groups: ArrayLike | None = None, shots: Scalar = 1) -
     dimension = radii[:, 0] ** 2 / xp.diagonal(products)
     overlaps = own / radii**2, own.T / radii**2, products / radii**2
     noise = overlaps[0] + (1 / dimension[:, None] + overlaps[1] + overlaps[2]) / shots
-    snr = (signal + bias / shots) / (2 * xp.sqrt(noise))
-    error = (scipy if xp is np else jax.scipy).special.ndtr(-snr)
+    snr = (signal + bias / shots) / (2 * noise**0.5)
+    error = (jax.scipy if is_traced(snr) else scipy).special.ndtr(-snr)
     return FewShot(error, snr, signal, bias, dimension, *overlaps, tuple(names.tolist()))
 
 

@@ -26,7 +26,7 @@ from jaxcap._source import VERSION
 from jaxcap.compiling.snapshots import fingerprint
 from jaxcap.core.checks import is_key
 from jaxcap.core.types import OwnCode
-from jaxcap.results.migrations import upgraded
+from jaxcap.results.migrations import pickled_text, upgraded
 
 FORMAT_VERSION = 3
 _HEADER = "jaxcap"
@@ -122,7 +122,7 @@ def encoded(content: Any) -> tuple[Any, dict[str, Any]]:
             entry = re.sub(r"\.npy|\x00|\\", "_", entry)  # which NumPy or zip would read otherwise
             while entry in (*arrays, _HEADER, "file", "allow_pickle"):
                 entry += "_"
-            arrays[entry] = np.asarray(value)
+            arrays[entry] = np.asarray(value.tolist() if value.dtype.kind == "T" else value)
             return {"$array": entry}
         if isinstance(value, Mapping):
             return {str(key): encode(item, f"{name}/{key}") for key, item in value.items()}
@@ -225,6 +225,14 @@ def _with_arrays(content: Any, archive: np.lib.npyio.NpzFile) -> Any:
     def restored(item: dict[str, Any]) -> Any:
         if "$code" in item:
             return OwnCode(item["$code"])
-        return archive[item["$array"]] if "$array" in item else item
+        return _array(archive, item["$array"]) if "$array" in item else item
 
     return json.loads(json.dumps(content), object_hook=restored)
+
+
+def _array(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+    try:
+        return archive[name]
+    except ValueError:  # NumPy refuses a pickle
+        assert archive.zip is not None
+        return pickled_text(archive.zip.read(f"{name}.npy"))

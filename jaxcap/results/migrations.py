@@ -1,5 +1,7 @@
 """The content of a file of an earlier format, as the present one has it."""
 
+import io
+import pickle
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,30 @@ def upgraded(kind: str, content: Content, version: int) -> Content:
             _upgrade_rules_and_task(settings)
         _TO_FORMAT_3[kind](content)
     return content
+
+
+class _Inert:
+    """It stands in for every class and function that a pickle names, so that none is run."""
+
+    def __init__(self, *_: object) -> None:
+        self.state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _InertReader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return _Inert
+
+
+def pickled_text(entry: bytes) -> np.ndarray:
+    """Releases up to 0.3.0 pickled the names that came in NumPy's `StringDType`."""
+    _, _, after_header = entry.partition(b"\n")
+    _, shape, _, _, names = _InertReader(io.BytesIO(after_header)).load().state
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("an array holds pickled objects")
+    return np.reshape(names, shape)
 
 
 def _upgrade_rules_and_task(settings: Content) -> None:

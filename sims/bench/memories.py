@@ -64,11 +64,13 @@ def prepare(*_: object) -> None:
 
 
 def our_recall(cues: int, sweeps: int, form: str) -> float:
+    import jax
+
     from jaxcap import networks
 
-    x, couplings = _hebb()
+    (x, couplings), key = _hebb(), jax.random.key(0)
     memory = couplings if form == "matrix" else networks.dense(x, 2)
-    ends = networks.recall(memory, x[:cues], temperature=_TEMPERATURE, max_steps=sweeps)
+    ends = networks.recall(memory, x[:cues], temperature=_TEMPERATURE, max_steps=sweeps, key=key)
     return float(np.mean(np.asarray(ends.states) * x[:cues]))
 
 

@@ -105,7 +105,7 @@ def our_curve(source: Source | None, predict: bool, kernel: str | None = None) -
     import jaxcap
 
     kernel = kernel or ("rbf" if source is None else "linear")
-    curve = jaxcap.learning_curve(*_problem(source), _RIDGE, kernel, trials=_DRAWS, predict=predict)
+    curve = jaxcap.learning_curve(*_problem(source), _RIDGE, kernel, False, _DRAWS, predict=predict)
     return curve.method if predict else curve["test_mse"]
 
 

@@ -393,3 +393,16 @@ def test_a_derived_variable_does_not_change_which_pairs_match():
         for each in (None, {"reward": reward})
     ]
     assert_array_equal(*found)
+
+
+def test_neither_the_last_bit_nor_the_unit_of_a_neuron_is_signal():
+    x, conditions = np.random.default_rng(0).normal(size=(80, 6)), np.arange(80) // 20
+    last_bit = np.where(conditions < 2, np.full(30, 0.7).mean(), np.full(50, 0.7).mean())
+    assert np.ptp(last_bit) > 0
+
+    def scores(x):
+        found = abstraction(x, conditions, nulls=0)
+        return decode(x, conditions, shuffles=0).accuracy, found.ccgp, found.parallelism
+
+    for other in (np.column_stack([x, last_bit]), x * 1e-200, x * 1e200):
+        assert_allclose(scores(other), scores(x), atol=1e-9)

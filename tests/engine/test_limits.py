@@ -1,6 +1,7 @@
 """The memory limit, the number of programs kept, and settings that must not change answers."""
 
 import gc
+import tracemalloc
 import weakref
 
 import jax
@@ -100,3 +101,16 @@ def test_a_status_of_the_users_own_counts_as_a_failure():
     statuses = np.array([0, 3, 4, 1, 42])
     assert failures.has_failed(statuses).tolist() == [False, False, False, True, True]
     assert "1 of 5 with the unknown status 42" in failures.count_failures({"own": statuses})
+
+
+def test_formulas_keep_to_the_memory_limit(monkeypatch):
+    monkeypatch.setenv("JAXCAP_MEMORY_GB", "1")
+    sizes = np.arange(1.0, 1501)
+    tracemalloc.start()
+    curve = jaxcap.theory.ridge_curve(sizes, 1 / sizes, 1 / sizes**2, 0.1, 1)
+    with pytest.raises(ValueError, match="few_shot needs"):
+        jaxcap.manifolds.few_shot(np.arange(60_000.0).reshape(30_000, 2, 1))
+    assert tracemalloc.get_traced_memory()[1] < 8 * len(sizes) ** 2
+    tracemalloc.stop()
+    one = jaxcap.theory.ridge_curve(1000, 1 / sizes, 1 / sizes**2, 0.1, 1)
+    assert_allclose(np.array(curve)[:, 999], one)

@@ -164,3 +164,33 @@ def test_hosts_with_different_settings_are_refused(other, start):
     for process in list(two_hosts(start, "--out out", f"--out out {other}")):
         assert "different settings" in finish(process, code=2)[1]
     assert os.listdir("0") == []
+
+
+LONG_CALLS = {
+    "phase_diagram": "j.networks.phase_diagram('hebb', n=2000, alphas=np.linspace(0.01, 0.2, 20),"
+    " temperatures=np.linspace(0, 1, 20), sweeps=1000)",
+    "basins": "j.networks.basins('dense', n=200, patterns=[20_000] * 9, cues=50)",
+    "recall": "j.networks.recall(x @ x.T, x[:, 0] > 0, temperature=9, max_steps=10**7,"
+    " key=jax.random.key(0))",
+    "learning_curve": "j.learning_curve(x, x[:, 0], range(600, 1200, 10), kernel='rbf')",
+}
+INTERRUPTED = """
+import signal, jax, jaxcap as j, numpy as np
+x = np.random.default_rng(0).normal(size=(1500, 2))
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.alarm(4)
+try:
+    {}
+except KeyboardInterrupt:
+    pass
+else:
+    raise AssertionError("it has ended by itself")
+"""
+
+
+@posix_only
+@pytest.mark.parametrize("name", LONG_CALLS)
+def test_the_work_ends_after_ctrl_c(name, start):
+    """Python waits for its threads before it exits, and each call would take many minutes."""
+    process = start("-c", INTERRUPTED.format(LONG_CALLS[name]))
+    assert process.wait(60) == 0, process.communicate()

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import nnls
 from scipy.stats import ortho_group
+from sklearn.datasets import load_digits
 
 import jaxcap
 from jaxcap import manifolds
@@ -261,3 +263,17 @@ def test_bad_options_name_their_cause(options, message):
 def test_under_a_transformation_it_points_to_the_pure_function():
     with pytest.raises(TypeError, match="critical_dimension"):
         jax.grad(lambda x: manifolds.capacity(x).alpha_c)(X)
+
+
+@slow
+def test_unbalanced_labels_get_a_real_bias():
+    x, digits = (each[:200] for each in load_digits(return_X_y=True))
+    found = manifolds.capacity(x, digits, labels=np.arange(10) == 0)
+    # Some bias separates the classes just if every difference between them has one sign.
+    differences = (x[digits == 0, None] - x[digits != 0]).reshape(-1, 64)
+    ts = np.random.default_rng(0).normal(size=(100, 64))
+    squares = [t @ t - nnls(differences.T, t)[1] ** 2 for t in ts]
+    assert not found.is_bound
+    assert_mean(squares, found.critical_dimension, found.sem())
+    same = manifolds.critical_dimension(x, digits, labels=np.arange(10) == 0, draws=100)
+    assert_allclose(same, found.critical_dimension, 1e-6)

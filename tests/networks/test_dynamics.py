@@ -6,17 +6,22 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+import scipy
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 import jaxcap
 from jaxcap import networks
-from tests.helpers import assert_means, reference, slow_unless
+from jaxcap.networks import dynamics as walking
+from tests.helpers import assert_mean, assert_means, reference, slow_unless
 
 SMALL = reference("memories")["small"][0]
 PATTERNS, CUE = np.array(SMALL["patterns"], float), np.array(SMALL["cue"], float)
 HEBB = (PATTERNS.T @ PATTERNS - 3 * np.eye(10)) / 10
 STATES = np.array(list(itertools.product([-1.0, 1.0], repeat=10)))
+
+
+KEY = jax.random.key(0)
 
 
 def signs(seed, *shape):
@@ -91,7 +96,7 @@ def energy_and_overlap(states):
 def test_a_small_network_has_its_exact_stationary_distribution(dynamics, form):
     memory, temperature = networks.dense(PATTERNS, 2) if form == "patterns" else HEBB, 0.7
     run = partial(
-        networks.recall, memory, temperature=temperature, dynamics=dynamics, max_steps=400
+        networks.recall, memory, temperature=temperature, dynamics=dynamics, max_steps=400, key=KEY
     )
     if form == "one cue":
         ends = jax.vmap(lambda key: run(CUE, key=key))(jax.random.split(jax.random.key(0), 2000))
@@ -106,7 +111,7 @@ def test_a_small_network_has_its_exact_stationary_distribution(dynamics, form):
 @pytest.mark.slow
 def test_a_dense_memory_samples_its_energy():
     ends = networks.recall(
-        networks.dense(PATTERNS, 3), signs(0, 4000, 10), temperature=0.8, max_steps=400
+        networks.dense(PATTERNS, 3), signs(0, 4000, 10), temperature=0.8, max_steps=400, key=KEY
     )
     assert_stationary(
         ends.states, np.sum((STATES @ PATTERNS.T) ** 3, axis=1) / 300 / 0.8, energy_and_overlap
@@ -115,7 +120,7 @@ def test_a_dense_memory_samples_its_energy():
 
 @pytest.mark.parametrize("temperature", [0, 0.5])
 def test_a_record_holds_the_overlap_after_each_step(temperature):
-    cues, run = signs(0, 4, 10), partial(networks.recall, HEBB, temperature=temperature)
+    cues, run = signs(0, 4, 10), partial(networks.recall, HEBB, temperature=temperature, key=KEY)
     found = run(cues, max_steps=5, record=PATTERNS)
     for step in (0, 1, 5):
         assert_allclose(found.overlap[:, step], run(cues, max_steps=step).states @ PATTERNS.T / 10)
@@ -139,7 +144,8 @@ def test_a_softmax_memory_recalls_grey_pictures(beta):
     pictures = load_digits().images[:200]
     cues = np.ma.array(pictures + np.random.default_rng(0).normal(size=pictures.shape), mask=False)
     cues[:, 6:] = np.ma.masked
-    found = networks.recall(networks.softmax(pictures, beta), cues)
+    with pytest.warns(RuntimeWarning, match="distances are compared"):
+        found = networks.recall(networks.softmax(pictures, beta), cues)
     assert_allclose(found.states, pictures, atol=1e-3)
     assert not np.any(found.status)
 
@@ -201,7 +207,9 @@ def test_a_phase_diagram_resumes_and_draws_its_theory(tmp_path):
 
 @pytest.mark.slow
 def test_a_traced_temperature_of_zero_stops_at_a_fixed_point():
-    run = jax.vmap(lambda t: networks.recall(HEBB, PATTERNS[0], temperature=t, max_steps=7))
+    run = jax.vmap(
+        lambda t: networks.recall(HEBB, PATTERNS[0], temperature=t, max_steps=7, key=KEY)
+    )
     assert run(np.array([0, 0.5])).steps.tolist() == [networks.recall(HEBB, PATTERNS[0]).steps, 7]
 
 
@@ -209,6 +217,7 @@ def test_a_traced_temperature_of_zero_stops_at_a_fixed_point():
     ("call", "message"),
     [
         (lambda: networks.recall(HEBB, CUE, temperature=-1), "temperature must be"),
+        (lambda: networks.recall(HEBB, CUE, temperature=3), "a temperature needs a key"),
         (lambda: networks.recall(HEBB, CUE, record=CUE[1:]), "record has 9 columns"),
         (lambda: networks.dense(PATTERNS, 2.5), "degree must be a whole number"),
         (lambda: networks.store(PATTERNS, "storky"), "storkey"),
@@ -219,3 +228,63 @@ def test_a_traced_temperature_of_zero_stops_at_a_fixed_point():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("rule", slow_unless(["hebb", "inverse_hebb", "max_stability"], ["hebb"]))
+def test_store_has_the_textbook_scale_of_temperature(rule):
+    x = signs(0, 5, 200)
+    couplings = np.asarray(networks.store(x, rule))
+    assert_allclose(np.mean(x * (x @ couplings.T)), 1, atol=0.02)
+    hot = networks.recall(couplings, np.tile(x[0], (40, 1)), temperature=2, key=KEY)
+    assert_mean(np.asarray(hot.states) @ x[0] / 200, 0)
+
+
+def test_couplings_that_overflow_are_reported():
+    with pytest.warns(RuntimeWarning, match="DIVERGED"):
+        networks.store(signs(0, 3000, 12), "storkey")
+
+
+@pytest.mark.slow
+def test_softmax_basins_are_the_published_models():
+    task, rng = jaxcap.tasks.random(inputs="gaussian"), np.random.default_rng(0)
+    rule = partial(networks.softmax, beta=2)
+    found = networks.basins(rule, n=16, patterns=[2000], noise=[0], task=task, trials=100)
+    x = rng.normal(size=(2000, 16))
+    states = x[:500]
+    for _ in range(100):
+        states = scipy.special.softmax(2 * states @ x.T, axis=1) @ x
+    cosines = (
+        np.sum(states * x[:500], 1)
+        / np.linalg.norm(states, axis=1)
+        / np.linalg.norm(x[:500], axis=1)
+    )
+    expected = np.mean(cosines >= 0.9)
+    assert_mean(found.recalled, expected, (expected * (1 - expected) / 500) ** 0.5)
+
+
+@pytest.mark.slow
+def test_the_projectors_line_ends_where_its_patterns_span_all_nodes():
+    options = {"n": 20, "alphas": [0.5, 1.2], "temperatures": [0, 0.5], "trials": 1, "sweeps": 2}
+    found = networks.phase_diagram("feature_matrix", **options)
+    assert found.plot().axes[0].lines[0].get_xdata()[0] == 1
+    loads, overlaps = found.plot(at={"temperature": 0}).axes[0].lines[-1].get_data()
+    assert 0.95 < loads[overlaps > 0].max() < 1
+
+
+@pytest.mark.slow
+def test_a_run_in_stretches_equals_an_unbroken_one(monkeypatch):
+    ring, cues = np.roll(np.eye(10), 1, axis=1), signs(0, 5, 10)
+    sizes = {"n": 30, "alphas": [0.1, 0.3], "trials": 2}
+
+    def runs():
+        return [
+            networks.recall(HEBB, CUE, temperature=0.7, key=KEY, max_steps=20, record=PATTERNS),
+            networks.recall(ring, cues, dynamics="synchronous", max_steps=40, record=cues),
+            networks.basins("feature_matrix", **sizes).arrays,
+            networks.phase_diagram("hebb", temperatures=[0, 0.5], sweeps=20, **sizes).arrays,
+        ]
+
+    unbroken = runs()
+    monkeypatch.setattr(walking, "_STRETCH_NANOSECONDS", 1e5)
+    assert walking.stretch_of(10, 100, 1, False) < 10
+    jax.tree.map(partial(assert_allclose, atol=1e-6), runs(), unbroken)

@@ -112,7 +112,7 @@ def test_saves_loads_and_takes_data_frames():
     loaded, fresh = jaxcap.load("network.npz"), np.random.default_rng(1).random((200, 6))
     assert repr(loaded) == repr(network)
     assert_array_equal(loaded.predict(fresh), network.predict(fresh))
-    assert_array_equal(loaded.predict(pd.DataFrame(BITS)), RANDOM)
+    assert_array_equal(loaded.predict(pd.DataFrame(BITS)), labels)
     with pytest.raises(ValueError, match="x has 2 columns, but the network was grown on 6"):
         loaded.predict(BITS[:, :2])
 

@@ -104,7 +104,7 @@ def test_odd_number_types_are_converted_as_a_whole(monkeypatch):
 
 
 def test_a_lone_label_of_two_is_not_guessed():
-    fit = rules.hebb(X, y := np.array([1, 1, 2, 2]))
+    fit, y = jaxcap.Fit(np.ones(X.shape[1])), np.array([1, 1, 2, 2])
     for given in [(X, y, y == 1), (X[2:], y[2:]), (X[:2], ["a", "a"])]:
         with pytest.raises(ValueError, match="only the label"):
             jaxcap.training_error(fit, *given)
@@ -118,3 +118,28 @@ def test_a_tensor_of_another_library_is_read_through_numpy():
             return X
 
     np.testing.assert_allclose(rules.hebb(Tensor(), [1, 1, 1, 1]).weights, X.sum(axis=0))
+
+
+@pytest.mark.parametrize("labels", [(1, 2), (0, 1), (-1, 0), (False, True), (0.5, 2.5), ("a", "b")])
+def test_a_fit_remembers_its_labels(labels):
+    x, y = np.array([[-2.0], [-1], [1], [2]]), np.repeat(labels, 2)
+    fit = rules.max_stability(x, y)
+    np.testing.assert_array_equal(fit.predict(x), y, strict=True)
+    for rows in (slice(2), slice(2, 4)):
+        assert jaxcap.training_error(fit, x[rows], y[rows]) == 0
+        assert jaxcap.training_error(fit, x[rows], y[::-1][rows]) == 1
+    assert jaxcap.training_error(fit, x, [-1, -1, 1, 1]) == 0
+    with pytest.raises(ValueError, match="label 7, but the unit was trained on"):
+        jaxcap.stabilities(fit, x, [7, 7, 8, 8])
+    if isinstance(labels[0], str):
+        with pytest.raises(TypeError, match="train on numbers"):
+            jax.jit(fit.predict)(x)
+    else:
+        np.testing.assert_array_equal(jax.jit(jaxcap.Fit.predict)(fit, x), y)
+        assert jax.jit(jaxcap.training_error)(fit, x[:2], y[:2]) == 0
+
+
+def test_a_plain_call_warns_of_a_failed_fit():
+    with pytest.warns(RuntimeWarning, match="stabilized_inverse_hebb ended as DIVERGED") as caught:
+        rules.stabilized_inverse_hebb(*load_breast_cancer(return_X_y=True))
+    assert caught[0].filename == __file__

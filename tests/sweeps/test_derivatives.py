@@ -58,7 +58,7 @@ def swept(task, name, ridge=0.5):
 def test_a_count_has_none_and_the_measures_beside_it_keep_theirs(wrap):
     task = tasks.random_features()
     for name in ("training_error", "generalization_error"):
-        with pytest.raises(TypeError, match=f"{name} counts errors.*predict"):
+        with pytest.raises(TypeError, match=f"{name} changes in steps.*predict"):
             jax.grad(wrap(partial(swept, task, name)))(0.5)
     smooth = partial(swept, task, "min_stability")
     wanted = (smooth(0.51) - smooth(0.49)) / 0.02
@@ -69,7 +69,7 @@ def test_a_training_error_has_none():
     def error(weights):
         return jaxcap.training_error(jaxcap.Fit(weights), jnp.eye(2), [1, -1])
 
-    with pytest.raises(TypeError, match="counts errors"):
+    with pytest.raises(TypeError, match="changes in steps"):
         jax.grad(error)(jnp.ones(2))
     assert np.isnan(jax.jacfwd(error)(jnp.ones(2))).all()
 

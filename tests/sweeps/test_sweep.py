@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import subprocess
 import sys
 from functools import partial
@@ -190,3 +191,21 @@ def test_functions_that_read_an_outer_value_see_it_change():
         expected = theory.predict(jaxcap.objectives.exponential(own.item()), 0.5).mean_stability
         assert own == options["sharpness"]
         assert theory.predict(potential, 0.5).mean_stability == pytest.approx(expected)
+
+
+def test_a_small_teachers_error_is_that_over_all_inputs():
+    result = jaxcap.sweep("max_stability", n=5, alphas=[1, 30], trials=3, task="teacher")
+    corners = np.array(list(itertools.product([-1, 1], repeat=5)))
+    for place, alpha in enumerate(result.alphas):
+        found = result.replay(2, alpha=alpha)
+        expected = np.mean(found.fit.predict(corners) != np.sign(corners @ found.teacher))
+        assert result["generalization_error"][0, place, 2] == expected
+    assert expected == 0
+
+
+def test_the_rows_of_larger_loads_are_nan_and_inseparable_sets_are_counted():
+    measures = {"g": jaxcap.stabilities}
+    result = jaxcap.sweep("max_stability", n=5, alphas=[1, 8], trials=3, measures=measures)
+    assert np.isnan(result["g"][0, 0, :, 5:]).all()
+    assert_allclose(np.nanmin(result["g"], axis=-1), result["min_stability"])
+    assert "of 6 NOT_SEPARABLE" in repr(result)
