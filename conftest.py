@@ -47,7 +47,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.startswith("docs/") or item.name.endswith(".reproduce_all"):
             item.add_marker(pytest.mark.slow)
-        if item.nodeid.startswith("tests/rules/"):  # these read a failed fit's status themselves
+        if item.nodeid.startswith(("tests/rules/", "tests/solvers/")):  # these read the statuses
             item.add_marker(pytest.mark.filterwarnings(r"ignore:\w+ ended as"))
 
 

@@ -146,6 +146,9 @@ CASES = {
     "store": Case(
         lambda x: networks.store(x, "hebb"), (STATES,), ((0, spoilt(STATES, 0.5)),), is_smooth=False
     ),
+    "booleans": Case(
+        lambda x: networks.recall(networks.store(x), x).states, (STATES > 0,), is_smooth=False
+    ),
     "dreaming": Case(lambda t: networks.store(STATES, "dreaming", sleep=t), (2.0,), ((0, -1.0),)),
     "networks.stabilities": Case(
         lambda j: networks.stabilities(j, STATES), (COUPLINGS,), ((0, spoilt(COUPLINGS)),)

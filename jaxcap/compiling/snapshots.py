@@ -29,6 +29,7 @@ from jaxcap.core.types import PyTree, static
 _known: contextvars.ContextVar[dict[Hashable, Any] | None] = contextvars.ContextVar(
     "known", default=None
 )
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
 
 
 class GridValue(float):
@@ -65,6 +66,11 @@ def is_jit_disabled() -> bool:
     """Whether the user has asked, by `jax.disable_jit`, to step through their own code."""
     config: Any = jax.config  # its flags are made at run time
     return config.jax_disable_jit
+
+
+def is_in_snapshot() -> bool:
+    """Whether the caller is a function of the user's that jaxcap is tracing."""
+    return _is_tracing.get()
 
 
 def snapshot(function: Callable[..., PyTree], *arguments: PyTree, **keywords: PyTree) -> Snapshot:
@@ -206,7 +212,11 @@ def _trace(
         given = iter(inputs)
         filled = [next(given) if _is_input(leaf) else leaf for leaf in leaves]
         options, (arguments, keywords) = jax.tree.unflatten(structure, filled)
-        return function(*arguments, **options | keywords)
+        token = _is_tracing.set(True)
+        try:
+            return function(*arguments, **options | keywords)
+        finally:
+            _is_tracing.reset(token)
 
     # JAX also keeps the traces of loop bodies and of jitted helpers, for as long as the named
     # axes around them stay the same. So each trace gets an unused axis with a new name.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import is_traced
+from jaxcap.core.checks import as_numbers, is_traced
 from jaxcap.core.steps import counted
 from jaxcap.core.tables import as_categories
 
@@ -34,12 +34,15 @@ KnownLabels: TypeAlias = Labels | Array | None
 
 def labels_of(y: Any, mask: Any, rows: int) -> KnownLabels:
     """Those of a training set that has been checked."""
-    if is_traced(mask, *jax.tree.leaves(y)):
+    if is_traced(*jax.tree.leaves(y)):
         y = jnp.asarray(y)
         if y.dtype == bool:
             return Labels((False, True), np.dtype(bool))
         has_bits = jnp.any(mask & (y == 0)) & ~jnp.any(mask & (y < 0))
         return jnp.array([has_bits - jnp.int32(1), 1], jnp.int32)
+    if is_traced(mask):  # then the labels are ±1 or 0/1, and masked rows may hold anything
+        values = as_numbers("y", y)
+        mask = np.isin(values, (-1, 1) if np.any(values == -1) else (0, 1))
     names = as_categories("y", y, rows, np.asarray(mask))[0]
     if set(names.tolist()) <= {-1, 1} and names.dtype != bool:
         return None
@@ -54,13 +57,20 @@ def as_labels(activations: Any, labels: KnownLabels) -> Any:
     if not isinstance(labels, Labels):
         off, on = (jnp.int32(-1), jnp.int32(1)) if labels is None else labels
         return jnp.where(is_on, on, off)
-    if not is_traced(is_on):
+    if not is_traced(activations):
         return np.asarray(labels)[np.asarray(is_on, int)]
-    if labels.dtype.kind not in "biuf":
-        raise TypeError(f"JAX has no arrays of the labels {labels}; train on numbers or booleans")
+    if not _fits_in_jax(labels):
+        raise TypeError(f"JAX cannot hold the labels {labels}; train on small numbers or booleans")
     off, on = np.asarray(labels)
     answers = jnp.where(is_on, on, off)
     return counted("predict", answers, activations) if labels.dtype.kind == "f" else answers
+
+
+def _fits_in_jax(labels: Labels) -> bool:
+    if labels.dtype.kind not in "biuf":
+        return False
+    narrowed = np.asarray(labels).astype(jax.dtypes.canonicalize_dtype(labels.dtype))
+    return np.allclose(narrowed, labels.values) and narrowed[0] != narrowed[1]
 
 
 def in_signs(y: Any, mask: Any, labels: KnownLabels, rows: int) -> Any:
@@ -69,7 +79,7 @@ def in_signs(y: Any, mask: Any, labels: KnownLabels, rows: int) -> Any:
         return y
     off, on = labels.values
     if is_traced(mask, *jax.tree.leaves(y)):
-        if labels.dtype.kind not in "biuf":
+        if not _fits_in_jax(labels):
             return y
         y = jnp.asarray(y)
         return jnp.where(jnp.all(~mask | (y == off) | (y == on)), jnp.where(y == on, 1, -1), y)

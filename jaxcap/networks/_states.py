@@ -72,6 +72,7 @@ def signed_if_boolean(array: Array) -> Array:
 @standard_arithmetic
 def _as_signs(name: str, states: Array, is_known: np.ndarray | np.bool_) -> Array:
     if is_traced(states):
+        states = states.astype(np.int8) if states.dtype == bool else states
         low = jnp.where(is_known, states, states.max()).min()
         high = jnp.where(is_known, states, low).max()
         is_on: Any = states > jnp.where(low < high, low, jnp.zeros_like(low))

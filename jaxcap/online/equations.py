@@ -167,7 +167,8 @@ def integrate(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> tup
     pushes = (epsilon(times) * copies * np.sin(np.arange(len(first)) ** 2 + 1)).astype(first.dtype)
 
     def drift(time: Any, twins: Array, _: Any) -> Array:
-        now = rates.at(jnp.expm1(time))
+        # The start never moves, and a schedule such as 1/α has no slope there.
+        now = rates.at(jnp.expm1(jnp.where(time > 0, time, 0)))
         slopes = jax.vmap(lambda y: ravel_pytree(model._drift(as_variables(y), start, now))[0])(
             twins
         )

@@ -5,7 +5,7 @@ The trace shows each switch and the level that it tests, and that gives the jump
 Time runs as ln(1 + α).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -46,12 +46,16 @@ def stops(rates: Rates, end: Array) -> Stops:
     steep = _steep_points(frozen, scans)
     if not _switches(rates, end, is_strict=True).level.size:
         return Stops(jnp.sort(steep), jnp.full_like(end, np.inf))
-    jumps, switches, horizon = _jumps(frozen, jnp.sort(scans.ravel()))
-    jumps = differentiated_as(_moving, jumps, rates, jumps, switches)
+    # A level that turns round, as |α − c| does, could switch twice between two scanned times.
+    scan = jnp.sort(scans.ravel())
+    turns, _ = _changes(lambda time: _speeds(frozen, time) > 0, scan)
+    scan = jnp.sort(jnp.append(scan, jnp.minimum(turns, end)))
+    found, switches = _changes(lambda time: _switches(frozen, time).decision, scan)
+    jumps = differentiated_as(_moving, found, rates, found, switches)
     # A stop just beside a jump would take its gradient.
     places = jnp.searchsorted(jnp.sort(jumps), jnp.stack([0.999 * steep, 1.001 * steep]))
     steep = jnp.where(places[0] == places[1], steep, np.inf)
-    return Stops(jnp.sort(jnp.concatenate([jumps, steep])), horizon)
+    return Stops(jnp.sort(jnp.concatenate([jumps, steep])), found[-1])
 
 
 def _steep_points(rates: Rates, scans: Array) -> Array:
@@ -67,32 +71,32 @@ def _steep_points(rates: Rates, scans: Array) -> Array:
     return jnp.take(scans[:, 1:], places, fill_value=np.inf)
 
 
-def _jumps(rates: Rates, scan: Array) -> tuple[Array, Array, Array]:
-    """The first time after each jump, the switch that makes it, and the horizon."""
-    decisions = jax.vmap(lambda time: _switches(rates, time).decision)(scan)
+def _changes(decide: Callable[[Array], Array], scan: Array) -> tuple[Array, Array]:
+    """The first time after each change in a vector of decisions, and which of them changes."""
+    decisions = jax.vmap(decide)(scan)
     changes = decisions[1:] != decisions[:-1]
     cells, switches = jnp.nonzero(changes, size=_MOST_STOPS)
 
     def bisected(cell: Array, switch: Array) -> Array:
         def halve(_: Any, ends: Array) -> Array:
-            is_after = _switches(rates, ends.mean()).decision[switch] != decisions[cell, switch]
+            is_after = decide(ends.mean())[switch] != decisions[cell, switch]
             return jnp.where(jnp.array([~is_after, is_after]), ends.mean(), ends)
 
         return lax.fori_loop(0, 60, halve, scan[cell + jnp.arange(2)])[1]
 
     is_real = jnp.arange(_MOST_STOPS) < changes.sum()
-    times = jnp.where(is_real, jax.vmap(bisected)(cells, switches), np.inf)
-    return times, switches, times[-1]
+    return jnp.where(is_real, jax.vmap(bisected)(cells, switches), np.inf), switches
+
+
+def _speeds(rates: Rates, time: Array) -> Array:
+    return jax.jvp(lambda time: _switches(rates, time).level, (time,), (jnp.ones_like(time),))[1]
 
 
 def _moving(rates: Rates, times: Array, switches: Array) -> Array:
     """A function that changes with the schedule's parameters as the times of the jumps do."""
 
     def one(time: Array, switch: Array) -> Array:
-        def frozen_level(time: Array) -> Array:
-            return _switches(lax.stop_gradient(rates), time).level[switch]
-
-        speed = jax.jvp(frozen_level, (time,), (jnp.ones_like(time),))[1]
+        speed = _speeds(lax.stop_gradient(rates), time)[switch]
         return -_switches(rates, time).level[switch] / or_one(speed)
 
     # The spare places repeat a time at which the schedule is defined.
@@ -127,28 +131,27 @@ def _switches_in(jaxpr: Any, constants: Any, inputs: Any, is_strict: bool) -> It
 def _switches_of(equation: Any, operands: Any, results: Any, is_strict: bool) -> Iterator[_Switch]:
     name, first = equation.primitive.name, operands[0]
     inner = [each for each in jax.tree.leaves(equation.params) if hasattr(each, "eqns")]
+    helper = equation.params.get("name")
+    is_truncation = name == "convert_element_type" and not _is_float(results[0])
     if name in _COMPARISONS:
         yield _Switch(first - operands[1], results[0])
-    elif (
-        name in _ROUNDINGS
-        or name == "sign"
-        or (name == "convert_element_type" and not _is_float(results[0]))
-    ):
+    elif name in ("max", "min"):
+        yield _Switch(first - operands[1], first > operands[1])
+    elif name in _ROUNDINGS or name == "sign" or is_truncation:
         yield _Switch(first, results[0])
     elif name == "rem":
         yield _Switch(first / operands[1], jnp.floor(first / operands[1]))
-    elif equation.params.get("name") == "searchsorted":
+    elif helper == "searchsorted":
         gaps = first - jnp.asarray(operands[1])[..., None]
-        yield _Switch(
-            jnp.take_along_axis(gaps, jnp.abs(gaps).argmin(-1)[..., None], -1), results[0]
-        )
+        nearest = jnp.abs(gaps).argmin(-1, keepdims=True)
+        yield _Switch(jnp.take_along_axis(gaps, nearest, -1), results[0])
     elif name in ("scan", "while", "argmax", "argmin"):
         hides_jumps = not inner or any(
             contents(each)[0] & (_COMPARISONS | _ROUNDINGS) for each in inner
         )
         if is_strict and hides_jumps:
             decisive(f"what a schedule's {name} compares", operands)
-    else:
+    elif helper != "_interp":  # which joins its pieces, however many they are
         for each in inner:  # a jitted helper, or the branches of a `cond`
             body, constants = getattr(each, "jaxpr", each), getattr(each, "consts", ())
             yield from _switches_in(body, constants, operands[name == "cond" :], is_strict)

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol
 import numpy as np
 from jax import Array
 
+from jaxcap.compiling.snapshots import is_in_snapshot
 from jaxcap.core.checks import Check, as_key, is_traced
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.labels import labels_of
@@ -57,7 +58,9 @@ def rule(
                 status = Status(int(fit.status))
                 message = f"{bound.name} ended as {status.name}: {status.remedy}"
                 warnings.warn(message, RuntimeWarning, stacklevel=4)
-            return fit if is_real else dataclasses.replace(fit, labels=labels_of(y, mask, len(x)))
+            if is_real or (is_in_snapshot() and is_traced(y)):  # an experiment's labels are ±1
+                return fit
+            return dataclasses.replace(fit, labels=labels_of(y, mask, len(x)))
 
         common = list(inspect.signature(public).parameters.values())[:-1]
         own = list(inspect.signature(learn).parameters.values())[2:]

@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 from jaxcap.core.checks import choice
 from jaxcap.core.fit import ON_INTERVALS, Fit
 from jaxcap.core.norms import norm, unit_length
+from jaxcap.core.precision import tolerance
 from jaxcap.core.random import normal, signs
 from jaxcap.core.steps import decisive
 from jaxcap.core.task import TEST_ROWS, DataModel, Draw, Sample, Task, held_out, refuse_even
@@ -154,8 +155,7 @@ class Teacher(_Synthetic):
             fresh = self.inputs.draw(test_key, n, TEST_ROWS)
             return Draw(sample, held_out(fresh.astype(dtype), fresh @ weights))
         if self._counts_errors(n):
-            corners = 2 * (jnp.arange(2**n)[:, None] >> jnp.arange(n) & 1).astype(dtype) - 1
-            return Draw(sample, held_out(corners, corners @ true))
+            return Draw(sample, lambda fit, _: _error_on_all_inputs(fit, true))
         return Draw(sample, lambda fit, _: self._disagreement(fit, true))
 
     def _counts_errors(self, n: int) -> bool:
@@ -208,3 +208,12 @@ class Teacher(_Synthetic):
 
     def _model(self) -> DataModel:
         return DataModel("teacher", **self._options())
+
+
+def _error_on_all_inputs(fit: Fit, teacher: Array) -> Array:
+    """A field on the boundary counts half, so that rounding does not decide."""
+    n, dtype = len(teacher), teacher.dtype
+    x = 2 * (jnp.arange(2**n)[:, None] >> jnp.arange(n) & 1).astype(dtype) - 1
+    aligned = fit.activation(x) * jnp.sign(x @ teacher)
+    is_clear = jnp.abs(aligned) > tolerance(x) * jnp.abs(fit.weights).sum()
+    return jnp.mean(1 - is_clear * jnp.sign(aligned)) / 2

@@ -31,10 +31,11 @@ def caveats(
     is_swamped = (spectrum.values > spectrum.noise) & (spectrum.values < 100 * ridge)
     nu, fraction = uniform_shift(data, spectrum, size, ridge), size / len(data.y)
     distance_to_peak = spread(data, spectrum, ridge, nu) / (1 - fraction)
-    matrix = uniform_resolvent(data, spectrum, ridge, nu)
     # One less each row's leverage, over its mean.
-    slack = matrix.main_diagonal() / (1 - fraction)
-    coupling = _coupling_of_repeats(matrix.thin, nu / (ridge + nu))
+    slack = uniform_resolvent(data, spectrum, ridge, nu).main_diagonal() / (1 - fraction)
+    real = spectrum._replace(values=spectrum.values * (spectrum.values > spectrum.noise))
+    thin = uniform_resolvent(data, real, ridge, nu).thin
+    coupling = _coupling_of_repeats(thin, nu / (ridge + nu))
     return {
         "small training set": fraction < 1 / 5,
         # The prediction is low by about one over that distance.

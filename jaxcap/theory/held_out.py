@@ -15,8 +15,9 @@ import numpy as np
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.core.checks import choice, is_traced, non_negative
-from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.numerics.implicit import differentiated_as
 from jaxcap.numerics.iterate import iterate
 from jaxcap.theory.caveats import FATAL, caveats, rests_on_few_rows
 from jaxcap.theory.data_set import DataSet, frozen
@@ -154,7 +155,27 @@ def predict_with_caveats(
 def predict(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, method: str) -> HeldOut:
     ridge = effective_ridge(spectrum, ridge)
     nu = uniform_shift(data, spectrum, size, frozen(ridge))
+    if is_traced(ridge):
+        spectrum, ridge = _with_accurate_slope(data, spectrum, ridge, frozen(ridge) + nu)
     return METHODS[method](data, spectrum, size, ridge, nu)
+
+
+def _with_accurate_slope(
+    data: DataSet, spectrum: Spectrum, ridge: Any, shift: Any
+) -> tuple[Spectrum, Any]:
+    """Far below the eigenvalues, ν follows the ridge, and their two derivatives nearly cancel."""
+    values, fixed = spectrum.values, frozen(ridge)
+    real_values = jnp.where(values > spectrum.noise, values, np.inf)
+    if not data.is_kernel:
+        # Scaling the penalty of the features does the same as the ridge, and cancels nothing.
+        is_small = shift**2 < fixed * real_values.min()
+        penalty = jnp.where(is_small, ridge / fixed, 1)
+        return spectrum._replace(penalty=penalty), jnp.where(is_small, fixed, ridge)
+    # A kernel has no such way round, so a slope that would be rounding is NaN.
+    effect = jnp.max(shift / (real_values + shift))
+    rounding = epsilon(values) * values[-1] / (shift + values[int(data.fit_bias)])
+    factor = jnp.where(rounding > effect / 100, np.nan, 1).astype(values.dtype)
+    return spectrum, differentiated_as(lambda ridge, by: ridge * frozen(by), ridge, ridge, factor)
 
 
 def _uniform(has_leverage: bool) -> Callable[..., HeldOut]:

@@ -28,6 +28,7 @@ class Spectrum(NamedTuple):
     features: Any  # the data set's, turned so that they are orthogonal; None for a kernel
     least_ridge: Any
     noise: Any  # eigenvalues up to this may be nothing but rounding
+    penalty: Any = 1.0  # of each feature. It is 1, but may carry the ridge's derivative
 
     @classmethod
     def of(cls, data: DataSet) -> "Spectrum":
@@ -168,7 +169,7 @@ def resolvent(data: DataSet, spectrum: Spectrum, ridge: Any, nu: Any) -> Resolve
     if spectrum.features is not None:
         # Woodbury's identity. The bias is one more feature, with no penalty.
         x = spectrum.features
-        penalties = xp.ones(x.shape[1])
+        penalties = spectrum.penalty * xp.ones(x.shape[1])
         if data.fit_bias:
             x, penalties = xp.column_stack([x, xp.ones(rows)]), xp.append(penalties, 0)
         x = x / xp.sqrt(shift)[:, None]

@@ -278,19 +278,19 @@ def test_a_home_folder_that_does_not_exist_turns_the_store_off(monkeypatch):
 @pytest.mark.parametrize("held_in", [float, jnp.array])
 def test_a_custom_derivative_that_a_program_takes_is_never_stale(held_in):
     def with_slope(slope):
-        function, factor = jax.custom_jvp(lambda z: jnp.tanh(z)), held_in(slope)
-        function.defjvp(lambda z, dz: (jnp.tanh(*z), jnp.asarray(factor, z[0].dtype) * dz[0]))
+        function, factor = jax.custom_jvp(lambda z: z), held_in(slope)
+        function.defjvp(lambda z, dz: (z[0], jnp.asarray(factor, z[0].dtype) * (z[0] - 1) * dz[0]))
         return function
 
-    def moved(slope):
+    def first_step(slope):
         model = jaxcap.online.committee(1, 1, with_slope(slope))
         found = jaxcap.online.simulate(model, n=20, alphas=[0, 0.05], trials=2)["R"]
-        return found[1] - found[0]
-
-    def weights(slope):
-        return jaxcap.rules.minimize(X, Y, potential=with_slope(-slope), penalty=1.0).weights
+        return (found[1] - found[0]) / slope
 
     for _ in range(2):  # from memory, and then from disk
-        for result in (moved, weights):
-            assert_allclose(result(0.125), np.asarray(result(1.0)) / 8, 1e-3)
+        assert_allclose(first_step(0.125), first_step(1.0))
+        for slope in (0.125, 1.0):  # as a potential it acts as the square loss
+            fit = jaxcap.rules.minimize(X, Y, potential=with_slope(slope), penalty=1.0)
+            expected = np.linalg.solve(X.T @ X + 3 / slope * np.eye(3), Y @ X)
+            assert_allclose(fit.weights, expected, 1e-4)
         forget_programs()

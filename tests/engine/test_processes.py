@@ -169,7 +169,7 @@ def test_hosts_with_different_settings_are_refused(other, start):
 LONG_CALLS = {
     "phase_diagram": "j.networks.phase_diagram('hebb', n=2000, alphas=np.linspace(0.01, 0.2, 20),"
     " temperatures=np.linspace(0, 1, 20), sweeps=1000)",
-    "basins": "j.networks.basins('dense', n=200, patterns=[20_000] * 9, cues=50)",
+    "basins": "j.networks.basins('dense', n=200, patterns=[2000] * 500)",
     "recall": "j.networks.recall(x @ x.T, x[:, 0] > 0, temperature=9, max_steps=10**7,"
     " key=jax.random.key(0))",
     "learning_curve": "j.learning_curve(x, x[:, 0], range(600, 1200, 10), kernel='rbf')",

@@ -28,7 +28,7 @@ ROWS, GROUPS = as_rows(X)
 
 def by_nnls(rows, groups, draws, labels="balanced", kappa=0.0):
     """The definition, on the draws of seed 0."""
-    labelling = as_labelling(labels, groups, np.unique(groups), draws)
+    labelling = as_labelling(labels, groups, np.unique(groups), draws, center=False)
     with computing_in(np.float64):
         drawn = [call(Labelling.draw, labelling, seed_key(0), k, rows) for k in range(draws)]
     signs, ts = (np.array(part) for part in zip(*drawn, strict=True))
@@ -157,7 +157,7 @@ def test_what_the_gram_matrix_cannot_resolve_is_redone_from_the_rows(monkeypatch
     rows, _ = as_rows(x)
     points = jax.jit(standard_arithmetic(correlated._points), static_argnums=(2, 3))
     with computing_in(np.float64):
-        labelling = as_labelling("balanced", GROUPS, np.arange(6), 10)
+        labelling = as_labelling("balanced", GROUPS, np.arange(6), 10, center=True)
         question = correlated._Draws(
             points(rows, GROUPS, True, True), labelling, 0.0, None, (30,), False
         )

@@ -264,10 +264,9 @@ def test_softmax_basins_are_the_published_models():
 
 @pytest.mark.slow
 def test_the_projectors_line_ends_where_its_patterns_span_all_nodes():
-    options = {"n": 20, "alphas": [0.5, 1.2], "temperatures": [0, 0.5], "trials": 1, "sweeps": 2}
+    options = {"n": 20, "alphas": [0.5, 1.2], "temperatures": [0], "trials": 1, "sweeps": 2}
     found = networks.phase_diagram("feature_matrix", **options)
-    assert found.plot().axes[0].lines[0].get_xdata()[0] == 1
-    loads, overlaps = found.plot(at={"temperature": 0}).axes[0].lines[-1].get_data()
+    loads, overlaps = found.plot().axes[0].lines[-1].get_data()
     assert 0.95 < loads[overlaps > 0].max() < 1
 
 

@@ -30,9 +30,28 @@ def test_no_step_passes_over_a_smooth_window():
     assert_allclose(online.predict(HEBB, [1000], rate).error, expected, 1e-6)
 
 
-def test_no_step_passes_over_a_pulse_however_short():
-    found = online.predict(HEBB, [1e4], lambda a: jnp.where((a > 300) & (a < 300.001), 100.0, 0))
+@pytest.mark.parametrize(
+    "is_on", [lambda a: (a > 300) & (a < 300.001), lambda a: (a - 300) ** 2 < 0.0005**2]
+)
+def test_no_step_passes_over_a_pulse_however_short(is_on):
+    found = online.predict(HEBB, [1e4], lambda a: jnp.where(is_on(a), 100.0, 0))
     assert_allclose(found.error, hebb_error(0.1, 10), 1e-6)
+
+
+def test_a_long_table_has_no_jumps():
+    knots = np.linspace(0, 100, 5000)
+    found = online.predict(HEBB, [100], lambda a: jnp.interp(a, knots, knots / 100))
+    assert_allclose(found.error, hebb_error(50, 100 / 3), 1e-6)
+
+
+def test_annealing_has_a_gradient_in_its_start():
+    def exact(t):
+        return hebb_error(0.8 * t + np.log(5 / t), 0.64 * t + 1 / t - 1 / 5)
+
+    def error(t):
+        return online.predict(HEBB, [5], lambda a: jnp.where(a < t, 0.8, 1 / a)).error[0]
+
+    assert_allclose(jax.grad(error)(2.0), (exact(2.001) - exact(1.999)) / 0.002, 1e-3)
 
 
 def test_too_many_jumps_are_reported():
@@ -44,6 +63,7 @@ def test_too_many_jumps_are_reported():
 JUMPS = {
     "where": lambda a, t: jnp.where(a < t, 0.8, 0.1),
     "searchsorted": lambda a, t: jnp.array([0.8, 0.1])[jnp.searchsorted(t[None], a)],
+    "maximum": lambda a, t: jnp.where(jnp.maximum(t - a, 0) != 0, 0.8, 0.1),
     "floor": lambda a, t: jnp.maximum(0.8 - 0.7 * jnp.floor(a / t), 0.1),
 }
 

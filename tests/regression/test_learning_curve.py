@@ -162,7 +162,10 @@ def test_float32_copes_with_no_ridge_and_dependent_columns(kernel):
     error = jax.value_and_grad(lambda ridge: held_out_mse(x, Y, 30, ridge, kernel, True))
     values, slopes = jax.vmap(error)(ridges)
     assert_allclose(values, [held_out_mse(x, Y, 30, r, kernel, True) for r in (0, 1)], 0.01)
-    assert np.isfinite(slopes).all()
+    plain = [held_out_mse(x, Y, 30, r, kernel) for r in (1e-4, 2e-4, 1 - 5e-5, 1 + 5e-5)]
+    # A kernel of low rank leaves float32 no digits for the slope at zero.
+    expected = np.diff(plain)[::2] / 1e-4 * [1 if kernel == "linear" else np.nan, 1]
+    assert_allclose(slopes, expected, 0.01)
 
 
 @pytest.mark.filterwarnings("ignore:the prediction is not reliable")
@@ -176,7 +179,8 @@ def test_it_resumes_saves_and_draws(tmp_path):
         jaxcap.learning_curve(X, 2 * Y, [5, 14, 40], checkpoint=path)
     whole.save(path)
     loaded = jaxcap.load(path)
-    assert_array_equal(loaded.predicted, [held_out_mse(X, Y, p) for p in (5, 14, 40)])
+    assert_array_equal(loaded.predicted, whole.predicted)
+    assert_allclose(loaded.predicted, [held_out_mse(X, Y, p) for p in (5, 14, 40)], 1e-12)
     assert "interpolation peak at P = 14" in repr(loaded)
     legend = [text.get_text() for text in loaded.plot(label="$x").get_legend().get_texts()]
     assert r"\$x, predicted (rowwise)" in legend

@@ -97,7 +97,11 @@ def test_gradient_through_a_whole_sweep(make_rule):
     @jax.value_and_grad
     def error(option):
         run = jaxcap.make_sweep(
-            make_rule(option), n=8, alphas=[0.5, 1, 2], trials=3, task="teacher"
+            make_rule(option),
+            n=8,
+            alphas=[0.5, 1, 2],
+            trials=3,
+            task=jaxcap.tasks.teacher(inputs="gaussian"),
         )
         return run(jax.random.key(0))["generalization_error"].mean()
 

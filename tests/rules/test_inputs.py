@@ -120,7 +120,9 @@ def test_a_tensor_of_another_library_is_read_through_numpy():
     np.testing.assert_allclose(rules.hebb(Tensor(), [1, 1, 1, 1]).weights, X.sum(axis=0))
 
 
-@pytest.mark.parametrize("labels", [(1, 2), (0, 1), (-1, 0), (False, True), (0.5, 2.5), ("a", "b")])
+@pytest.mark.parametrize(
+    "labels", [(1, 2), (0, 1), (-1, 0), (False, True), (0.5, 2.5), ("a", "b"), (2**40, 2**41)]
+)
 def test_a_fit_remembers_its_labels(labels):
     x, y = np.array([[-2.0], [-1], [1], [2]]), np.repeat(labels, 2)
     fit = rules.max_stability(x, y)
@@ -131,8 +133,8 @@ def test_a_fit_remembers_its_labels(labels):
     assert jaxcap.training_error(fit, x, [-1, -1, 1, 1]) == 0
     with pytest.raises(ValueError, match="label 7, but the unit was trained on"):
         jaxcap.stabilities(fit, x, [7, 7, 8, 8])
-    if isinstance(labels[0], str):
-        with pytest.raises(TypeError, match="train on numbers"):
+    if labels[0] == "a" or (labels[0] == 2**40 and not jax.config.jax_enable_x64):
+        with pytest.raises(TypeError, match="train on small numbers"):
             jax.jit(fit.predict)(x)
     else:
         np.testing.assert_array_equal(jax.jit(jaxcap.Fit.predict)(fit, x), y)
@@ -143,3 +145,12 @@ def test_a_plain_call_warns_of_a_failed_fit():
     with pytest.warns(RuntimeWarning, match="stabilized_inverse_hebb ended as DIVERGED") as caught:
         rules.stabilized_inverse_hebb(*load_breast_cancer(return_X_y=True))
     assert caught[0].filename == __file__
+
+
+def test_a_rule_of_ones_own_may_loop_over_fits():
+    def twice(x, y, mask=None, key=None, fit_bias=False):
+        start = jaxcap.Fit(0 * x[0], x[0, 0], np.int32(0), np.int32(0))
+        return jax.lax.fori_loop(0, 2, lambda _, fit: rules.hebb(x, y, mask), start)
+
+    found = jaxcap.sweep([twice, "hebb"], alphas=[2], n=20, trials=2)["min_stability"]
+    np.testing.assert_allclose(*found)

@@ -146,7 +146,7 @@ def test_a_loss_that_is_flat_in_the_bias_gives_the_middle():
 @pytest.mark.slow
 def test_the_middle_has_its_own_derivative():
     x, y = labelled_set(2)
-    way, h = np.random.default_rng(0).normal(size=x.shape), 1e-6
+    way, h = np.random.default_rng(0).normal(size=x.shape), 1e-4
 
     def bias(t):
         return rules.minimize(x + t * way, y, potential=HINGE, penalty=100, fit_bias=True).bias

@@ -118,6 +118,7 @@ def test_measures_tasks_and_potentials_are_never_stale(change_everything):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.* ended as MAX_STEPS")
 def test_other_entry_points_are_never_stale(change_everything):
     def rule(x, y, mask=None, key=None, fit_bias=False):
         return jaxcap.Fit((3 - 2 * READERS["a loop body"]()) * y @ x)  # Hebb, and then its opposite
