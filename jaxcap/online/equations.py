@@ -104,6 +104,7 @@ def predict(
     # Only its trace shows whether a schedule has captured a tracer.
     if is_transformed(inner := arguments(jnp.result_type(float))):
         return call(solve, *inner)
+    del inner  # while that trace lives, JAX takes the NumPy arrays in it for float32
     with computing_in(dtype := float_dtype(None)):
         found = Trajectory(*map(np.array, call(solve, *arguments(dtype))))
     if found.status.any():

@@ -159,6 +159,7 @@ def predict(
         return Prediction(
             alpha, **arrays, potential=potential, _labels=model.labels, _solved_for=traced
         )
+    del traced  # while that trace lives, JAX takes the NumPy arrays in it for float32
     with exactly():
         traced = potential.traced(np.float64)
         arrays, is_convex = _on_host(traced, model, np.asarray(alpha), penalty)

@@ -143,9 +143,9 @@ def test_dead_units_change_nothing_even_beyond_the_number_of_points():
 
 @slow
 def test_given_labellings_are_taken_in_turn():
-    first, second = ["a", "a", "b", "b", "b", "b"], ["b", "a", "b", "a", "b", "a"]
+    first, second = ["a", "a", "a", "b", "b", "b"], ["b", "a", "b", "a", "b", "a"]
     both = manifolds.capacity(X, draws=6, labels=[first, second]).dimensions
-    assert_allclose(both[::2], by_nnls(ROWS, GROUPS, 6, [-1, -1, 1, 1, 1, 1])[::2])
+    assert_allclose(both[::2], by_nnls(ROWS, GROUPS, 6, [-1, -1, -1, 1, 1, 1])[::2])
     by_name = dict(reversed(list(enumerate(second))))
     assert_allclose(both[1::2], manifolds.capacity(X, draws=6, labels=by_name).dimensions[1::2])
 
@@ -159,7 +159,7 @@ def test_what_the_gram_matrix_cannot_resolve_is_redone_from_the_rows(monkeypatch
     with computing_in(np.float64):
         labelling = as_labelling("balanced", GROUPS, np.arange(6), 10, center=True)
         question = correlated._Draws(
-            points(rows, GROUPS, True, True), labelling, 0.0, None, (30,), False
+            points(rows, labelling, True, True), labelling, 0.0, None, (30,), False
         )
         trial = partial(call, correlated._one_draw, question, seed_key(0), vectorize=False)
         assert any(trial(index)["is_unsure"] for index in range(10))

@@ -155,3 +155,12 @@ def test_a_prediction_keeps_the_potential_that_it_was_made_for():
     for found, sharpness in zip(made, (1, 3), strict=True):
         expected = theory.predict(objectives.exponential(sharpness), 0.5)
         assert found.cdf(1.2) == pytest.approx(expected.cdf(1.2), rel=1e-6)
+
+
+@pytest.mark.slow
+def test_a_potential_may_read_a_numpy_array():
+    rates = np.array([5.0, 5.0])
+    with computing_in(np.float32):
+        found = theory.predict(lambda g: jnp.exp(-g[..., None] * rates).mean(-1), 3.0, "teacher")
+    expected = theory.predict(objectives.exponential(5.0), 3.0, "teacher")
+    assert_allclose(found.generalization_error, expected.generalization_error, 1e-5)
