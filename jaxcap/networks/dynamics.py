@@ -20,8 +20,8 @@ from jaxcap.numerics.iterate import iterate, iterate_recording
 
 IS_SYNCHRONOUS = {"asynchronous": False, "synchronous": True}
 _NOISE_STREAM = 2**31 - 1  # far from the keys that drawing the order splits off
-# Compiled code cannot be interrupted, so a long run is cut into stretches of about this time.
-_STRETCH_NANOSECONDS = 5e8
+# Compiled code cannot be interrupted, so a long run is cut into stretches of up to this time.
+_STRETCH_NANOSECONDS = 1e9
 
 
 class RecallStatus(StatusCode):

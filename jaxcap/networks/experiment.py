@@ -263,7 +263,7 @@ class Setup(NamedTuple):
         memory.check_trial(size := 4 * (numbers + n * work.cues))
         # A long trial runs in stretches from the host, so that Ctrl-C stops it.
         is_dense = any(rule.definition is keep_patterns[0] for rule in self.rules.values())
-        is_long = work.steps * len(self.counts) > 4 * stretch_of(n, numbers, work.cues, is_dense)
+        is_long = work.steps * len(self.counts) > 2 * stretch_of(n, numbers, work.cues, is_dense)
         on_host = is_long and target().is_cpu and len(target().devices) == 1
 
         def program(given: Rule, point: Point) -> Program:

@@ -128,7 +128,7 @@ class PhaseDiagram(MemoryResult):
         return (sleeps | {"dense": 0 if options.get("degree") == 2 else None}).get(rule["name"])
 
     def _most_load(self, at: Mapping[str, Any]) -> float:
-        """N patterns span all the nodes, so beyond that the projector retrieves nothing."""
+        """N patterns span all the nodes, and the theory of the projector ends there."""
         return 1 if self.settings["rules"][at["memory"]]["name"] == "feature_matrix" else np.inf
 
     def _draw_overlaps(self, ax: "Axes", x: str, at: Mapping[str, Any] | None) -> None:
@@ -145,7 +145,7 @@ class PhaseDiagram(MemoryResult):
             }
             alphas = values[load] / (1 if self.patterns is None else self.n)
             overlaps = hebb.retrieval(alphas, values["temperature"], sleep).overlap
-            overlaps = np.where(alphas < self._most_load(case), overlaps, 0)
+            overlaps = np.where(alphas < self._most_load(case), overlaps, np.nan)
             ax.plot(positions, overlaps, color=markers[0].get_color(), lw=1, label=label)
             label = ""
         plotting.finish(ax, ax.get_xlabel(), ax.get_ylabel())

@@ -152,8 +152,9 @@ def _of_memory(
     arguments: Any = memory, start.rows, start.is_known, as_key(key), max_steps, temperature
     arguments += (targets and targets.rows,)
     stretch = stretch_of(memory.n, memory._size, len(start.rows), memory._is_node_by_node)
-    if not is_transformed(arguments) and max_steps > stretch:
-        return _recall(*arguments, form=form)  # in stretches, between which Ctrl-C works
+    if not is_transformed(arguments) and max_steps > 2 * stretch:
+        # In stretches, between which Ctrl-C works. The memory is copied to the device only once.
+        return _recall(jax.device_put(memory), *arguments[1:], form=form)
     is_brief = not is_warm and is_small(memory._size * len(start.rows) // 8)
     return call(_recall, *arguments, optimise=not is_brief, form=form)
 
