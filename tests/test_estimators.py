@@ -161,7 +161,7 @@ def test_many_widths_share_a_few_programs(rule):
         ("minimize", {"initial": [1, 2, 3, 4, 5]}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.* ended as MAX_STEPS")
+@pytest.mark.filterwarnings("ignore:.* ended as (MAX_STEPS|DIVERGED)")
 def test_rounding_the_shape_changes_no_answer(name, options):
     key = seed_key(np.random.RandomState(0).randint(2**31 - 1))
     x, taught = gaussian_set(0, 64, 5, teacher=True)

@@ -3,6 +3,7 @@
 These run in JAX's default float32, where a transformation rounds what a plain call does not.
 """
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -174,48 +175,47 @@ CASES = {
 }
 
 
-def with_one_traced(case, place, arguments):
-    """The function of one argument. The others stay NumPy's, and are not rounded on the way in."""
-    return lambda value: clean(case.function(*arguments[:place], value, *arguments[place + 1 :]))
+@functools.cache
+def with_all_traced(name):
+    """One compilation serves three tests."""
+    return jax.jit(lambda *arguments: clean(CASES[name].function(*arguments)))
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_jit_gives_the_plain_answer(name):
     case = CASES[name]
-    found = jax.jit(lambda *arguments: clean(case.function(*arguments)))(*case.arguments)
+    found = with_all_traced(name)(*case.arguments)
     assert np.isfinite(found).all()
     assert_allclose(found, clean(case.function(*case.arguments)), 2e-3, 2e-3)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.has_origin])
-@pytest.mark.parametrize("offset", [1e3, 1e6, 1.7e9])
-def test_an_offset_changes_nothing_or_is_reported(name, offset):
+def test_an_offset_changes_nothing_or_is_reported(name):
     case = CASES[name]
-    expected = clean(case.function(*case.arguments))
-    arguments = case.arguments[0] + offset, *case.arguments[1:]
-    for place in (0, len(arguments) - 1):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            found = jax.jit(with_one_traced(case, place, arguments))(arguments[place])
-        if (
-            name in ("held_out_mse", "held_out_mse, rbf", "critical_dimension", "few_shot")
-            and place
-        ):
-            assert not caught  # these return no bias, so float32 has room for their answer
-            assert np.isfinite(found).all()
-        if not caught and np.isfinite(found).any():
+    (x, *others), expected = case.arguments, clean(case.function(*case.arguments))
+    for offset in (1e3, 1e6, 1.7e9):
+        found = with_all_traced(name)(x + offset, *others)
+        if np.isfinite(found).any():
             assert_allclose(found, expected, 0.01, 0.01)
+
+    # Data that is not traced reaches jaxcap with all its digits.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = jax.jit(lambda *others: clean(case.function(x + 1.7e9, *others)))(*others)
+    if name.startswith(("held_out_mse", "critical_dimension", "few_shot")):
+        assert_allclose(found, expected, 0.01)
+    else:  # float32 has no room for the bias of a fit
+        assert "float32 blurs" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.refused])
 def test_what_a_plain_call_refuses_is_no_clean_number(name):
     case = CASES[name]
-    traced = jax.jit(lambda *arguments: clean(case.function(*arguments)))
     for place, bad in case.refused:
         arguments = *case.arguments[:place], bad, *case.arguments[place + 1 :]
         with pytest.raises(ValueError, match=r"\w"):
             case.function(*arguments)
-        assert np.isnan(traced(*arguments)).any(), place
+        assert np.isnan(with_all_traced(name)(*arguments)).any(), place
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.is_smooth])
@@ -232,6 +232,20 @@ def test_a_gradient_is_the_finite_difference(name):
     with computing_in(np.float64), jax.numpy_dtype_promotion("standard"):
         both, h = jax.jit(jax.value_and_grad(along)), 1e-5
         assert_allclose(both(0.0)[1], (both(h)[0] - both(-h)[0]) / (2 * h), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda rate: ode(online.committee(1, 1, "linear"), [1, 1000], 5 * rate)[1],
+        lambda ridge: rules.least_squares(X, TARGETS, ridge=-ridge).weights.sum(),
+        lambda scale: mse("precomputed")(scale * jnp.tril(X @ X.T), TARGETS, 1.0),
+    ],
+    ids=["diverged", "a bad option", "a bad kernel"],
+)
+@pytest.mark.filterwarnings("ignore:least_squares ended as NON_FINITE")
+def test_what_has_no_value_has_no_gradient_of_zero(function):
+    assert np.isnan(jax.grad(function)(1.0))
 
 
 def schedule_in_a_loop(t):

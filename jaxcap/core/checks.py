@@ -152,12 +152,17 @@ def _warn_if_blurred(x: np.ndarray) -> None:
         )
 
 
+def nan_unless(is_valid: Any, values: Any) -> Array:
+    """NaN in the gradient too, where `jnp.where` alone would leave a zero."""
+    return values * jnp.where(is_valid, 1.0, np.nan)
+
+
 def nan_if_blurred(x: Any) -> Array:
     """For a traced table: NaN if an offset has left too few digits for the differences in it."""
     fixed = jax.lax.stop_gradient(x)
     spreads = jnp.ptp(fixed, axis=0)
     rounding = jnp.finfo(x.dtype).eps * jnp.max(jnp.abs(fixed[0]), where=spreads > 0, initial=0)
-    return x * jnp.where(rounding > 2e-3 * spreads.max(), np.nan, 1).astype(x.dtype)
+    return nan_unless(rounding <= 2e-3 * spreads.max(), x)
 
 
 def one_per_row(name: str, array: Any, rows: int) -> Any:
@@ -204,7 +209,7 @@ def number_that(holds: Callable[[Any], Any], wanted: str) -> Check:
         number = as_numbers(name, value)
         if number.ndim == 0 and is_traced(number):
             number = number if jnp.issubdtype(number.dtype, jnp.floating) else number.astype(float)
-            return jnp.where(jnp.isfinite(number) & holds(number), number, np.nan)
+            return nan_unless(jnp.isfinite(number) & holds(number), number)
         if number.ndim != 0 or not (np.isfinite(number) and holds(float(number))):
             raise ValueError(f"{name} must be {wanted}, not {value!r}")
         return float(number)

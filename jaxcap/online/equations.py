@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import has_nan
-from jaxcap.core.checks import as_numbers, is_traced, is_transformed
+from jaxcap.core.checks import as_numbers, is_traced, is_transformed, nan_unless
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.patterns import MOST_ERROR
 from jaxcap.core.precision import computing_in, epsilon, float_dtype, standard_arithmetic
@@ -122,7 +122,7 @@ def checked_times(alphas: ArrayLike) -> Any:
     if times.ndim > 1 or not times.size:
         raise ValueError(f"alphas must be a flat list of times, not of shape {times.shape}")
     if is_traced(times):
-        return jnp.where(times >= 0, times, np.nan).reshape(-1).astype(float)
+        return nan_unless(times >= 0, times.astype(float)).reshape(-1)
     times = np.array(times, float).reshape(-1)
     if (bad := times[~(np.isfinite(times) & (times >= 0))]).size:
         raise ValueError(f"alphas must be finite, and zero or above, but one is {bad[0]:g}")
@@ -145,11 +145,34 @@ def checked_start(model: Model, start: Any, rates: Rates) -> Overlaps:
 def solve(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> Trajectory:
     variables, status = integrate(model, rates, start, alphas)
     error, state = jax.vmap(lambda each: model._observed(each, start))(variables)
+    causes, _ = ravel_pytree((model, rates, start, alphas))
 
     def where_reached(values: Array) -> Array:
-        return jnp.where(status.reshape(-1, *[1] * (values.ndim - 1)) == Status.OK, values, jnp.nan)
+        return _reached(status.reshape(-1, *[1] * (values.ndim - 1)) == Status.OK, values, causes)
 
     return Trajectory._make([*map(where_reached, (error, state.Q, state.R, state.v)), status])
+
+
+@jax.custom_vjp
+def _reached(is_reached: Array, values: Array, causes: Array) -> Array:
+    """NaN where not reached. The gradient in `causes` is NaN too, if such a value is used."""
+    return jnp.where(is_reached, values, jnp.nan)
+
+
+def _reached_backward(kept: tuple[Array, Array], cotangent: Array) -> tuple[None, Array, Array]:
+    is_reached, causes = kept
+    is_used = jnp.any(~is_reached & (cotangent != 0))
+    return (
+        None,
+        jnp.where(is_reached, cotangent, 0),
+        jnp.where(is_used, jnp.nan, jnp.zeros_like(causes)),
+    )
+
+
+_reached.defvjp(
+    lambda is_reached, values, causes: (_reached(is_reached, values, causes), (is_reached, causes)),
+    _reached_backward,
+)
 
 
 def integrate(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> tuple[PyTree, Array]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcap.core.checks import as_numbers, check_finite, is_traced
+from jaxcap.core.checks import as_numbers, check_finite, is_traced, nan_unless
 from jaxcap.numerics import linalg
 
 
@@ -62,7 +62,7 @@ def checked(start: Overlaps, students: int, teachers: int) -> Overlaps:
     whole = covariance(start)
     if is_traced(whole):  # what a plain call refuses becomes NaN
         whole = jax.lax.stop_gradient(whole)
-        return start._replace(Q=jnp.where(_is_covariance(whole, linalg.eigh), start.Q, np.nan))
+        return start._replace(Q=nan_unless(_is_covariance(whole, linalg.eigh), start.Q))
     if not _is_covariance(whole, np.linalg.eigh):
         raise ValueError(
             "no vectors have these overlaps: [[Q, R], [Rᵀ, T]] must be symmetric and positive "

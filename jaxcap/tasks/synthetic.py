@@ -26,6 +26,7 @@ from jaxcap.tasks.labels import LabelNoise
 _TEACHER_WEIGHTS = {"gaussian": normal, "binary": signs}
 # On so few ±1 inputs the fields are far from Gaussian, and every pattern can be tried.
 _FEW_INPUTS = 16
+_TIE = 1e-6  # iterative rules leave a field that should be zero up to this fraction of the largest
 
 
 def random(
@@ -215,5 +216,5 @@ def _error_on_all_inputs(fit: Fit, teacher: Array) -> Array:
     n, dtype = len(teacher), teacher.dtype
     x = 2 * (jnp.arange(2**n)[:, None] >> jnp.arange(n) & 1).astype(dtype) - 1
     aligned = fit.activation(x) * jnp.sign(x @ teacher)
-    is_clear = jnp.abs(aligned) > tolerance(x) * jnp.abs(fit.weights).sum()
+    is_clear = jnp.abs(aligned) > max(_TIE, tolerance(x)) * jnp.abs(fit.weights).sum()
     return jnp.mean(1 - is_clear * jnp.sign(aligned)) / 2

@@ -33,6 +33,7 @@ def caveats(
     distance_to_peak = spread(data, spectrum, ridge, nu) / (1 - fraction)
     # One less each row's leverage, over its mean.
     slack = uniform_resolvent(data, spectrum, ridge, nu).main_diagonal() / (1 - fraction)
+    is_uneven = (slack.std() > min(fraction / 4, 0.1)) | (slack.min() < 0.25)
     real = spectrum._replace(values=spectrum.values * (spectrum.values > spectrum.noise))
     thin = uniform_resolvent(data, real, ridge, nu).thin
     coupling = _coupling_of_repeats(thin, nu / (ridge + nu))
@@ -43,8 +44,7 @@ def caveats(
         "nearly singular kernel": is_raised & is_swamped.any() & (nu < 1e3 * ridge),
         "rare features": slack.min() < 0.01,
         "repeated rows": coupling > 0.2 * fraction * (1 - fraction),
-        "uneven leverage": (method != "rowwise")
-        & ((slack.std() > min(fraction / 4, 0.1)) | (slack.min() < 0.25)),
+        "uneven leverage": is_uneven & (method != "rowwise"),
     }
 
 

@@ -21,6 +21,7 @@ from jaxcap.core.checks import (
     is_narrow,
     is_traced,
     nan_if_blurred,
+    nan_unless,
     positive,
     whole_number,
 )
@@ -82,7 +83,7 @@ class DataSet(NamedTuple):
                 # Centring shrinks the entries, but not their rounding errors.
                 rounding *= frozen(abs(uncentred).max() / (abs(matrix).max() + 1e-30)).clip(1)
         if is_traced(matrix):
-            matrix = jnp.where(matrix.any(), matrix, np.nan)
+            matrix = nan_unless(matrix.any(), matrix)
         elif not matrix.any():
             raise ValueError(
                 f"x is {'constant' if fit_bias else 'zero'}, so nothing can be learned"
@@ -177,7 +178,7 @@ def _symmetric(kernel: Any, rounding: float) -> Any:
         raise ValueError(f"a precomputed kernel must be square, not of shape {kernel.shape}")
     is_symmetric = abs(kernel - kernel.T).max() <= rounding**0.5 * abs(kernel).max()
     if is_traced(kernel):
-        return jnp.where(is_symmetric, kernel, np.nan)
+        return nan_unless(is_symmetric, kernel)
     if not is_symmetric:
         raise ValueError("a precomputed kernel must be symmetric")
     return kernel
@@ -191,6 +192,5 @@ def _rbf(x: Any, gamma: Any) -> tuple[Any, Any]:
         gamma = 1 / xp.maximum(squares.mean(), xp.finfo(x.dtype).tiny)
     exponents = positive("gamma", gamma) * (2 * (x @ x.T) - squares[:, None] - squares)
     lost = frozen(gamma * squares.mean()) if is_traced(x) else 0  # by that subtraction
-    return exponents.__array_namespace__().exp(exponents), jnp.finfo(exponents.dtype).eps * (
-        1 + lost
-    )
+    kernel = exponents.__array_namespace__().exp(exponents)
+    return kernel, jnp.finfo(kernel.dtype).eps * (1 + lost)

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import choice, is_traced, non_negative
+from jaxcap.core.checks import choice, is_traced, nan_unless, non_negative
 from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar
 from jaxcap.numerics.implicit import differentiated_as
@@ -122,10 +122,7 @@ def _traced_mse(
     spectrum = spectrum or Spectrum.of(data)
     holds = caveats(data, frozen(spectrum), size, frozen(ridge), method)
     is_refused = jnp.any(jnp.array([holds[name] for name in FATAL]))
-    # A factor spoils the gradient too.
-    return predict(data, spectrum, size, ridge, method).errors.mean() * jnp.where(
-        is_refused, np.nan, 1
-    )
+    return nan_unless(~is_refused, predict(data, spectrum, size, ridge, method).errors.mean())
 
 
 def rowwise_bytes(data: DataSet, is_plain: bool = True) -> float:
@@ -144,10 +141,8 @@ def predict_with_caveats(
     data: DataSet, spectrum: Spectrum, size: int, ridge: float, method: str
 ) -> tuple[HeldOut, dict[str, Any]]:
     """On the host, with whether each caveat holds."""
-    found, holds = (
-        predict(data, spectrum, size, ridge, method),
-        caveats(data, spectrum, size, ridge, method),
-    )
+    found = predict(data, spectrum, size, ridge, method)
+    holds = caveats(data, spectrum, size, ridge, method)
     holds["rare features"] |= rests_on_few_rows(found.errors, found.residuals)
     return found, holds | {"no solution": not np.isfinite(found.errors).all()}
 
