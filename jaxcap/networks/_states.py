@@ -77,9 +77,8 @@ def _as_signs(name: str, states: Array, is_known: np.ndarray | np.bool_) -> Arra
         high = jnp.where(is_known, states, low).max()
         is_on: Any = states > jnp.where(low < high, low, jnp.zeros_like(low))
         # What a plain call refuses becomes NaN.
-        is_valid = jnp.all((states == low) | (states == high) | ~is_known) & jnp.isfinite(
-            high - low
-        )
+        has_two_values = jnp.all((states == low) | (states == high) | ~is_known)
+        is_valid = has_two_values & jnp.isfinite(high - low)
         is_on = counted(f"the sign of the {name}", jnp.where(is_valid, is_on, np.nan), states)
     else:
         given = np.asarray(states)

@@ -193,10 +193,11 @@ def integrate(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> tup
     def drift(time: Any, twins: Array, _: Any) -> Array:
         # The start never moves, and a schedule such as 1/α has no slope there.
         now = rates.at(jnp.expm1(jnp.where(time > 0, time, 0)))
-        slopes = jax.vmap(lambda y: ravel_pytree(model._drift(as_variables(y), start, now))[0])(
-            twins
-        )
-        return (slopes + now.rate * pushes * twins) * jnp.exp(time)
+
+        def slope(y: Array) -> Array:
+            return ravel_pytree(model._drift(as_variables(y), start, now))[0]
+
+        return (jax.vmap(slope)(twins) + now.rate * pushes * twins) * jnp.exp(time)
 
     def has_run_away(t: Any, y: Array, args: Any, **_: Any) -> Array:
         return ~(jnp.abs(y).sum() < jnp.array(_RUNAWAY))

@@ -21,7 +21,7 @@ from jaxcap.core.types import ArrayLike
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
 from jaxcap.regression.measuring import Draws, run_draw
-from jaxcap.regression.predicting import against_measurement, best_method, predict_curve
+from jaxcap.regression.predicting import against_measurement, best_curve, predict_curve
 from jaxcap.regression.result import LearningCurve
 from jaxcap.results.files import PathLike
 from jaxcap.theory import held_out
@@ -110,8 +110,11 @@ def learning_curve(
     if not predict:
         return curve
     spectrum = Spectrum.of(data)
-    method = method or best_method(data, spectrum, counts, ridge, curve.mean())
-    predictions, caveats = predict_curve(data, spectrum, counts, ridge, method)
+    method, predictions, caveats = (
+        predict_curve(data, spectrum, counts, ridge, method)
+        if method
+        else best_curve(data, spectrum, counts, ridge, curve.mean())
+    )
     caveats |= against_measurement(predictions["test_mse"], curve.mean(), data.y.var())
     caveats = {name: holds for name, holds in caveats.items() if holds.any()}
     return dataclasses.replace(curve, method=method, predictions=predictions, caveats=caveats)

@@ -1,5 +1,7 @@
 """A learning curve's predictions, and the sizes at which they are known to fail."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy
 
@@ -14,24 +16,31 @@ Curves = dict[str, np.ndarray]
 _FEW_ROWS, _MOST_ROWS = 2500, 8000
 
 
-def best_method(
+class Predicted(NamedTuple):
+    """Each measure's prediction at each size, and whether each caveat holds there."""
+
+    method: str
+    measures: Curves
+    caveats: Curves
+
+
+def best_curve(
     data: DataSet, spectrum: Spectrum, sizes: np.ndarray, ridge: float, measured: np.ndarray
-) -> str:
+) -> Predicted:
     """The row-wise one where it is quick, or where it can be had and the other is seen to fail."""
     rows, size = len(data.y), held_out.rowwise_bytes(data)
-    if size > memory.limit(on_host=True) or (size and rows > _MOST_ROWS):
-        return "leverage"
-    if rows <= _FEW_ROWS:
-        return "rowwise"
-    predictions, holds = predict_curve(data, spectrum, sizes, ridge, "leverage")
-    is_off = np.abs(predictions["test_mse"] - measured) > 0.05 * measured
-    return "rowwise" if np.any(is_off & holds["uneven leverage"]) else "leverage"
+    is_possible = size <= memory.limit(on_host=True) and not (size and rows > _MOST_ROWS)
+    if rows > _FEW_ROWS or not is_possible:
+        quick = predict_curve(data, spectrum, sizes, ridge, "leverage")
+        is_off = np.abs(quick.measures["test_mse"] - measured) > 0.05 * measured
+        if not (is_possible and np.any(is_off & quick.caveats["uneven leverage"])):
+            return quick
+    return predict_curve(data, spectrum, sizes, ridge, "rowwise")
 
 
 def predict_curve(
     data: DataSet, spectrum: Spectrum, sizes: np.ndarray, ridge: float, method: str
-) -> tuple[Curves, Curves]:
-    """Each measure's prediction at each size, and each caveat with the sizes that it holds at."""
+) -> Predicted:
     predictions, doubts = [], []
     with progress(len(sizes), "size") as bar:
         for size in sizes.tolist():
@@ -42,7 +51,7 @@ def predict_curve(
     by_name = [
         {k: np.array([at[k] for at in each]) for k in each[0]} for each in (predictions, doubts)
     ]
-    return by_name[0], by_name[1]
+    return Predicted(method, *by_name)
 
 
 def _measures(data: DataSet, found: held_out.HeldOut) -> dict[str, float]:

@@ -31,12 +31,14 @@ def caveats(
     is_swamped = (spectrum.values > spectrum.noise) & (spectrum.values < 100 * ridge)
     nu, fraction = uniform_shift(data, spectrum, size, ridge), size / len(data.y)
     distance_to_peak = spread(data, spectrum, ridge, nu) / (1 - fraction)
+    matrix = uniform_resolvent(data, spectrum, ridge, nu)
     # One less each row's leverage, over its mean.
-    slack = uniform_resolvent(data, spectrum, ridge, nu).main_diagonal() / (1 - fraction)
+    slack = matrix.main_diagonal() / (1 - fraction)
     is_uneven = (slack.std() > min(fraction / 4, 0.1)) | (slack.min() < 0.25)
-    real = spectrum._replace(values=spectrum.values * (spectrum.values > spectrum.noise))
-    thin = uniform_resolvent(data, real, ridge, nu).thin
-    coupling = _coupling_of_repeats(thin, nu / (ridge + nu))
+    # The eigenvectors that are only rounding would tell repeats apart. A bias has the last column.
+    xp = spectrum.values.__array_namespace__()
+    is_real = xp.append(spectrum.values > spectrum.noise, xp.ones(int(data.fit_bias), bool))
+    coupling = _coupling_of_repeats(matrix.thin * is_real, nu / (ridge + nu))
     return {
         "small training set": fraction < 1 / 5,
         # The prediction is low by about one over that distance.

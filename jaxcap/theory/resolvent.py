@@ -53,21 +53,16 @@ class Spectrum(NamedTuple):
         span, sizes, axes = svd(frozen(x) / scales)
         is_real = sizes > 30 * eps * sizes[0]
         if xp is np:
-            span, sizes, axes, is_real = (
-                span[:, is_real],
-                sizes[is_real],
-                axes[is_real],
-                is_real[is_real],
-            )
+            span, sizes, axes = span[:, is_real], sizes[is_real], axes[is_real]
+            is_real = is_real[is_real]
         turn, roots, axes = svd((sizes * is_real)[:, None] * axes * scales)
         roots = xp.where(is_real, xp.maximum(roots, eps**2 * roots[0]), 0)
         vectors, weakest = span @ turn, xp.where(is_real, roots, np.inf).min()
         floor = xp.minimum(_RIDGELESS * xp.sum(roots**2) / len(x), 1e-4 * weakest**2)
         features = vectors * roots
         if xp is not np:
-            features += (x - frozen(x)) @ (
-                axes.T * is_real
-            )  # which is zero, and has the derivative
+            # This term is zero, and has the derivative.
+            features += (x - frozen(x)) @ (axes.T * is_real)
             # In float32 an offset can bring real directions down to the size of rounding.
             is_unclear = xp.any((sizes > 3 * eps * sizes[0]) & (sizes < 300 * eps * sizes[0]))
             floor = xp.where(is_unclear & (x.dtype == np.float32), np.nan, floor)

@@ -160,12 +160,10 @@ def _is_precise(landscape: Penalised, unit: Array, direction: _Direction, width:
     """Once only rounding drives the steps, their size is the error that remains."""
     way, allowed = direction.way, newton.accuracy(unit)
     is_settled = norm(way[:-1]) <= allowed * norm(unit[:-1])
-    weights_hold = is_settled & ~(
-        direction.is_hidden | direction.is_slack | direction.is_misleading
-    )
+    is_doubtful = direction.is_hidden | direction.is_slack | direction.is_misleading
     size = 1 + landscape.largest(landscape.rows @ unit)
     # With no penalty the minimum may be a whole region, within which a step is no error.
     change = landscape.largest(direction.is_curved * (landscape.rows @ way))
     fields_hold = (change <= allowed * size) | (width > 0)
     is_negligible = landscape.is_negligible(unit, landscape.slopes(landscape.rows @ unit, width)[0])
-    return jnp.where(landscape.decay > 0, weights_hold, fields_hold) | is_negligible
+    return jnp.where(landscape.decay > 0, is_settled & ~is_doubtful, fields_hold) | is_negligible

@@ -95,12 +95,13 @@ def solve(
         descent, status = _with_penalty(frozen, start, method, has_decay)
 
     end = descent.state
-    unit, is_accurate = finish.with_derivative(landscape, end.unit, end.width), jnp.bool(True)
     if isinstance(end, penalised.State) and isinstance(frozen, Penalised) and not potential.is_log:
         unit = finish.unsmoothed(landscape, end)
         if patterns.fit_bias:
             unit = finish.with_central_bias(landscape, unit)
         is_accurate = finish.is_accurate(frozen, end, lax.stop_gradient(unit))
+    else:
+        unit, is_accurate = finish.with_derivative(landscape, end.unit, end.width), jnp.bool(True)
     trajectory = None
     if descent.units is not None and descent.losses is not None:
         trajectory = Trajectory(*embedding.split(descent.units), descent.losses)
