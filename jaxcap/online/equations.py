@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import has_nan
-from jaxcap.core.checks import as_numbers, is_traced, is_transformed, nan_unless
+from jaxcap.core.checks import as_numbers, is_float, is_traced, is_transformed, nan_unless
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.patterns import MOST_ERROR
 from jaxcap.core.precision import computing_in, epsilon, float_dtype, standard_arithmetic
@@ -145,7 +145,8 @@ def checked_start(model: Model, start: Any, rates: Rates) -> Overlaps:
 def solve(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> Trajectory:
     variables, status = integrate(model, rates, start, alphas)
     error, state = jax.vmap(lambda each: model._observed(each, start))(variables)
-    causes, _ = ravel_pytree((model, rates, start, alphas))
+    inputs = jax.tree.leaves((model, rates, start, alphas))
+    causes, _ = ravel_pytree([leaf for leaf in inputs if is_float(leaf)])
 
     def where_reached(values: Array) -> Array:
         return _reached(status.reshape(-1, *[1] * (values.ndim - 1)) == Status.OK, values, causes)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcap.core.checks import as_numbers, check_finite, is_traced, nan_unless
+from jaxcap.core.precision import epsilon
 from jaxcap.numerics import linalg
 
 
@@ -72,7 +73,7 @@ def checked(start: Overlaps, students: int, teachers: int) -> Overlaps:
 
 
 def _is_covariance(matrix: Any, eigh: Callable[[Any], Any]) -> Any:
-    rounding = 1e-6 * abs(matrix).max() * len(matrix)
+    rounding = max(1e-6, 8 * epsilon(matrix) * len(matrix)) * abs(matrix).max()
     return (abs(matrix - matrix.T).max() <= rounding) & (eigh(matrix)[0][0] >= -rounding)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.snapshots import contents
+from jaxcap.core.checks import is_float
 from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon
 from jaxcap.core.steps import decisive
@@ -124,7 +125,7 @@ def _switches_in(jaxpr: Any, constants: Any, inputs: Any, is_strict: bool) -> It
     for equation in jaxpr.eqns:
         operands = [value_of[id(each)] for each in equation.invars]
         results = [value_of[id(each)] for each in equation.outvars]
-        if any(map(_is_float, operands)) or equation.primitive.name == "cond":
+        if any(map(is_float, operands)) or equation.primitive.name == "cond":
             yield from _switches_of(equation, operands, results, is_strict)
 
 
@@ -132,7 +133,7 @@ def _switches_of(equation: Any, operands: Any, results: Any, is_strict: bool) ->
     name, first = equation.primitive.name, operands[0]
     inner = [each for each in jax.tree.leaves(equation.params) if hasattr(each, "eqns")]
     helper = equation.params.get("name")
-    is_truncation = name == "convert_element_type" and not _is_float(results[0])
+    is_truncation = name == "convert_element_type" and not is_float(results[0])
     if name in _COMPARISONS:
         yield _Switch(first - operands[1], results[0])
     elif name in ("max", "min"):
@@ -155,7 +156,3 @@ def _switches_of(equation: Any, operands: Any, results: Any, is_strict: bool) ->
         for each in inner:  # a jitted helper, or the branches of a `cond`
             body, constants = getattr(each, "jaxpr", each), getattr(each, "consts", ())
             yield from _switches_in(body, constants, operands[name == "cond" :], is_strict)
-
-
-def _is_float(value: Any) -> bool:
-    return jnp.issubdtype(jnp.result_type(value), jnp.floating)

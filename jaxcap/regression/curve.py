@@ -25,7 +25,7 @@ from jaxcap.regression.predicting import against_measurement, best_curve, predic
 from jaxcap.regression.result import LearningCurve
 from jaxcap.results.files import PathLike
 from jaxcap.theory import held_out
-from jaxcap.theory.data_set import DataSet
+from jaxcap.theory.data_set import DataSet, as_targets
 from jaxcap.theory.resolvent import Spectrum
 
 
@@ -100,7 +100,7 @@ def learning_curve(
         **{"ridge": ridge, "kernel": kernel, "gamma": gamma, "fit_bias": data.fit_bias},
         **{"seed": seed, "dtype": "float64"},
         "data": [fingerprint(np.asarray(as_numbers("x", x))), fingerprint(data.y)],
-        "revision": 2 if _has_changed(as_numbers("x", x), data, kernel) else None,
+        "revision": 2 if _has_changed(as_numbers("x", x), y, data, kernel) else None,
     }
     empty = LearningCurve(sizes=counts, rows=len(data.y), arrays={}, settings=settings)
     program = Program(run_draw, draws, on_host=True, host_bytes=draws.working_bytes)
@@ -120,10 +120,11 @@ def learning_curve(
     return dataclasses.replace(curve, method=method, predictions=predictions, caveats=caveats)
 
 
-def _has_changed(x: np.ndarray, data: DataSet, kernel: str) -> bool:
+def _has_changed(x: np.ndarray, y: ArrayLike, data: DataSet, kernel: str) -> bool:
     """Revision 1 took rounding in `x` for signal, and had an error rate only for ±1."""
     table = np.asarray(x, float)
     is_rounded = (
         is_narrow(x) if kernel == "precomputed" else without_last_bits(table, x.dtype) is not table
     )
-    return is_rounded or (data.labels is not None and abs(data.labels[0]) != 1)
+    is_signs = np.all(np.abs(as_targets(y, len(table))) == 1)
+    return is_rounded or (data.labels is not None and not is_signs)

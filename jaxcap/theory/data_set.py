@@ -65,7 +65,7 @@ class DataSet(NamedTuple):
         what = f"{'a kernel' if is_kernel else 'a table'} of {rows:,} rows needs"
         memory.check(8.0 * size, what, "use fewer rows", on_host=not is_traced(given))
         check_finite("x", given)
-        matrix, targets = _as_floats("x", given), _as_floats("y", _as_targets(y, rows))
+        matrix, targets = _as_floats("x", given), _as_floats("y", as_targets(y, rows))
         labels = _as_labels(targets)
         is_rounded = is_narrow(given) and kernel != "rbf"
         rounding: Any = float(jnp.finfo(given.dtype if is_rounded else matrix.dtype).eps)
@@ -150,7 +150,7 @@ def _as_labels(targets: Any) -> np.ndarray | None:
     return targets[:, 0] - values.mean() if len(values) == 2 else None
 
 
-def _as_targets(y: Any, rows: int) -> Any:
+def as_targets(y: Any, rows: int) -> Any:
     """Numbers stay as they are. Booleans or two names become ±1."""
     if not is_traced(y) and np.shape(y) in ((rows,), (rows, 1)):
         values = np.asarray(y).ravel()

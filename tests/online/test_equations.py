@@ -164,6 +164,10 @@ def test_a_diverging_rate_ends_with_a_status():
     ("change", "message"),
     [
         ({"start": online.Overlaps(np.eye(2), 2 * np.eye(2))}, "no vectors have these overlaps"),
+        (
+            {"model": online.committee(1, 1), "start": online.Overlaps(1, 1 + 1.5e-6)},
+            "no vectors have these overlaps",
+        ),
         ({"start": online.Overlaps(1, 0)}, r"Q must have shape \(2, 2\)"),
         ({"alphas": [-1]}, "zero or above"),
         ({"rate": -1}, "rate must be"),

@@ -38,6 +38,13 @@ def test_no_step_passes_over_a_pulse_however_short(is_on):
     assert_allclose(found.error, hebb_error(0.1, 10), 1e-6)
 
 
+def test_a_schedule_may_read_a_random_key():
+    key = jax.random.key(0)
+    found = online.predict(HEBB, [3], lambda _: jax.random.uniform(key, dtype=jnp.float32))
+    rate = float(jax.random.uniform(key, dtype=jnp.float32))
+    assert_allclose(found.error, hebb_error(3 * rate, 3 * rate**2), 1e-6)
+
+
 def test_a_long_table_has_no_jumps():
     knots = np.linspace(0, 100, 5000)
     found = online.predict(HEBB, [100], lambda a: jnp.interp(a, knots, knots / 100))

@@ -168,6 +168,15 @@ def test_float32_copes_with_no_ridge_and_dependent_columns(kernel):
     assert_allclose(slopes, expected, 0.01)
 
 
+@pytest.mark.parametrize(
+    ("values", "revision"), [((-1, 1), None), (("no", "yes"), None), ((0, 1), 2), ((0, 2), 2)]
+)
+def test_a_checkpoint_is_revised_where_it_had_no_error_rate(values, revision):
+    y = np.array(values)[np.arange(len(X)) % 2]
+    curve = jaxcap.learning_curve(X, y, [20], trials=2, predict=False)
+    assert curve.settings.get("revision") == revision
+
+
 @pytest.mark.filterwarnings("ignore:the prediction is not reliable")
 def test_it_resumes_saves_and_draws(tmp_path):
     path = tmp_path / "curve.npz"
