@@ -8,12 +8,13 @@ assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 from jaxcap import _source  # isort: skip
 from jaxcap import decoding, manifolds, networks, objectives, online, rules, tasks, theory
 from jaxcap._load import load
+from jaxcap.capacity.answer import Separability
 from jaxcap.capacity.binary import count_solutions
 from jaxcap.capacity.counting.count import count_dichotomies
 from jaxcap.capacity.curve import capacity_curve
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.scaling import CapacityScaling, capacity_scaling
-from jaxcap.capacity.separability import Separability, separability
+from jaxcap.capacity.separability import separability
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.measures import stabilities, training_error
 from jaxcap.core.task import Task

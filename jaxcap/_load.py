@@ -2,35 +2,25 @@
 
 from typing import Any
 
+from jaxcap import decoding, manifolds, networks, online
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.scaling import CapacityScaling
 from jaxcap.compiling import memory
 from jaxcap.core.checks import choice
-from jaxcap.decoding import Abstraction, Decoding
 from jaxcap.figures.reproduction import Reproduction
-from jaxcap.manifolds import ManifoldCapacity, ManifoldGeometry
-from jaxcap.networks import Basins, Network, PhaseDiagram
-from jaxcap.online import Simulation
 from jaxcap.regression.result import LearningCurve
 from jaxcap.results import files
 from jaxcap.sweeps.result import Sweep
 
-_RESULTS: list[Any] = [
-    Sweep,
-    Reproduction,
-    CapacityCurve,
-    CapacityScaling,
-    ManifoldCapacity,
-    ManifoldGeometry,
-    Basins,
-    Simulation,
-    PhaseDiagram,
-    Decoding,
-    Abstraction,
-    LearningCurve,
-    Network,
-]
-_KINDS = {result._KIND: result for result in _RESULTS}
+_KINDS: dict[str, Any] = {
+    each._KIND: each
+    for each in (
+        *(Sweep, Reproduction, CapacityCurve, CapacityScaling, LearningCurve),
+        *(decoding.Decoding, decoding.Abstraction, online.Simulation, online.Trajectory),
+        *(manifolds.ManifoldCapacity, manifolds.ManifoldGeometry, manifolds.FewShot),
+        *(manifolds.Comparison, networks.Basins, networks.PhaseDiagram, networks.Network),
+    )
+}
 
 
 def load(path: files.PathLike) -> Any:

@@ -17,8 +17,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from sklearn.utils.validation import has_fit_parameter
 
 from jaxcap import Status, objectives, rules
-from jaxcap.core.checks import seed_key
 from jaxcap.core.precision import computing_in
+from jaxcap.core.random import seed_key
 from jaxcap.estimators import ConstructiveClassifier, RuleClassifier
 from tests.helpers import compilations, direction, gaussian_set
 

@@ -13,6 +13,7 @@ from jaxcap.capacity.verdicts import NO, UNDECIDED, YES, verdict
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.random import seed_key
 from jaxcap.core.target import target
 from jaxcap.core.task import check_draws
 from jaxcap.core.types import Scalar
@@ -28,13 +29,13 @@ def program_by_proof(question: Question, columns: int, seed: int, dtype: np.dtyp
     """`columns` are the most that were asked about."""
     if question.is_binary:
         binary.check_size(question.p, question.n)
-        return Program(_binary_trial, question, seed, on_host=True)
+        return Program(_binary_trial, (question, seed), on_host=True)
     memory.check_trial(4.0 * question.p * columns)
     program = _compiled_program(question, columns, seed)
     if not _suits_host(question, dtype):
         return program
     memory.check_trial(_COPIES_ON_HOST * 8.0 * question.p * question.n)
-    return Program(_large_trial, question, seed, retry=program, on_host=True)
+    return Program(_large_trial, (question, seed), retry=program, on_host=True)
 
 
 def _compiled_program(question: Question, columns: int, seed: int) -> Program:
@@ -108,15 +109,17 @@ def _suits_host(question: Question, dtype: np.dtype) -> bool:
     return is_wanted and margin.is_large(question.p, question.n) and question.p > question.n
 
 
-def _set_on_host(question: Question, key: Array, trial: Array) -> tuple[np.ndarray, np.ndarray]:
-    sample, is_valid = call(trial_set, question.task, key, trial, n=question.n, p=question.p)
+def _set_on_host(question: Question, seed: int, trial: int) -> tuple[np.ndarray, np.ndarray]:
+    task, key, index = question.task, seed_key(seed), np.int32(trial)
+    sample, is_valid = call(trial_set, task, key, index, n=question.n, p=question.p)
     check_draws(is_valid)
     return np.asarray(sample.x, float), np.asarray(sample.y, float)
 
 
-def _large_trial(question: Question, key: Array, trial: Array, _: bool) -> dict[str, np.ndarray]:
+def _large_trial(parameters: tuple[Question, int], trial: int) -> dict[str, np.ndarray]:
     """A trial that leaves a size undecided goes to the compiled search."""
-    x, y = _set_on_host(question, key, trial)
+    question, seed = parameters
+    x, y = _set_on_host(question, seed, trial)
 
     def decide(size: int, _: None) -> Answer:
         return Answer(_verdict(x[:size], y[:size], question.fit_bias, question.signs), size)
@@ -136,9 +139,10 @@ def _verdict(x: np.ndarray, y: np.ndarray, fit_bias: bool, signs: np.ndarray | N
     return UNDECIDED if proofs.proved_certificate(x, y, strengths, fit_bias, signs) is None else NO
 
 
-def _binary_trial(question: Question, key: Array, trial: Array, _: bool) -> dict[str, np.ndarray]:
+def _binary_trial(parameters: tuple[Question, int], trial: int) -> dict[str, np.ndarray]:
     """It runs on the host, where exact integers and `milp` are."""
-    x, y = _set_on_host(question, key, trial)
+    question, seed = parameters
+    x, y = _set_on_host(question, seed, trial)
     budget = None if question.max_steps is None else int(question.max_steps)
     sizes = binary.critical_sizes(y[:, None] * x, float(question.kappa), budget)
     return {"critical": np.array(sizes, np.int32)}

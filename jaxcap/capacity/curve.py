@@ -5,8 +5,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,21 +18,19 @@ from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.separability import checked_signs
 from jaxcap.capacity.sizes import Sizes, column_sizes, row_sizes
 from jaxcap.compiling import memory
-from jaxcap.compiling.snapshots import own_code_digest, tracing_once
-from jaxcap.core.checks import as_seed, flag, optional, real, step_count, whole_number
-from jaxcap.core.precision import computing_in, exactly, float_dtype
-from jaxcap.core.random import released_streams
+from jaxcap.core.checks import flag, optional, real, step_count, whole_number
+from jaxcap.core.precision import exactly
 from jaxcap.core.target import target
 from jaxcap.core.task import Task, refuse_even
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine import hosts
 from jaxcap.engine.program import Program
-from jaxcap.engine.run import refuse_traced, run
-from jaxcap.experiments.arguments import as_task, input_count
-from jaxcap.experiments.grid import Grid
-from jaxcap.experiments.settings import rule_settings, task_settings
+from jaxcap.engine.run import run
+from jaxcap.experiments.experiment import Experiment, as_task
+from jaxcap.experiments.measures import OwnMeasures
 from jaxcap.results.files import PathLike
 from jaxcap.rules._names import RuleLike, bind, unwrapped
+from jaxcap.rules._rule import Rule
 from jaxcap.tasks.data import Data
 
 _EXACT_RIDGE_DIMENSIONS = 15
@@ -59,6 +56,7 @@ def capacity_curve(
     checkpoint: PathLike | None = None,
     weights: str = "real",
     grid: Mapping[str, ArrayLike] | None = None,
+    measures: OwnMeasures | None = None,
 ) -> CapacityCurve:
     """Measure the fraction of pattern sets that can be stored, as a function of the load.
 
@@ -66,107 +64,150 @@ def capacity_curve(
     see `rule` and `exact`.
 
     Args:
-        n, trials, seed, dtype, checkpoint: as in `sweep`, which draws the same patterns.
+        n, trials, seed, dtype, checkpoint: as in `sweep`, which for the same task draws the same
+            patterns.
         alphas: the loads; by default 40 up to 4 (5 for a hyper-ridge, 1.5 for ±1 weights), or to
             the data's last row.
         kappa: the stability that every pattern must reach.
         unit: "perceptron", or "hyper_ridge", for which `n` is the dimension d, and p patterns make
             the load p/(d + 1).
         task: as in `sweep`. By default labels are random and inputs Gaussian, so that the patterns
-            are in general position.
+            are in general position. A sweep's default inputs are ±1.
         fit_bias, signs, max_steps, weights: as in `separability`.
         rule: count the sets that this rule stores, rather than those that can be stored.
-            It is given `fit_bias`, `signs` and `max_steps`, and a built-in rule that has the option
-            `kappa` is given that too.
+            It is given `fit_bias` and `signs`, and `max_steps` as its limit on steps or passes. A
+            built-in rule that has the option `kappa` is given that too.
         features: for a task with groups, the numbers of columns or projections to keep, in place
             of `alphas`. The load is then groups per feature.
         exact: False takes the best learning rule for the unit, which gives a lower bound. That is
             the default for a hyper-ridge beyond d = 15, and for real weights with `kappa` < 0.
-        grid: `{option: values}` for `kappa`, and for the task's and the rule's numbers, as in
+        grid: `{option: values}` for `n`, `kappa`, and the task's and the rule's numbers, as in
             `sweep`. `alpha_c`, `fraction` and the verdicts get these as their leading axes.
+        measures: more measures of the rule's fits, as in `sweep`.
 
     Returns:
         A `CapacityCurve`, with `alpha_c`, its interval and every verdict.
 
     >>> jaxcap.capacity_curve(n=20, alphas=[1, 2, 4], trials=200)
     CapacityCurve: alpha_c = ... (95%: ... to ...); n = 20, 3 loads, 200 trials, 0.00% undecided
+      patterns per input, of the random task with gaussian inputs
 
     References:
         Cover, IEEE Trans. Electron. Comput. 14, 326 (1965); Gardner, J. Phys. A 21, 257 (1988).
     """
-    given = SimpleNamespace(**locals())
-    with on_suitable_device(given) as dtype:
-        empty, programs = plan_curve(given, dtype)
-        curve = run(empty, programs, empty._assemble, trials, given.checkpoint)
+    unit_options = kappa, unit, fit_bias, signs, weights
+    asked = Request(
+        n,
+        alphas,
+        features,
+        seed,
+        dtype,
+        task,
+        grid,
+        measures,
+        *unit_options,
+        rule,
+        exact,
+        max_steps,
+    )
+    with on_suitable_device(asked, checkpoint) as checkpoint:
+        empty, programs = plan_curve(asked, trials)
+        curve = run(empty, programs, empty._assemble, trials, checkpoint)
     curve._warn_of_breakdowns("count as not stored")
     return curve
 
 
+class Request(NamedTuple):
+    """The arguments that decide a trial of `capacity_curve`, as they were given."""
+
+    n: int | None = None
+    alphas: ArrayLike | None = None
+    features: ArrayLike | None = None
+    seed: int = 0
+    dtype: Any = None
+    task: str | Task | None = None
+    grid: Mapping[str, ArrayLike] | None = None
+    measures: OwnMeasures | None = None
+    kappa: float = 0.0
+    unit: str = "perceptron"
+    fit_bias: bool = False
+    signs: ArrayLike | None = None
+    weights: str = "real"
+    rule: RuleLike | None = None
+    exact: bool | None = None
+    max_steps: int | None = None
+
+
 @contextlib.contextmanager
-def on_suitable_device(given: SimpleNamespace) -> Iterator[np.dtype]:
-    """Proofs need float64 unless the user says otherwise, so they leave a TPU for its host."""
+def on_suitable_device(given: Request, checkpoint: PathLike | None) -> Iterator[PathLike | None]:
+    """Proofs need float64 unless the user says otherwise, so they leave a TPU for its host.
+
+    Each host then works alone, and only the first gets the checkpoint.
+    """
     needs_proofs = given.dtype is None and given.rule is None and given.exact is not False
-    if needs_proofs and not target().has_float64 and not hosts.is_first():
-        given.checkpoint = None  # each host then works alone, and only the first may write
+    may_write = not needs_proofs or target().has_float64 or hosts.is_first()
     with exactly() if needs_proofs else contextlib.nullcontext():
-        yield float_dtype(given.dtype)
+        yield checkpoint if may_write else None
 
 
-def plan_curve(given: SimpleNamespace, dtype: np.dtype) -> tuple[CapacityCurve, list[Program]]:
-    """From `capacity_curve`'s arguments, its result before any trial and each point's program."""
-    task = tasks.random(inputs="gaussian") if given.task is None else as_task(given.task)
-    rule, seed = None if given.rule is None else bind(given.rule), as_seed(given.seed)
-    grid = Grid.checked(given.grid, [rule] if rule else [], task, own=["kappa"])
+def plan_curve(given: Request, trials: int) -> tuple[CapacityCurve, list[Program]]:
+    """The result before any trial, and a program for each point of the grid."""
+    experiment = Experiment.checked(
+        {} if given.rule is None else {"": bind(given.rule)},
+        tasks.random(inputs="gaussian") if given.task is None else as_task(given.task),
+        *(given.n, given.alphas, given.grid, given.measures, given.seed, given.dtype),
+        varied={"kappa": real("kappa", given.kappa) != 0},
+        recorded=("verdicts", "last_stored", "first_failed"),
+    )
+    grid, dtype = experiment.grid, experiment.dtype
     kappas = grid.values.get("kappa", np.array([real("kappa", given.kappa)]))
-    if given.kappa and "kappa" in grid.values:
-        raise ValueError("give kappa either by itself or in the grid, not both")
-    question, sizes = _checked_question(given, task, kappas)
-    exact = _is_exact(given, question, kappas)
-    if not exact and rule is None:
-        is_ridge = question.unit == "hyper_ridge"
-        rule = bind(
-            "hyper_ridge"
-            if is_ridge
-            else "reinforced_bp"
-            if question.is_binary
-            else "max_stability"
+    first, sizes = _checked_question(given, experiment.task, experiment.n, kappas)
+    alphas, questions = sizes.load(sizes.asked), {experiment.n: (first, sizes)}
+    if "n" in grid.values:
+        if sizes.by_columns:
+            raise ValueError("a task with groups runs over features, so its grid cannot hold n")
+        alphas = alphas if experiment.alphas is None else experiment.alphas
+        given = given._replace(alphas=alphas)
+        questions = {n: _checked_question(given, experiment.task, n, kappas) for n in experiment.ns}
+    largest = questions[max(questions)][0]
+    exact = _is_exact(given, largest, kappas)
+    if exact and experiment.measures:
+        raise ValueError(
+            'an exact curve has no fit to measure; pass a rule, such as "max_stability"'
         )
-    cells = (question.n if sizes.by_columns else question.p) * math.prod(grid.shape)
-    table_bytes = 8.0 * cells * (whole_number("trials", given.trials) + 4000)
+    rule = None if exact else experiment.rules.get("") or bind(_best_rule(first))
+    cells = (largest.n if sizes.by_columns else largest.p) * math.prod(grid.shape)
+    table_bytes = 8.0 * cells * (whole_number("trials", trials) + 4000)
     memory.check(table_bytes, "the results need", "use fewer trials", on_host=True)
 
-    programs, trained = [], None
-    has_own_kappa = (
-        bool(given.rule and "kappa" in unwrapped(given.rule)[1]) or "rule.kappa" in grid.values
-    )
-    with computing_in(dtype), released_streams(), tracing_once():
+    programs, trained = [], dict[str, Rule]()
+    has_own_kappa = bool(given.rule and "kappa" in unwrapped(given.rule)[1])
+    with experiment.tracing():
         for point in grid.points():
+            question, sizes = questions[experiment.n_at(point)]
             traced = grid.task_at(question.task, point)._traced(question.n, question.p, dtype)
             kappa = float(grid.own_at(point).get("kappa", question.kappa))
             asked = dataclasses.replace(question, task=traced, kappa=kappa)
             if rule is None:
                 columns = question.n if sizes.features is None else int(sizes.features.max())
-                programs.append(program_by_proof(asked, columns, seed, dtype))
+                programs.append(program_by_proof(asked, columns, experiment.seed, dtype))
             else:
-                at_point = aimed(grid.rule_at(rule, point), asked, has_own_kappa)
-                trained = trained or rule_settings(at_point)
-                programs.append(program_by_rule(asked, at_point, sizes.asked, seed, dtype))
-    refuse_traced(parameters := [program.parameters for program in programs])
+                keeps_kappa = has_own_kappa or "rule.kappa" in grid.values
+                trained.setdefault(
+                    "", aimed_rule := aimed(grid.rule_at(rule, point), asked, keeps_kappa)
+                )
+                programs.append(program_by_rule(asked, aimed_rule, sizes.asked, experiment))
 
-    settings = {
-        name: getattr(question, name)
-        for name in ("kappa", "unit", "fit_bias", "signs", "max_steps")
-    }
-    settings |= {"task": task_settings(task), "seed": seed, "dtype": dtype.name, "rule": trained}
-    settings |= {"grid": grid.meanings, "program": own_code_digest(parameters)}
-    if question.is_binary:
-        settings |= {"weights": "binary"} | ({"method": binary.method(question.n)} if exact else {})
-    alphas, features = sizes.load(sizes.asked), sizes.features
+    settings = {k: getattr(first, k) for k in ("kappa", "unit", "fit_bias", "signs", "max_steps")}
+    parameters = [program.parameters for program in programs]
+    settings |= dataclasses.replace(experiment, rules=trained).settings(parameters)
+    if first.is_binary:
+        settings |= {"weights": "binary", "method": binary.method(largest.n) if exact else None}
     empty = CapacityCurve(
         alphas=alphas,
         exact=exact,
-        n=question.n,
-        features=features,
+        n=grid.values.get("n", first.n),
+        features=sizes.features,
         arrays={},
         settings=settings,
         grid=grid.values,
@@ -174,16 +215,22 @@ def plan_curve(given: SimpleNamespace, dtype: np.dtype) -> tuple[CapacityCurve, 
     return empty, programs
 
 
+def _best_rule(question: Question) -> str:
+    if question.unit == "hyper_ridge":
+        return "hyper_ridge"
+    return "reinforced_bp" if question.is_binary else "max_stability"
+
+
 def _checked_question(
-    given: SimpleNamespace, task: Task, kappas: np.ndarray
+    given: Request, task: Task, n: int, kappas: np.ndarray
 ) -> tuple[Question, Sizes]:
-    n, unit, fit_bias = input_count(given.n, task), given.unit, flag("fit_bias", given.fit_bias)
+    unit, fit_bias = given.unit, flag("fit_bias", given.fit_bias)
     signs, is_ridge = checked_signs(given.signs, n, unit), unit == "hyper_ridge"
-    is_binary = binary.is_binary(given.weights, fit_bias=fit_bias, signs=signs, unit=unit)
+    is_binary = binary.asks_for_binary(given.weights, fit_bias=fit_bias, signs=signs, unit=unit)
     if is_ridge and kappas.any():
         raise ValueError("kappa applies to a perceptron only")
     if is_binary and task._has_integer_fields() and not kappas.all():
-        n += given.n is None and n % 2 == 0
+        n += given.n is None and "n" not in (given.grid or {}) and n % 2 == 0
         refuse_even(n)
     if isinstance(task, Data) and task.groups is not None:
         task._check_size(n, 1)
@@ -205,7 +252,7 @@ def _checked_question(
     return Question(task, float(kappas[0]), signs, max_steps, *shape), sizes
 
 
-def _is_exact(given: SimpleNamespace, question: Question, kappas: np.ndarray) -> bool:
+def _is_exact(given: Request, question: Question, kappas: np.ndarray) -> bool:
     is_ridge = question.unit == "hyper_ridge"
     exact = given.rule is None and bool(kappas.min() >= 0 or question.is_binary)
     if given.exact is None:

@@ -1,16 +1,12 @@
 """What a capacity curve asks of each of its pattern sets."""
 
-import dataclasses
-
-import jax
 import numpy as np
 
 from jaxcap.core.task import Task
-from jaxcap.core.types import Count, Scalar, static
+from jaxcap.core.types import Count, Scalar, pytree, static
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Question:
     """Sets get harder with their size: the rows taken or, `by_columns`, n + 1 less the columns."""
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,17 +12,16 @@ from jaxcap.capacity.sizes import Sizes
 from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
 from jaxcap.core.fit import Status
 from jaxcap.core.task import Task
-from jaxcap.engine.failures import warn_of_failures
+from jaxcap.engine.failures import count_failures, warn_of_failures
 from jaxcap.experiments.grid import Grid, Point
-from jaxcap.experiments.settings import task_from_settings
-from jaxcap.results import curves, plotting
-from jaxcap.results.result import Result
+from jaxcap.experiments.result import OverLoads
+from jaxcap.experiments.settings import remedy_if_diverged, task_from_settings
+from jaxcap.results import plotting
+from jaxcap.results.curves import Selection, Series, describe
+from jaxcap.results.plotting import Axes
 from jaxcap.tasks.data import Data
 from jaxcap.tasks.synthetic import RandomLabels
 from jaxcap.theory.model import NotCoveredError
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_LINES = 12
 _FORMULAS = {
@@ -32,21 +31,20 @@ _FORMULAS = {
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CapacityCurve(Result):
+class CapacityCurve(OverLoads):
     """The fraction of storable sets against the load.
 
     Its measure is "verdicts". An exact curve also keeps each trial's "last_stored" and
     "first_failed" size, and a rule's curve each fit's "status". A grid's axes come first in all.
+    Its plot's theory is Cover's or Flake's formula, or else the large-N capacity.
 
     Attributes:
-        alphas: the actual loads, after rounding to whole patterns.
         alpha_c: the load at which half of the sets are stored; NaN if it lies outside the range.
         alpha_c_interval: its 95% interval, from resampling whole trials. It is widened to cover
             every possible outcome of the undecided sets and, for a rule, the gap between its loads.
             With fewer than six trials it is NaN.
         exact: whether an exact solver decided the sets. If not, a learning rule did, and the curve
             is a lower bound.
-        n: the number of inputs.
         features: with groups, the number of columns kept at each load; else None.
 
     >>> curve = jaxcap.capacity_curve(n=20, alphas=[1, 2, 4], trials=200)
@@ -54,21 +52,14 @@ class CapacityCurve(Result):
     (array([1. , 0.5, 0. ]), array([0., 0., 0.]))
     """
 
-    alphas: np.ndarray
     exact: bool
-    n: int
     features: np.ndarray | None
     alpha_c: Any = np.nan
-    alpha_c_interval: tuple[Any, Any] = (np.nan, np.nan)
+    alpha_c_interval: tuple[Any, ...] = (np.nan, np.nan)
 
     _KIND = "capacity_curve"
     _MEASURE = "verdicts"
     _DECIDED_BY = ("n", "alphas", "exact")
-
-    @property
-    def axes(self) -> dict[str, np.ndarray]:
-        """The values along each axis of the grid, and along "alpha"."""
-        return {**self.grid, "alpha": self.alphas}
 
     @property
     def verdicts(self) -> np.ndarray:
@@ -91,65 +82,66 @@ class CapacityCurve(Result):
         decided = np.maximum(np.sum(self.verdicts != UNDECIDED, axis=-1), 1)
         return np.sqrt(self.fraction * (1 - self.fraction) / decided)
 
-    def plot(
-        self,
-        *,
-        ax: "Axes | None" = None,
-        label: str | None = None,
-        theory: bool = True,
-        at: Mapping[str, Any] | None = None,
-    ) -> "Axes":
-        """Draw the fraction of sets that are stored against the load, for each point of a grid.
+    def _subject(self) -> str:
+        size = f"{'d' if self._is_ridge else 'n'} = {self.n}" * ("n" not in self.grid)
+        return ", ".join(filter(None, [size, "lower bound" * (not self.exact)]))
 
-        Args:
-            ax: the axes to draw on; by default new ones.
-            label: for the legend; by default the size.
-            theory: add Cover's or Flake's formula, or else the large-N capacity, if it is known.
-            at: one value for any axis of the grid, as in `{"kappa": 0.5}`.
+    def _axis_label(self, name: str) -> str:
+        if name == "alpha" and self.features is not None:
+            return f"load: {self._quantity}"
+        return (
+            plotting.RIDGE_LOAD if name == "alpha" and self._is_ridge else plotting.axis_label(name)
+        )
 
-        Returns:
-            The axes.
-        """
-        ax, is_ridge = plotting.axes(ax), self.settings["unit"] == "hyper_ridge"
-        if label is None:
-            label = f"{'d' if is_ridge else 'n'} = {self.n}{', lower bound' * (not self.exact)}"
-        fraction, error, undecided = self.fraction, self.error, self.undecided
-        for selection in curves.selections(self.axes, ["alpha"], at)[0]:
-            look, point = plotting.next_look(ax), tuple(selection.values())[:-1]
-            text = ", ".join(
-                filter(None, [label, curves.describe(self.axes, selection, list(self.grid))])
-            )
-            plotting.markers(ax, self.alphas, fraction[point], error[point], text, look)
-            if undecided[point].any():
-                ax.plot(self.alphas, undecided[point], "x", color=look.color, label="undecided")
-            if theory and self.features is None:
-                self._draw_theory(ax, point, look.color)
-        load = plotting.RIDGE_LOAD if is_ridge else plotting.LOAD
-        if self.features is not None:
-            kept = "projected dimension" if self.settings["task"].get("project") else "feature kept"
-            load = f"load: groups per {kept}"
-        plotting.finish(ax, load, plotting.measure_label("stored"))
-        return ax
+    def _positions(self, axis: str, at: Selection) -> np.ndarray:
+        if axis != "alpha":
+            return self.axes[axis]
+        return self._sizes(at).load(self._sizes(at).asked)
 
-    def _draw_theory(self, ax: "Axes", point: Point, color: str) -> None:
-        settings, grid, shown = self.settings, Grid.of(self), ax.get_legend_handles_labels()[1]
-        if (task := task_from_settings(settings["task"])) is None:
-            return
-        task, kappa = grid.task_at(task, point), grid.own_at(point).get("kappa", settings["kappa"])
+    def _draw_points(self, ax: Axes, name: str, x: str, series: list[Series]) -> None:
+        super()._draw_points(ax, name, x, series)
+        for each in series:
+            if name == "verdicts" and (undecided := each.of(self.undecided)).any():
+                positions = self._positions(x, each.at)
+                ax.plot(positions, undecided, "x", color=each.look.color, label="undecided")
+
+    def _draw_theory(self, ax: Axes, name: str, x: str, series: list[Series]) -> bool:
+        has_theory = (name, x) == ("verdicts", "alpha") and self.features is None
+        return has_theory and sum(self._draw_formula(ax, each) for each in series) > 0
+
+    def _draw_formula(self, ax: Axes, series: Series) -> bool:
+        settings, at, color = self.settings, series.at, series.look.color
+        if (task := self._task_at(at)) is None:
+            return False
+        kappa = self.grid["kappa"][at["kappa"]] if "kappa" in self.grid else settings["kappa"]
         is_plain = kappa == 0 and settings["signs"] is None and "weights" not in settings
         if is_plain and _has_fair_random_labels(task):
-            (asked, inputs, _), d = self._sizes, self.n - 1 + settings["fit_bias"]
-            p, (name, formula) = (
+            (asked, inputs, _), (name, formula) = self._sizes(at), _FORMULAS[settings["unit"]]
+            p, d = (
                 np.arange(asked.min(), asked.max() + 1),
-                _FORMULAS[settings["unit"]],
+                self._n_at(at) - 1 + settings["fit_bias"],
             )
-            ax.plot(p / inputs, formula(p, d), c=color, lw=1, label=None if name in shown else name)
-        elif np.isfinite(limit := large_n_capacity(task, kappa, settings)):
-            name = rf"$\alpha_c$ = {limit:.3f} at large $N$"
-            if name not in shown:
-                ax.axvline(
-                    limit, color=color if self.grid else plotting.THEORY, lw=1, ls="--", label=name
-                )
+            ax.plot(
+                p / inputs, formula(p, d), c=color, lw=1, label=name * plotting.is_new(ax, name)
+            )
+            return True
+        limit = large_n_capacity(task, kappa, settings)
+        if np.isfinite(limit) and plotting.is_new(
+            ax, name := rf"$\alpha_c$ = {limit:.3f} at large $N$"
+        ):
+            ax.axvline(limit, c=color if self.grid else plotting.THEORY, lw=1, ls="--", label=name)
+        return bool(np.isfinite(limit))
+
+    @property
+    def _is_ridge(self) -> bool:
+        return self.settings["unit"] == "hyper_ridge"
+
+    @property
+    def _quantity(self) -> str:
+        if self.features is None:
+            return "patterns per input"
+        is_projected = self.settings["task"].get("project")
+        return f"groups per {'projected dimension' if is_projected else 'feature kept'}"
 
     def _is_covers_problem(self) -> bool:
         """Exact verdicts on plain random labels, where counting gives α_c at every N."""
@@ -161,13 +153,15 @@ class CapacityCurve(Result):
         )
         return self.exact and is_plain and task is not None and _has_fair_random_labels(task)
 
-    @property
-    def _sizes(self) -> Sizes:
+    def _sizes(self, at: Selection) -> Sizes:
+        n = self._n_at(at)
         if self.features is not None:
-            groups = round(self.alphas[0] * self.features[0])
-            return Sizes(self.n + 1 - self.features, self.n, groups)
-        inputs = self.n + (self.settings["unit"] == "hyper_ridge")
+            return Sizes(n + 1 - self.features, n, round(self.alphas[0] * self.features[0]))
+        inputs = n + self._is_ridge
         return Sizes(np.round(self.alphas * inputs).astype(int), inputs)
+
+    def _points(self) -> list[Selection]:
+        return [dict(zip(self.grid, point, strict=True)) for point in Grid.of(self).points()]
 
     def _axes_of(self, name: str) -> list[str]:
         return list(self.grid if name in ("last_stored", "first_failed") else self.axes)
@@ -175,37 +169,48 @@ class CapacityCurve(Result):
     def _has_value(self, name: str) -> np.ndarray:
         return self[name] != UNDECIDED if name == "verdicts" else super()._has_value(name)
 
+    def _has_broken_down(self, name: str) -> np.ndarray:
+        return np.isnan(self[name])
+
     def _assemble(self, results: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The arrays, from the results of each point of the grid."""
-        arrays = Grid.of(self).stack(results)
-        if not self.exact:
-            return arrays
-        stored, failed = np.moveaxis(arrays["critical"], -2, 0)
-        verdicts = _verdicts_at(self._sizes.asked, stored, failed)
-        return {"verdicts": verdicts, "last_stored": stored, "first_failed": failed}
+        if self.exact:
+            ends = [each["critical"] for each in results]
+            results = [
+                {
+                    "verdicts": _verdicts_at(self._sizes(at).asked, *end),
+                    "last_stored": end[0],
+                    "first_failed": end[1],
+                }
+                for at, end in zip(self._points(), ends, strict=True)
+            ]
+        return Grid.of(self).stack(results)
 
     def _with_trials(self, arrays: dict[str, np.ndarray]) -> Self:
-        sizes, places = np.unique(self._sizes.asked, return_index=True)
-        verdicts = arrays["verdicts"][..., places, :]
-        if self.exact:  # at every size, so that α_c does not depend on the loads that are reported
-            sizes = self._sizes.every_size
-            verdicts = _verdicts_at(sizes, arrays["last_stored"], arrays["first_failed"])
-        grid = Grid.of(self)
-        halves = self._sizes.load(
-            grid.stack([half_size(sizes, verdicts[at]) for at in grid.points()])
-        )
+        curve = super()._with_trials(arrays)
+        halves = np.reshape(list(map(curve._half_load, self._points())), (*Grid.of(self).shape, 3))
         middle, low, high = np.moveaxis(halves, -1, 0)
         found = np.where(np.isfinite(middle), middle, np.nan), np.maximum(low, 0), high
         alpha_c, *interval = found if self.grid else map(float, found)
-        return dataclasses.replace(
-            self, arrays=arrays, alpha_c=alpha_c, alpha_c_interval=(interval[0], interval[1])
-        )
+        return dataclasses.replace(curve, alpha_c=alpha_c, alpha_c_interval=tuple(interval))
+
+    def _half_load(self, at: Selection) -> np.ndarray:
+        sizes, point = self._sizes(at), tuple(at.values())
+        if self.exact:  # at every size, so that α_c does not depend on the loads that are reported
+            every, ends = (
+                sizes.every_size,
+                (self["last_stored"][point], self["first_failed"][point]),
+            )
+            return sizes.load(half_size(every, _verdicts_at(every, *ends)))
+        distinct, places = np.unique(sizes.asked, return_index=True)
+        return sizes.load(half_size(distinct, self.verdicts[point][places]))
 
     def _warn_of_breakdowns(self, consequence: str) -> None:
         """Giving up on a set is what a rule's curve measures, and no failure."""
-        statuses = self.arrays.get("status", np.zeros(0, int))
-        statuses = np.where(statuses == Status.MAX_STEPS, Status.OK, statuses)
-        warn_of_failures({"the rule": statuses}, consequence, stacklevel=4)
+        if not self.exact:
+            statuses = np.where(self["status"] == Status.MAX_STEPS, Status.OK, self["status"])
+            remedies = {"the rule": remedy_if_diverged(self.settings["rules"][0])}
+            warn_of_failures(count_failures({"the rule": statuses}, (), remedies), consequence, 4)
 
     def _summary(self, point: Point) -> str:
         alpha_c, low, high = (
@@ -222,12 +227,17 @@ class CapacityCurve(Result):
             f"{'' if self.exact else ', a lower bound'}; n = {self.n}, {len(self.alphas)} loads, "
             f"{self.trials} trials, {self.undecided.mean():.2%} undecided"
         ) + "; infeasibility by SciPy's milp" * (self.settings.get("method") == "milp")
+        task = self.settings["task"]
+        about += f"\n  {self._quantity}, of the {task.get('draw', task['name'])} task"
+        about += f" with {task['inputs']} inputs" if "inputs" in task else ""
+        about += "; manifolds.capacity counts projected dimensions" * self._quantity.endswith(
+            "kept"
+        )
         if not self.grid:
             return f"CapacityCurve: {self._summary(())}{about}"
-        names, points = list(self.grid), Grid.of(self).points()
+        points = self._points()
         lines = [
-            curves.describe(self.grid, dict(zip(names, at, strict=True)), names)
-            + f": {self._summary(at)}"
+            f"{describe(self.grid, at, list(at))}: {self._summary(tuple(at.values()))}"
             for at in points[:_MOST_LINES]
         ]
         return "\n  ".join([f"CapacityCurve{about}", *lines, *["…"] * (len(points) > _MOST_LINES)])
@@ -253,7 +263,7 @@ def _has_fair_random_labels(task: Task) -> bool:
 
 
 def _verdicts_at(sizes: np.ndarray, stored: np.ndarray, failed: np.ndarray) -> np.ndarray:
-    sizes, stored, failed = sizes[:, None], stored[..., None, :], failed[..., None, :]
+    sizes = sizes[:, None]
     return np.where(
         sizes >= failed, np.int8(NO), np.where(sizes <= stored, np.int8(YES), np.int8(UNDECIDED))
     )

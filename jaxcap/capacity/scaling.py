@@ -1,31 +1,28 @@
 """Finite-size scaling of the capacity."""
 
 import dataclasses
-import inspect
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from jaxcap.capacity.curve import capacity_curve, on_suitable_device, plan_curve
+from jaxcap.capacity.curve import Request, on_suitable_device, plan_curve
 from jaxcap.capacity.half_load import LEAST_TRIALS
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.verdicts import YES
-from jaxcap.core.checks import as_numbers, as_seed, whole_number
+from jaxcap.core.checks import flat_list, whole_number
+from jaxcap.core.random import as_seed
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine.run import run
 from jaxcap.results import plotting
-from jaxcap.results.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from jaxcap.results.curves import Curves
+from jaxcap.results.plotting import Axes
 
 _Z_95 = 1.959964
 _EXPONENTS = (1, 1 / 2, 1 / 3)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CapacityScaling(Result):
+class CapacityScaling(Curves):
     """Capacity curves at several N, and the fit α_c(N) = `alpha_c` + `slope` / N.
 
     `alpha_c_interval` is the 95% interval of the extrapolation, widened if the points scatter
@@ -55,13 +52,18 @@ class CapacityScaling(Result):
         """The number of inputs of each curve."""
         return np.array([curve.n for curve in self.curves])
 
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Draw α_c against 1/N with 95% intervals, and the fit. Returns the axes."""
-        ax, (measured, limit) = plotting.axes(ax), plotting.looks(["", ""])
+    def plot(
+        self, name: str | None = None, *, ax: Any = None, label: str | None = None, **more: Any
+    ) -> Axes:
+        """Draw α_c against 1/N with 95% intervals and the fit, or else a measure against N."""
+        if name is not None:
+            return super().plot(name, ax=ax, label=label, **more)
+        ax = plotting.axes(ax)
+        measured, limit = plotting.looks([""] * (len(ax.containers) + 2))[-2:]
         values, errors = _points(self.curves)
         line = np.array([0, 1 / self.ns.min()])
         ax.plot(line, self.alpha_c + self.slope * line, color=plotting.THEORY, lw=1, label="fit")
-        plotting.markers(ax, 1 / self.ns, values, _Z_95 * errors, "measured", measured)
+        plotting.markers(ax, 1 / self.ns, values, _Z_95 * errors, label or "measured", measured)
         reach = np.abs(np.array(self.alpha_c_interval) - self.alpha_c)[:, None]
         plotting.markers(ax, [0], [self.alpha_c], reach, "extrapolated", limit)
         plotting.finish(ax, "$1/N$", r"capacity $\alpha_c$")
@@ -69,17 +71,10 @@ class CapacityScaling(Result):
 
     @classmethod
     def _of(
-        cls,
-        curves: list[CapacityCurve],
-        alpha_c: float,
-        interval: tuple[float, float],
-        slope: float,
+        cls, curves: list[CapacityCurve], alpha_c: float, interval: Any, slope: float
     ) -> "CapacityScaling":
-        arrays = (
-            {"largest_load": np.array(list(map(_largest_loads, curves)))}
-            if curves[0].arrays
-            else {}
-        )
+        largest = [_largest_loads(curve) for curve in curves if curve.arrays]
+        arrays = {"largest_load": np.array(largest)} if largest else {}
         settings = {name: value for name, value in curves[0].settings.items() if name != "seed"}
         return cls(
             curves=curves,
@@ -89,6 +84,9 @@ class CapacityScaling(Result):
             arrays=arrays,
             settings=settings,
         )
+
+    def _subject(self) -> str:
+        return "measured"
 
     def _content(self) -> dict[str, Any]:
         fit = {name: getattr(self, name) for name in ("alpha_c", "alpha_c_interval", "slope")}
@@ -138,22 +136,21 @@ def capacity_scaling(ns: ArrayLike, *, seed: int = 0, **options: Any) -> Capacit
     >>> low < 2 < high
     True
     """
-    given = np.ravel(as_numbers("ns", ns)).tolist()
-    sizes = sorted({whole_number("each of ns", n) for n in given})
+    sizes = np.unique(flat_list("ns", ns, whole_number)).tolist()
     if len(sizes) < 2:
         raise ValueError("ns must hold at least two different sizes")
     if options.get("grid"):
         raise ValueError("capacity_scaling takes no grid; call it once for each value")
-    asked = [_arguments(n, as_seed(seed), options) for n in sizes]
-    with on_suitable_device(asked[0]) as dtype:
-        curves, programs = zip(*(plan_curve(each, dtype) for each in asked), strict=True)
+    trials, checkpoint = options.pop("trials", 100), options.pop("checkpoint", None)
+    seeds = [np.random.SeedSequence([as_seed(seed), n]).generate_state(1).item() for n in sizes]
+    asked = [Request(n=n, seed=own, **options) for n, own in zip(sizes, seeds, strict=True)]
+    with on_suitable_device(asked[0], checkpoint) as checkpoint:
+        curves, programs = zip(*(plan_curve(each, trials) for each in asked), strict=True)
 
         def assemble(results: list[Any]) -> list[dict[str, np.ndarray]]:
             return list(map(CapacityCurve._assemble, curves, results))
 
-        empty = _extrapolated(list(curves))
-        trials, checkpoint = asked[0].trials, asked[0].checkpoint
-        scaling = run(empty, programs, assemble, trials, checkpoint)
+        scaling = run(_extrapolated(list(curves)), programs, assemble, trials, checkpoint)
     for curve in scaling.curves:
         if not _crosses(curve):
             raise ValueError(f"at n = {curve.n} the curve does not clearly cross 1/2; widen alphas")
@@ -161,17 +158,9 @@ def capacity_scaling(ns: ArrayLike, *, seed: int = 0, **options: Any) -> Capacit
     return scaling
 
 
-def _arguments(n: int, seed: int, options: dict[str, Any]) -> SimpleNamespace:
-    """Those of `capacity_curve` at one size, with its defaults."""
-    own_seed = int(np.random.SeedSequence([seed, n]).generate_state(1)[0])
-    given = inspect.signature(capacity_curve).bind(n=n, seed=own_seed, **options)
-    given.apply_defaults()
-    return SimpleNamespace(**given.arguments)
-
-
 def _largest_loads(curve: CapacityCurve) -> np.ndarray:
     if "last_stored" in curve:
-        return curve._sizes.load(curve["last_stored"])
+        return curve._sizes({}).load(curve["last_stored"])
     return np.where(curve.verdicts == YES, curve.alphas[:, None], 0).max(axis=0)
 
 

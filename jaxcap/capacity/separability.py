@@ -8,10 +8,11 @@ from jaxcap.capacity import binary
 from jaxcap.capacity.answer import Separability
 from jaxcap.capacity.decide import decide_planes, decide_slabs
 from jaxcap.capacity.verdicts import NAMES, NO, YES
-from jaxcap.core.checks import choice, flag, one_per_input, optional, step_count, weight_signs
-from jaxcap.core.fit import ON_INTERVALS
+from jaxcap.core.checks import choice, flag, optional, step_count, weight_signs
+from jaxcap.core.data import as_table, check_same_order, one_per_input
+from jaxcap.core.fit import CLASSIFYING_UNITS
+from jaxcap.core.labels import as_labellings
 from jaxcap.core.precision import exactly
-from jaxcap.core.tables import as_table, as_two_classes, check_same_order
 from jaxcap.core.types import ArrayLike
 
 
@@ -63,12 +64,12 @@ def separability(
     """
     check_same_order(x=x, y=y)
     table = as_table(x)
-    labellings, is_single = _as_labellings(y, len(table))
+    labellings, is_single = as_labellings(y, len(table))
     max_steps = optional(step_count)("max_steps", max_steps)
     fit_bias = flag("fit_bias", fit_bias)
     constraints = checked_signs(signs, table.shape[1], unit)
     with exactly():
-        if binary.is_binary(weights, fit_bias=fit_bias, signs=signs, unit=unit):
+        if binary.asks_for_binary(weights, fit_bias=fit_bias, signs=signs, unit=unit):
             answers = [_decide_binary(table, labels, max_steps) for labels in labellings]
         elif unit == "hyper_ridge":
             answers = decide_slabs(table, labellings, max_steps)
@@ -78,29 +79,13 @@ def separability(
 
 
 def checked_signs(signs: ArrayLike | None, n: int, unit: str) -> np.ndarray | None:
-    choice("unit", unit, ON_INTERVALS)
+    choice("unit", unit, CLASSIFYING_UNITS)
     if signs is None:
         return None
     if unit != "perceptron":
         raise ValueError("signs apply to a perceptron only")
     given = np.asarray(weight_signs("signs", signs), float)
     return one_per_input("signs", np.full(n, given) if given.ndim == 0 else given, n)
-
-
-def _as_labellings(y: ArrayLike, rows: int) -> tuple[np.ndarray, bool]:
-    """A stack of ±1 labellings, and whether a single one was given."""
-    if np.asarray(y, object).ndim != 2:
-        return as_two_classes(y, rows)[None], True
-    # `tolist` makes masked labels None, which is refused.
-    stack: np.ndarray = np.ma.asarray(y, object)
-    if stack.shape == (rows, 1):
-        return as_two_classes(stack[:, 0].tolist(), rows)[None], True
-    if hasattr(y, "columns") or stack.shape[1] != rows:
-        stack = stack.T
-    if stack.shape[1] != rows or not len(stack):
-        raise ValueError(f"y must have shape ({rows},) or (labellings, {rows}), not {np.shape(y)}")
-    labellings = [as_two_classes(one, rows, f"y[{k}]") for k, one in enumerate(stack.tolist())]
-    return np.array(labellings), False
 
 
 def _decide_binary(x: np.ndarray, y: np.ndarray, max_nodes: int | None) -> Separability:

@@ -1,13 +1,14 @@
 """The sizes along a capacity curve. Sets get harder with their size."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcap.core.checks import as_numbers, whole_number
+from jaxcap.core.checks import flat_list, positive, whole_number
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike
-from jaxcap.experiments.arguments import as_loads, pattern_counts
+from jaxcap.experiments.experiment import pattern_counts
 from jaxcap.tasks.data import Data
 
 _DEFAULT_LOADS = 40
@@ -41,7 +42,7 @@ class Sizes(NamedTuple):
 
 def row_sizes(task: Task, inputs: int, alphas: ArrayLike | None, highest: float) -> Sizes:
     if alphas is not None:
-        return Sizes(np.array(pattern_counts(alphas, inputs)), inputs)
+        return Sizes(pattern_counts(alphas, inputs), inputs)
     rows = int(np.ceil(highest * inputs))
     rows = min(rows, len(task.x)) if isinstance(task, Data) else rows
     return Sizes(np.unique(-(-rows * np.arange(1, _DEFAULT_LOADS + 1) // _DEFAULT_LOADS)), inputs)
@@ -53,11 +54,8 @@ def column_sizes(
     if alphas is not None and features is not None:
         raise ValueError("give alphas or features, not both")
     if alphas is not None:
-        features = np.round(groups / as_loads(alphas))
+        features = np.round(groups / flat_list("alphas", alphas, positive))
     elif features is None:
         features = np.unique(np.geomspace(1, n, _DEFAULT_LOADS).round())[::-1]
-    given = np.ravel(as_numbers("features", features)).tolist()
-    kept = [whole_number("the number of features kept", count, most=n) for count in given]
-    if not kept:
-        raise ValueError("features is empty")
-    return Sizes(n + 1 - np.array(kept), n, groups)
+    kept = flat_list("features", features, functools.partial(whole_number, most=n))
+    return Sizes(n + 1 - kept, n, groups)

@@ -15,9 +15,9 @@ from jaxcap.cli import parsing
 from jaxcap.engine import hosts
 from jaxcap.engine.checkpoint import UnsavedWarning
 from jaxcap.results import files
-from jaxcap.sweeps.measures import SQUARED_ERRORS
 from jaxcap.sweeps.result import Sweep
 from jaxcap.sweeps.sweep import sweep
+from jaxcap.sweeps.trial import SQUARED_ERRORS
 
 _EXAMPLE = """example:
   jaxcap sweep inverse_hebb 'pseudo_inverse(ridge=5)' --alphas 0.1:4:0.1 \\

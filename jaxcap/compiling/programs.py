@@ -1,20 +1,20 @@
 """`call` and `compiled`: every compiled program of jaxcap is made here, and made only once."""
 
+import concurrent.futures
 import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 
 from jaxcap.compiling import disk, memory
 from jaxcap.compiling.snapshots import is_jit_disabled, shapes_of, snapshots_in
-from jaxcap.core.checks import is_transformed
 from jaxcap.core.precision import computing_in, standard_arithmetic
 from jaxcap.core.target import Target, target
-from jaxcap.core.types import PyTree
+from jaxcap.core.types import PyTree, is_transformed
 
 # Each program holds hundreds of memory maps, and a process that has 65,530 of them crashes.
 MOST_PROGRAMS = 64
@@ -23,6 +23,10 @@ _NO_EFFECT_ON_CODE = {
     *("jax_log_compiles", "jax_logging_level", "jax_default_device"),
     *("jax_default_matmul_precision", "jax_numpy_rank_promotion", "jax_numpy_dtype_promotion"),
 }
+_INHERITED = (
+    *("disable_jit", "debug_nans", "debug_infs"),
+    *("default_device", "log_compiles", "threefry_partitionable"),
+)
 
 
 class Compiled:
@@ -123,28 +127,23 @@ def forget_programs() -> None:
     _kept.cache_clear()
 
 
-def inherited_settings() -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """A scope that gives another thread the JAX settings that this one has now."""
-    scopes: dict[str, Any] = {
-        "jax_disable_jit": jax.disable_jit,
-        "jax_debug_nans": jax.debug_nans,
-        "jax_debug_infs": jax.debug_infs,
-        "jax_default_device": jax.default_device,
-        "jax_log_compiles": jax.log_compiles,
-        "jax_threefry_partitionable": jax.threefry_partitionable,
-    }
-    values = {name: getattr(jax.config, name) for name in scopes}
-    dtype = jax.dtypes.canonicalize_dtype(float)
+class Threads(concurrent.futures.ThreadPoolExecutor):
+    """Each job has the JAX settings of its caller, who does not wait for it after Ctrl-C."""
 
-    @contextlib.contextmanager
-    def inherit() -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for name, scope in scopes.items():
-                stack.enter_context(scope(values[name]))
-            stack.enter_context(computing_in(dtype))
-            yield
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        settings = [(getattr(jax, name), getattr(jax.config, f"jax_{name}")) for name in _INHERITED]
+        settings.append((computing_in, jax.dtypes.canonicalize_dtype(float)))
 
-    return inherit
+        def job() -> Any:
+            with contextlib.ExitStack() as stack:
+                for scope, value in settings:
+                    stack.enter_context(scope(value))
+                return function(*args, **kwargs)
+
+        return super().submit(job)
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown(wait=False, cancel_futures=True)
 
 
 def _form(leaf: Any) -> Hashable:

@@ -21,10 +21,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from jaxcap.core.checks import is_key, is_traced
 from jaxcap.core.precision import computing_in, standard_arithmetic
 from jaxcap.core.target import target
-from jaxcap.core.types import PyTree, static
+from jaxcap.core.types import PyTree, is_key, is_traced, pytree, static
 
 _known: contextvars.ContextVar[dict[Hashable, Any] | None] = contextvars.ContextVar(
     "known", default=None
@@ -48,8 +47,7 @@ class Code:
     ignored: frozenset[int | str] = dataclasses.field(default=frozenset(), compare=False)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Snapshot:
     """A function as it was when traced. The arrays that it reads are this pytree's leaves."""
 
@@ -109,6 +107,26 @@ def with_derivatives(function: Callable[[Array], Array], number: ShapeDtypeStruc
     return Snapshot(value.captured, code)
 
 
+@standard_arithmetic
+def check_elementwise(name: str, function: Any, *shapes: tuple[int, ...], **keywords: Any) -> Any:
+    """A function of the user's, once it is seen to give one number for each in these shapes."""
+    if not callable(function):
+        raise ValueError(f"{name} must be a JAX function, not {function!r}")
+    for shape in shapes:
+        numbers = ShapeDtypeStruct(shape, jnp.result_type(float))
+        try:
+            result = jax.eval_shape(lambda at, more: function(at, **more), numbers, keywords)
+        except (TypeError, ValueError) as error:
+            error.add_note(f"{name} runs compiled: use jax.numpy, with jnp.where in place of if.")
+            raise
+        if (found := getattr(result, "shape", type(result).__name__)) != shape:
+            raise ValueError(
+                f"{name} must return one number for each number, with no sum over them, but for "
+                f"shape {shape} it gave {found}"
+            )
+    return function
+
+
 def taylor(function: Callable[[Array], Array], at: Array) -> tuple[Array, Array, Array]:
     """The value, slope and curvature of an elementwise function."""
     one = jnp.ones_like(at)
@@ -134,10 +152,12 @@ def shapes_of(tree: PyTree) -> PyTree:
     )
 
 
-def fingerprint(array: Any) -> str:
-    """Tells arrays apart, and unlike `hash` is the same in every process."""
+def fingerprint(array: Any, *labels: np.ndarray) -> str:
+    """Tells arrays and their labels apart, and unlike `hash` is the same in every process."""
     values = np.asarray(jax.random.key_data(array) if is_key(array) else array)
-    return hashlib.sha256(values.tobytes()).hexdigest()
+    digest = hashlib.sha256(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    digest.update(repr(tuple(each.tolist() for each in labels)).encode() if labels else b"")
+    return digest.hexdigest()
 
 
 def snapshots_in(tree: PyTree) -> list[Snapshot]:

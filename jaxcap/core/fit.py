@@ -5,21 +5,19 @@ import enum
 import math
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import as_inputs, check_finite, choice, is_traced
+from jaxcap.core.checks import choice
+from jaxcap.core.data import check_finite
 from jaxcap.core.labels import KnownLabels, as_labels
-from jaxcap.core.precision import in_precision_of
-from jaxcap.core.types import ArrayLike, Count, Scalar
+from jaxcap.core.precision import in_float64
+from jaxcap.core.tables import as_inputs
+from jaxcap.core.types import ArrayLike, Count, Scalar, is_traced, pytree
 
 # A unit answers +1 where its field w·x + b lies strictly inside this interval.
-ON_INTERVALS = {
-    "perceptron": (0.0, math.inf),
-    "hyper_ridge": (-1.0, 1.0),
-    "linear": (0.0, math.inf),
-}
+CLASSIFYING_UNITS = {"perceptron": (0.0, math.inf), "hyper_ridge": (-1.0, 1.0)}
+ON_INTERVALS = CLASSIFYING_UNITS | {"linear": (0.0, math.inf)}
 
 
 class StatusCode(enum.IntEnum):
@@ -53,9 +51,7 @@ class Status(StatusCode):
         return {
             Status.OK: "nothing to mend",
             Status.MAX_STEPS: "raise the step limit; the set may not be storable",
-            Status.DIVERGED: (
-                "lower the rate; beyond capacity, use rules.minimize; for bayes, whiten the inputs"
-            ),
+            Status.DIVERGED: "lower the rate",
             Status.RANK_DEFICIENT: "the patterns are linearly dependent; the fit is still usable",
             Status.NOT_SEPARABLE: "no weights store this set; for few errors, use min_errors",
             Status.NON_FINITE: (
@@ -75,8 +71,7 @@ def first_status(*cases: tuple[Any, Any]) -> Array:
     return status
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, repr=False)
+@pytree
 class Fit:
     """A trained unit. It is a pytree, so it passes through `jit`, `vmap` and `grad`.
 
@@ -102,7 +97,7 @@ class Fit:
     trajectory: Any = dataclasses.field(default=None, kw_only=True)
     labels: KnownLabels = dataclasses.field(default=None, kw_only=True)
 
-    @in_precision_of("x")
+    @in_float64(unless_narrow="x")
     def activation(self, x: ArrayLike) -> Array:
         """How far the field of each row of `x` lies on the +1 side; negative on the other."""
         x = as_inputs(x)
@@ -113,7 +108,7 @@ class Fit:
             )
         return activation(jnp.asarray(x) @ jnp.asarray(self.weights) + self.bias, self.unit)
 
-    @in_precision_of("x")
+    @in_float64(unless_narrow="x")
     def predict(self, x: ArrayLike) -> Array:
         """The answer to each row of `x`: a linear unit's field, or else one of the two labels.
 

@@ -1,6 +1,7 @@
-"""The two labels that a unit was trained on, and the way between them and ±1."""
+"""Users' labels: their order, and the way between two of them and ±1."""
 
 import dataclasses
+import enum
 from typing import Any, TypeAlias
 
 import jax
@@ -8,9 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import as_numbers, is_traced
+from jaxcap.core.data import (
+    MISSING,
+    as_array,
+    as_mask,
+    as_matrix,
+    as_numbers,
+    as_real_targets,
+    check_finite,
+    check_same_order,
+    columns_of,
+    is_frame,
+    is_missing,
+    one_per_row,
+)
 from jaxcap.core.steps import counted
-from jaxcap.core.tables import as_categories
+from jaxcap.core.tables import as_inputs
+from jaxcap.core.types import is_narrow, is_traced
 
 
 @jax.tree_util.register_static
@@ -55,8 +70,8 @@ def as_labels(activations: Any, labels: KnownLabels) -> Any:
     """The label of each answer, which is the one for +1 where the activation is positive."""
     is_on = activations > 0
     if not isinstance(labels, Labels):
-        off, on = (jnp.int32(-1), jnp.int32(1)) if labels is None else labels
-        return jnp.where(is_on, on, off)
+        off, on = (np.int32(-1), np.int32(1)) if labels is None else labels
+        return is_on.__array_namespace__().where(is_on, on, off)
     if not is_traced(activations):
         return np.asarray(labels)[np.asarray(is_on, int)]
     if not _fits_in_jax(labels):
@@ -91,3 +106,132 @@ def in_signs(y: Any, mask: Any, labels: KnownLabels, rows: int) -> Any:
     if set(names.tolist()) <= {-1, 0, 1}:
         return y
     raise ValueError(f"y has the label {unknown[0]!r}, but the unit was trained on {labels}")
+
+
+def as_categories(
+    name: str, values: Any, rows: int, mask: Any = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in order, and the index among them of each row's that is in `mask`.
+
+    Ordered categories and enums keep their own order, and anything else is sorted.
+    """
+    if is_frame(values) and values.shape[1] == 1:
+        (values,) = columns_of(values).values()
+    array = as_cells(name, values)
+    array = one_per_row(name, array[:, 0] if array.shape[1:] == (1,) else array, rows)
+    is_absent, array = np.ma.getmaskarray(array), np.asarray(array)
+    if array.dtype.kind == "f" or is_narrow(array):
+        is_absent = is_absent | ~np.isfinite(array)
+    elif array.dtype.kind not in "biu":
+        # NumPy turns a NaN in a list of text into text.
+        is_list = isinstance(values, list | tuple) and array.dtype != object
+        cells = np.array(values, object) if is_list else array
+        is_absent = is_absent | np.fromiter(map(is_missing, cells.flat), bool)
+    if np.any(is_absent := is_absent & mask):
+        raise ValueError(f"{name} has NaN or no value in row {np.argmax(is_absent)}{MISSING}")
+    array = array[np.broadcast_to(mask, rows)]
+    if array.dtype.kind == "T":  # NumPy's text of any length, which files cannot hold
+        array = np.array(array.tolist(), str)
+    try:
+        _, firsts, indices = np.unique(
+            _ranks(values, array), return_index=True, return_inverse=True
+        )
+    except TypeError:
+        raise ValueError(f"{name} mixes text with numbers, so its values have no order") from None
+    return array[firsts], indices
+
+
+def as_cells(name: str, values: Any) -> Any:
+    """`as_array`, where a tuple or an enum in a list is one name."""
+    if isinstance(values, list | tuple) and values and isinstance(values[0], tuple | enum.Enum):
+        return np.fromiter(values, object)
+    return np.asanyarray(as_array(name, values))
+
+
+def _ranks(values: Any, array: np.ndarray) -> np.ndarray:
+    dtype: Any = getattr(values, "dtype", None)
+    if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":  # pandas; polars
+        order = list(dtype.categories)
+    elif array.dtype == object and all(isinstance(each, enum.Enum) for each in array):
+        return np.array([list(each.__class__.__members__).index(each.name) for each in array])
+    else:
+        return array
+    places = {category: place for place, category in enumerate(order)}
+    return np.array([places[each] for each in array.tolist()])
+
+
+def storable(names: np.ndarray) -> np.ndarray:
+    """Without objects, which a file without pickles cannot hold."""
+    if names.dtype != object:
+        return names
+    is_plain = all(isinstance(name, str | int | float | np.generic) for name in names)
+    return np.array(names.tolist() if is_plain else [str(name) for name in names])
+
+
+def describe_labels(labels: Any) -> str:
+    shown = ", ".join(map(repr, sorted(labels)[:5]))
+    return f"{len(labels)}: {shown}{', …' * (len(labels) > 5)}"
+
+
+def as_two_classes(y: Any, rows: int, name: str = "y", mask: Any = True) -> np.ndarray:
+    """±1 from any two labels, the larger being +1. A lone label is +1 unless it is a number ≤ 0."""
+    labels, indices = as_categories(name, y, rows, mask)
+    if len(labels) > 2:
+        hint = '; a regression needs least_squares and targets="real"' * (name == "y")
+        raise ValueError(
+            f"{name} must hold two labels, but has {describe_labels(labels.tolist())}; "
+            f"set one class against the rest, as in y == label{hint}"
+        )
+    is_off = [isinstance(each, int | float) and each <= 0 for each in labels.tolist()]
+    signs = np.zeros(rows)
+    signs[np.broadcast_to(mask, rows)] = (
+        2 * indices - 1 if len(labels) == 2 else 1 - 2 * any(is_off)
+    )
+    return signs
+
+
+def as_training_set(x: Any, y: Any, mask: Any, is_real: bool = False) -> tuple[Array, Any, Any]:
+    """Checked patterns, labels and mask. Masked rows may hold anything."""
+    check_same_order(x=x, y=y, mask=mask)
+    x = as_matrix("x", x)
+    mask = as_mask(mask, len(x))
+    is_on = mask.astype(bool)
+    check_finite("x", x, is_on)
+    if is_real or is_traced(mask, *jax.tree.leaves(y)):
+        y = (
+            as_real_targets(y, len(x), is_on)
+            if is_real
+            else one_per_row("y", as_numbers("y", y), len(x))
+        )
+        if mask.dtype != bool:  # a bad mask cannot raise here, but can spoil the labels
+            y = jnp.where(mask == is_on, y, np.nan)
+        return as_inputs(x, finite=False), y, is_on
+    signs = as_two_classes(y, len(x), mask=np.asarray(is_on))
+    if abs(signs.sum()) == np.count_nonzero(signs) > 0:
+        _check_lone_label(as_cells("y", y).ravel().tolist(), int(np.argmax(is_on)))
+    return as_inputs(x, finite=False), signs, is_on
+
+
+def _check_lone_label(labels: list[Any], row: int) -> None:
+    """Of two labels the larger is +1, so one alone is known only if it is ±1, 0/1 or a boolean."""
+    lone, others = labels[row], set(labels) - {labels[row]}
+    is_lower = len(others) == 1 and all(isinstance(k, int | float) and k > 1 for k in others)
+    if lone not in (-1, 0, 1) or (lone == 1 and is_lower):
+        raise ValueError(
+            f"the unmasked rows have only the label {lone!r}, which may be +1 or −1; pass "
+            "booleans, as in y == label"
+        )
+
+
+def as_labellings(y: Any, rows: int) -> tuple[np.ndarray, bool]:
+    """A stack of ±1 labellings of the rows, and whether a single one was given."""
+    cells = as_cells("y", y)
+    if cells.ndim != 2 or cells.shape == (rows, 1):
+        return as_two_classes(y, rows)[None], True
+    if is_frame(y):
+        stack = list(columns_of(y).values())
+    else:
+        stack = list(cells if cells.shape[1] == rows else cells.T)
+    if not stack or len(stack[0]) != rows:
+        raise ValueError(f"y must have shape ({rows},) or (labellings, {rows}), not {cells.shape}")
+    return np.array([as_two_classes(one, rows, f"y[{k}]") for k, one in enumerate(stack)]), False

@@ -3,18 +3,17 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import as_matrix
+from jaxcap.core.data import as_mask, as_matrix, check_same_order
 from jaxcap.core.fit import Fit
-from jaxcap.core.labels import in_signs
+from jaxcap.core.labels import as_training_set, in_signs
 from jaxcap.core.norms import or_one, wide_norm
 from jaxcap.core.patterns import Patterns, clean
-from jaxcap.core.precision import in_precision_of
+from jaxcap.core.precision import in_float64
 from jaxcap.core.steps import counted
-from jaxcap.core.tables import as_mask, as_training_set, check_same_order
 from jaxcap.core.types import ArrayLike
 
 
-@in_precision_of("x")
+@in_float64(unless_narrow="x")
 def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """The stability of each pattern: γ = y (w·x + b) / |w| for a perceptron.
 
@@ -39,7 +38,7 @@ def stabilities(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = N
     return jnp.zeros_like(gamma).at[jnp.arange(len(gamma))].add(gamma)
 
 
-@in_precision_of("x")
+@in_float64(unless_narrow="x")
 def training_error(fit: Fit, x: ArrayLike, y: ArrayLike, mask: ArrayLike | None = None) -> Array:
     """The fraction of the patterns whose stability is not positive.
 

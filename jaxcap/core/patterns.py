@@ -12,16 +12,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.core.checks import one_per_input
+from jaxcap.core.data import one_per_input
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import norm, or_one, power_of_two
 from jaxcap.core.precision import epsilon
-from jaxcap.core.types import ArrayLike, Count, Scalar, static
+from jaxcap.core.types import ArrayLike, Count, Scalar, pytree, static
 
 # A fit counts as precise while rounding is expected to change it by less than this fraction.
 MOST_ERROR = 0.01
@@ -57,8 +56,7 @@ class ConstantInput(NamedTuple):
         return weights, unit[..., -1] * self.size - weights @ self.origin
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Patterns:
     """Only the rows in `mask` count. The others are finite, with y = 0, so sums need no mask."""
 

@@ -12,8 +12,10 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcap.core.checks import as_numbers, choice, is_narrow, is_traced, is_transformed
+from jaxcap.core.checks import choice
+from jaxcap.core.data import as_numbers
 from jaxcap.core.target import host_device, target
+from jaxcap.core.types import PyTree, is_narrow, is_traced, is_transformed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,25 +63,36 @@ def standard_arithmetic(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
-def in_precision_of(name: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """`standard_arithmetic`, and float64 unless the argument `name` has chosen less.
+def in_float64(
+    unless_narrow: str | None = None, reads: Callable[..., PyTree] = lambda *_, **__: ()
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`standard_arithmetic`, in float64 and with NumPy's results unless something is traced.
 
-    JAX's arrays cannot hold such results while x64 is off, so they come back as NumPy's. Inside
-    the user's `jit`, `grad` or `vmap` the precision is JAX's.
+    JAX's arrays cannot hold such results while x64 is off. Inside the user's `jit`, `grad` or
+    `vmap` the precision is JAX's, as a scope of float64 cannot be entered from there.
+
+    Args:
+        unless_narrow: the argument that holds the data. If that is JAX's or has chosen less
+            precision, or the device or JAX's own setting has, the results are JAX's too.
+        reads: given the arguments, the traces of the user's functions among them. Only those show
+            whether such a function has captured a tracer.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        place = list(inspect.signature(function).parameters).index(name)
-        standard = standard_arithmetic(function)
+        signature, standard = inspect.signature(function), standard_arithmetic(function)
+
+        def is_plain(*args: Any, **kwargs: Any) -> bool:
+            given = dict(zip(signature.parameters, args, strict=False)) | kwargs
+            if unless_narrow and not _needs_widening(unless_narrow, given.get(unless_narrow)):
+                return False
+            return not is_transformed(list(given.values()), reads(*args, **kwargs))
 
         @functools.wraps(function)
         def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-            data = args[place] if place < len(args) else kwargs.get(name)
-            if _needs_widening(name, data) and not is_transformed(args, list(kwargs.values())):
-                with computing_in(np.float64):
+            if is_plain(*args, **kwargs):
+                with exactly():
                     result = standard(*args, **kwargs)
-                # Only the result shows a tracer that a function of the user's has captured.
-                if not is_traced(*jax.tree.leaves(result)):
+                if not is_traced(*jax.tree.leaves(result)):  # as it is if `reads` has missed one
                     return jax.tree.map(lambda leaf: np.array(leaf)[()], result)
             return standard(*args, **kwargs)
 

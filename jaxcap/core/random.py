@@ -8,9 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import is_transformed
+from jaxcap.core.checks import whole_number
+from jaxcap.core.types import is_key, is_transformed
 
 
 def released_streams() -> AbstractContextManager[Any]:
@@ -40,3 +42,24 @@ def normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
 
 def coin(key: Array, shape: tuple[int, ...], chance: Any) -> Array:
     return jax.random.uniform(key, shape, jnp.float32) < jnp.float32(chance)
+
+
+def as_key(key: Any) -> Array:
+    """A typed JAX key. None means a fixed key."""
+    if key is None:
+        return seed_key(0)
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(jax.device_put(key))
+    if not is_key(key) or key.shape != ():
+        raise ValueError(f"key must be one JAX key, such as jax.random.key(0), not {key!r}")
+    return key
+
+
+def as_seed(seed: Any) -> int:
+    return whole_number("seed", seed, least=0, most=2**63 - 1)
+
+
+def seed_key(seed: Any) -> Array:
+    """As `jax.random.key`, but with all 64 bits of the seed also when x64 is off."""
+    words = divmod(as_seed(seed), 2**32)
+    return jax.random.wrap_key_data(jax.device_put(np.array(words, np.uint32)), impl="threefry2x32")

@@ -9,8 +9,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxcap.core.checks import is_traced
-from jaxcap.core.types import PyTree
+from jaxcap.core.types import PyTree, is_traced
 
 _ADVICE = "differentiate jaxcap.theory.predict or a smooth measure, or take differences over a grid"
 

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import as_key, is_traced, whole_number
+from jaxcap.core.checks import whole_number
 from jaxcap.core.fit import Fit
 from jaxcap.core.precision import standard_arithmetic
-from jaxcap.core.random import released_streams
+from jaxcap.core.random import as_key, released_streams
+from jaxcap.core.types import is_traced
 
 TEST_ROWS = 2000
 IS_REAL = {"labels": False, "real": True}  # by a task's option `targets`
@@ -144,7 +145,7 @@ class Task(abc.ABC):
         return True
 
     def _revision(self, n: int) -> int:
-        """Raised when a change alters its measures, so that old checkpoints are refused."""
+        """That of the last correction which altered its measures in a sweep."""
         return 1
 
     def _has_integer_fields(self) -> bool:

@@ -4,12 +4,15 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxcap.compiling import memory
-from jaxcap.core.checks import as_seed, choice, whole_number
+from jaxcap.compiling.snapshots import fingerprint
+from jaxcap.core.checks import choice, whole_number
+from jaxcap.core.groups import Groups, Rows
+from jaxcap.core.random import as_seed
 from jaxcap.core.types import ArrayLike
 from jaxcap.decoding.decoder import (
     Decoder,
@@ -19,7 +22,7 @@ from jaxcap.decoding.decoder import (
     working_bytes,
 )
 from jaxcap.decoding.dichotomies import Dichotomies, DichotomiesLike
-from jaxcap.decoding.recording import Conditions, Recording
+from jaxcap.decoding.recording import Recording
 from jaxcap.decoding.results import Abstraction
 from jaxcap.engine.checkpoint import saved_or_begun
 from jaxcap.engine.program import Program
@@ -42,8 +45,8 @@ class _Plan(NamedTuple):
 
 
 def abstraction(
-    x: ArrayLike,
-    conditions: Conditions,
+    x: Rows,
+    conditions: Groups = None,
     dichotomies: DichotomiesLike = None,
     loss: str = "squared_hinge",
     C: float = 1.0,
@@ -110,7 +113,11 @@ def abstraction(
         parallelism=_parallelism(plan),
         arrays=dict.fromkeys(["null_ccgp", "null_parallelism"], np.empty((len(is_pair), 0))),
         settings={
-            **{"data": recording.fingerprint(), "seed": seed, "dtype": "float64"},
+            **{
+                "data": fingerprint(recording.x, recording.members, recording.trials),
+                "seed": seed,
+                "dtype": "float64",
+            },
             **{"pairs": is_pair.any(axis=0) if is_matched else pairs, **decoder._asdict()},
         },
     )
@@ -155,7 +162,7 @@ def _pairs(plan: _Plan) -> np.ndarray:
     return np.argwhere(np.triu(is_used | is_used.T))
 
 
-def _observe_pair(plan: _Plan, key: Any, index: Any, vectorize: bool) -> np.ndarray:
+def _observe_pair(plan: _Plan, index: int) -> np.ndarray:
     return _pair_accuracy(plan, *_pairs(plan)[index])
 
 
@@ -212,8 +219,8 @@ def _permutations(size: int) -> np.ndarray:
     return np.array(list(itertools.permutations(range(size))))
 
 
-def _null(plan: _Plan, key: Any, index: Any, vectorize: bool) -> dict[str, np.ndarray]:
-    rng, means = np.random.default_rng([plan.seed, 3, int(index)]), _means(plan)
+def _null(plan: _Plan, index: int) -> dict[str, np.ndarray]:
+    rng, means = np.random.default_rng([plan.seed, 3, index]), _means(plan)
     centre, places = means.mean(axis=0), rng.standard_normal(means.shape)
     places -= places.mean(axis=0)
     places = centre + places * np.linalg.norm(means - centre) / np.linalg.norm(places)

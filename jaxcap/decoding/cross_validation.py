@@ -8,8 +8,11 @@ import numpy as np
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.snapshots import fingerprint
-from jaxcap.core.checks import as_seed, choice, whole_number
-from jaxcap.core.tables import as_categories, check_same_order
+from jaxcap.core.checks import choice, whole_number
+from jaxcap.core.data import check_same_order
+from jaxcap.core.groups import Groups, Rows
+from jaxcap.core.labels import as_categories, as_cells
+from jaxcap.core.random import as_seed
 from jaxcap.core.types import ArrayLike
 from jaxcap.decoding.decoder import (
     SIDE_BY_SIDE,
@@ -20,7 +23,7 @@ from jaxcap.decoding.decoder import (
     working_bytes,
 )
 from jaxcap.decoding.dichotomies import Dichotomies, DichotomiesLike
-from jaxcap.decoding.recording import Conditions, Recording
+from jaxcap.decoding.recording import Recording
 from jaxcap.decoding.results import Decoding
 from jaxcap.engine.checkpoint import saved_or_begun
 from jaxcap.engine.program import Program, Trial
@@ -46,8 +49,8 @@ class _Folds(NamedTuple):
 
 
 def decode(
-    x: ArrayLike,
-    conditions: Conditions,
+    x: Rows,
+    conditions: Groups = None,
     dichotomies: DichotomiesLike = None,
     trial_ids: ArrayLike | None = None,
     folds: int | ArrayLike = 10,
@@ -67,7 +70,8 @@ def decode(
     side, however many rows they have. Chance is therefore ½.
 
     Args:
-        x: the activity, with shape (rows, neurons).
+        x: the activity, with shape (rows, neurons). Without `conditions` it is one (rows, neurons)
+            array for each condition, as in `manifolds.capacity`.
         conditions: each row's condition, under any names. A data frame or a dictionary of columns
             names several variables, and each combination of their values is a condition.
         dichotomies: by default all the balanced ones. Or else: an array of shape (count,
@@ -127,7 +131,12 @@ def decode(
 
     plan = _Folds(recording, chosen.signs, decoder, of_trial, strata, {}, seed, block)
     settings = {
-        **{"data": recording.fingerprint(), "folds": count, "seed": seed, "dtype": "float64"},
+        **{
+            "data": fingerprint(recording.x, recording.members, recording.trials),
+            "folds": count,
+            "seed": seed,
+            "dtype": "float64",
+        },
         **{"shuffled among": fingerprint(strata), **decoder._asdict()},
     }
     empty = Decoding(
@@ -163,7 +172,7 @@ def _folds(folds: Any, recording: Recording, seed: int) -> np.ndarray:
     """Each trial's fold. Each condition's trials are dealt out in a random order."""
     names = recording.names.tolist()
     conditions = recording.per_trial("conditions", recording.members, recording.names)
-    if np.ndim(folds):
+    if as_cells("folds", folds).ndim:
         fold_names, of_row = as_categories("folds", folds, len(recording.x))
         of_trial = recording.per_trial("folds", of_row, fold_names)
         for index, name in enumerate(names):
@@ -191,22 +200,22 @@ def _strata(folds: np.ndarray, within: str | Sequence[str], recording: Recording
     return np.unique(np.transpose([folds, *levels]), axis=0, return_inverse=True)[1].ravel()
 
 
-def _prepare_fold(plan: _Folds, key: Any, fold: Any, vectorize: bool) -> np.ndarray:
+def _prepare_fold(plan: _Folds, fold: int) -> np.ndarray:
     """It leaves the fold's basis in the plan, and has no arrays to give."""
     is_test = plan.of_trial[plan.recording.trials] == fold
-    plan.bases[int(fold)] = plan.decoder.basis(plan.recording.x, is_test)
+    plan.bases[fold] = plan.decoder.basis(plan.recording.x, is_test)
     return np.empty(0)
 
 
-def _observe_fold(plan: _Folds, key: Any, fold: Any, vectorize: bool) -> np.ndarray:
-    return _fold_accuracy(plan, int(fold), plan.recording.members[None])[:, 0]
+def _observe_fold(plan: _Folds, fold: int) -> np.ndarray:
+    return _fold_accuracy(plan, fold, plan.recording.members[None])[:, 0]
 
 
-def _shuffle_block(plan: _Folds, key: Any, block: Any, vectorize: bool) -> dict[str, np.ndarray]:
+def _shuffle_block(plan: _Folds, block: int) -> dict[str, np.ndarray]:
     recording, in_place = plan.recording, np.argsort(plan.strata, kind="stable")
     conditions = recording.per_trial("conditions", recording.members, recording.names)
     shuffled = np.empty((plan.block, len(conditions)), int)
-    for row, shuffle in zip(shuffled, int(block) * plan.block + np.arange(plan.block), strict=True):
+    for row, shuffle in zip(shuffled, block * plan.block + np.arange(plan.block), strict=True):
         scores = np.random.default_rng([plan.seed, 1, int(shuffle)]).random(len(row))
         row[in_place] = conditions[np.lexsort([scores, plan.strata])]
     accuracy = np.zeros((len(plan.signs), plan.block))

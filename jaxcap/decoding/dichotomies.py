@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxcap.core.checks import choice, describe_labels, whole_number
-from jaxcap.core.tables import as_two_classes
+from jaxcap.core.checks import choice, whole_number
+from jaxcap.core.groups import as_dichotomies
+from jaxcap.core.labels import as_cells
 from jaxcap.core.types import ArrayLike
-from jaxcap.decoding.recording import Recording, in_order_of
+from jaxcap.decoding.recording import Recording
 
 DichotomiesLike: TypeAlias = ArrayLike | Sequence[str] | Mapping[str, ArrayLike] | None
 _MOST_BY_DEFAULT, _MOST = 10_000, 1_000_000
@@ -24,25 +25,20 @@ class Dichotomies(NamedTuple):
     @classmethod
     def checked(cls, given: DichotomiesLike, recording: Recording, seed: int) -> "Dichotomies":
         count, named = len(recording.names), named_dichotomies(recording.variables)
-        listed: Any = [given] if isinstance(given, str) else given
         if isinstance(given, Mapping):
-            rows = [
-                in_order_of(recording.names, f"the dichotomy {k!r}", v) for k, v in given.items()
-            ]
-            return cls(_as_signs(rows, recording), np.array(list(map(str, given))))
-        if hasattr(listed, "columns"):
-            listed = [
-                in_order_of(recording.names, "dichotomies", row) for _, row in listed.iterrows()
-            ]
-        elif np.iterable(listed):
-            listed = list(in_order_of(recording.names, "dichotomies", listed))
-        if isinstance(listed, list) and listed and all(isinstance(k, str) for k in listed):
-            signs = [choice("variable with two values", name, named) for name in listed]
-            return cls(np.array(signs), np.array(listed))
-        if given is None or np.isscalar(given):
+            rows = [_as_signs(f"the dichotomy {k!r}", v, recording) for k, v in given.items()]
+            if any(len(row) > 1 for row in rows) or not rows:
+                raise ValueError("a dictionary of dichotomies needs one row for each name")
+            return cls(np.concatenate(rows), np.array(list(map(str, given))))
+        if given is None or (np.isscalar(given) and not isinstance(given, str)):
             table, total = _balanced(count, given, seed)
+        elif (cells := np.atleast_1d(as_cells("dichotomies", given))).size and isinstance(
+            cells[0], str
+        ):
+            signs = [choice("variable with two values", name, named) for name in cells.tolist()]
+            return cls(np.array(signs), cells.astype(str))
         else:
-            table, total = _as_signs(listed, recording), None
+            table, total = _as_signs("dichotomies", given, recording), None
         labels = [next((k for k, v in named.items() if abs(v @ row) == count), "") for row in table]
         return cls(table, np.array(labels), total)
 
@@ -80,20 +76,8 @@ def _balanced(count: int, wanted: Any, seed: int) -> tuple[np.ndarray, int | Non
     return signs, total if size < total else None
 
 
-def _as_signs(given: Any, recording: Recording) -> np.ndarray:
-    names = recording.names.tolist()
-    table = np.atleast_2d(np.asarray(given, object))
-    if table.ndim != 2 or table.shape[1] != len(names) or not len(table):
-        raise ValueError(
-            f"each dichotomy needs +1 or −1 for each of the {len(names)} conditions, in their "
-            f"sorted order, but dichotomies has shape {table.shape}"
-        )
-    if len(values := set(np.ravel(table.tolist()).tolist())) > 2:
-        raise ValueError(
-            f"dichotomies must hold only +1 and −1, but has {describe_labels(values)}; to leave a "
-            "condition out, drop its rows"
-        )
-    signs = as_two_classes(table.ravel().tolist(), table.size, "dichotomies").reshape(table.shape)
+def _as_signs(what: str, given: Any, recording: Recording) -> np.ndarray:
+    signs = as_dichotomies(what, given, recording.names, "condition")
     if (rows := np.flatnonzero(np.ptp(signs, axis=1) == 0)).size:
         raise ValueError(f"dichotomy {rows[0]} puts every condition on one side")
     return signs.astype(int)

@@ -1,17 +1,15 @@
 """A recording, checked: its rows, their conditions and trials, and the named variables."""
 
-import hashlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcap.core.checks import as_matrix, is_traced
-from jaxcap.core.tables import as_categories, check_same_order, storable, without_last_bits
-from jaxcap.core.types import ArrayLike
-
-# One value for each row, or a frame or dictionary with a column for each variable.
-Conditions: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+from jaxcap.core.data import check_same_order, columns_of
+from jaxcap.core.groups import Groups, Rows, as_groups, as_rows, for_each_group
+from jaxcap.core.labels import as_categories, storable
+from jaxcap.core.tables import without_last_bits
+from jaxcap.core.types import ArrayLike, refuse_traced
 
 
 class Recording(NamedTuple):
@@ -26,22 +24,20 @@ class Recording(NamedTuple):
     @classmethod
     def checked(
         cls,
-        x: ArrayLike,
-        conditions: Conditions,
+        x: Rows,
+        conditions: Groups,
         trial_ids: ArrayLike | None,
         variables: Mapping[str, ArrayLike] | None,
         standardize: bool,
     ) -> "Recording":
-        if is_traced(x):
-            raise TypeError("decoding counts errors, so it cannot be traced or differentiated")
-        check_same_order(x=x, conditions=conditions, trial_ids=trial_ids)
-        given = as_matrix("x", x)
+        given, conditions = as_rows(x, conditions, "conditions")
+        refuse_traced(given, "there is no decoding, since it counts errors")
+        check_same_order(x=x, conditions=conditions, trial_ids=trial_ids, variables=variables)
         table = np.array(given, float, order="C")
-        columns, more = _columns(conditions), _columns(variables, "variables")
-        for name, column in (columns | more).items():
-            check_same_order(**{"x": x, str(name): column})
-        check_same_order(**{str(name): column for name, column in columns.items()})
-        names, members = _conditions(conditions, columns, len(table))
+        columns, more = columns_of(conditions), columns_of(variables)
+        if variables is not None and not (more or isinstance(variables, Mapping)):
+            raise ValueError('variables must map names to values, as in {"context": contexts}')
+        names, members = as_groups(conditions, len(table), "conditions")
         if len(names) < 2:
             raise ValueError("there is only one condition, and decoding takes at least two")
         ids = np.arange(len(table)) if trial_ids is None else trial_ids
@@ -72,11 +68,6 @@ class Recording(NamedTuple):
             )
         return of_trial
 
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(np.ascontiguousarray(self.x).data)
-        digest.update(repr((self.members.tolist(), self.trials.tolist())).encode())
-        return digest.hexdigest()
-
     def _check_finite(self) -> None:
         if (bad := np.argwhere(~np.isfinite(self.x))).size:
             row, column = bad[0]
@@ -87,55 +78,11 @@ class Recording(NamedTuple):
             )
 
 
-def _columns(table: Any, name: str | None = None) -> dict[Any, Any]:
-    if isinstance(table, Mapping) or hasattr(table, "columns"):
-        return {column: table[column] for column in getattr(table, "columns", table)}
-    if name and table is not None:
-        raise ValueError(f'{name} must map names to values, as in {{"context": contexts}}')
-    return {}
-
-
-def _conditions(
-    conditions: Any, columns: dict[Any, Any], rows: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """With several variables, each combination that occurs is a condition."""
-    if (
-        not columns
-        and np.ndim(np.asarray(conditions, object)) == 2
-        and not isinstance(conditions[0], tuple)
-    ):
-        columns = dict(enumerate(np.asarray(conditions).T))
-    if len(columns) <= 1:
-        names, members = as_categories("conditions", next(iter(columns.values()), conditions), rows)
-        return storable(names), members
-    levels, indices = zip(
-        *(as_categories(f"conditions[{k!r}]", v, rows) for k, v in columns.items()), strict=True
-    )
-    combinations, members = np.unique(np.transpose(indices), axis=0, return_inverse=True)
-    joined = [
-        ", ".join(str(level[k]) for level, k in zip(levels, each, strict=True))
-        for each in combinations
-    ]
-    return np.array(joined), members.ravel()
-
-
-def in_order_of(names: np.ndarray, what: str, values: Any) -> Any:
-    """A dictionary or a series has the conditions' names, unless pandas numbered it by itself."""
-    if not hasattr(values, "keys"):
-        return values
-    named, wanted = {str(key): values[key] for key in values.keys()}, list(map(str, names.tolist()))  # noqa: SIM118
-    if set(wanted) <= set(named):
-        return [named[name] for name in wanted]
-    if list(values.keys()) == list(range(len(names))):
-        return list(named.values())
-    raise ValueError(f"{what} has no entry for the condition {min(set(wanted) - set(named))!r}")
-
-
 def _levels(name: str, values: Any, members: np.ndarray, names: np.ndarray) -> np.ndarray:
     """From a value for each row, or for each condition."""
     if len(values) == len(names) < len(members):
         what = f"the variable {name!r}"
-        return as_categories(what, in_order_of(names, what, values), len(names))[1]
+        return as_categories(what, for_each_group(what, values, names, "condition"), len(names))[1]
     indices = as_categories(f"the variable {name!r}", values, len(members))[1]
     levels = indices[np.unique(members, return_index=True)[1]]
     if (rows := np.flatnonzero(levels[members] != indices)).size:

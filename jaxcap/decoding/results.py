@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from jaxcap.core.checks import choice
 from jaxcap.decoding import plots
+from jaxcap.results.plotting import Axes
 from jaxcap.results.result import Result
 
 if TYPE_CHECKING:
     import xarray
-    from matplotlib.axes import Axes
 
 _MOST_LISTED = 8
 
@@ -41,11 +42,33 @@ class _Scores(Result):
         )
         return {"dichotomy": np.array([a or b for a, b in zip(self.labels, sides, strict=True)])}
 
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A score, its null, or the main score of the dichotomy of this name."""
+        scores = {score: getattr(self, score) for score in self._SCORES}
+        if name in scores or name in self.arrays:
+            return (scores | self.arrays)[name]
+        named = dict(zip(self.axes["dichotomy"].tolist(), scores[self._score], strict=True))
+        return choice("measure or dichotomy", name, scores | self.arrays | named)
+
+    def __contains__(self, name: str) -> bool:
+        return name in (*self._SCORES, *self.arrays, *self.axes["dichotomy"])
+
+    def mean(self, name: str | None = None) -> np.ndarray:
+        """A score, by default the main one. Of a null, it is the mean over its trials."""
+        return super().mean(name) if name in self.arrays else self[name or self._score]
+
+    def sem(self, name: str | None = None) -> np.ndarray:
+        """The standard error of a null's `mean`. A score has none, and gives NaN."""
+        return super().sem(name) if name in self.arrays else self.mean(name) * np.nan
+
+    @property
+    def _score(self) -> str:
+        return next(iter(self._SCORES))
+
     @property
     def failed(self) -> int:
         """How many scores are NaN because a fit did not converge."""
-        name = self._MEASURE.removeprefix("null_")
-        return int(np.isnan(getattr(self, name)).sum() + np.isnan(self[self._MEASURE]).sum())
+        return int(np.isnan(self.mean()).sum() + np.isnan(self[self._MEASURE]).sum())
 
     def to_xarray(self) -> "xarray.Dataset":
         """The nulls, with the observed scores and their p-values. It needs the `xarray` extra."""
@@ -62,17 +85,13 @@ class _Scores(Result):
             null = null[~np.isnan(observed)].max(axis=0, initial=-np.inf)
         return p_values(observed, null)
 
-    def _columns(self) -> list[plots.Column]:
+    def _columns(self, name: str | None) -> list[plots.Column]:
+        titles = self._SCORES if name is None else {name: choice("score", name, self._SCORES)}
         return [
             plots.Column(
-                title,
-                getattr(self, name),
-                self[f"null_{name}"],
-                self._p(name, True),
-                self.labels,
-                self._TRIAL,
+                title, self[k], self[f"null_{k}"], self._p(k, True), self.labels, self._TRIAL
             )
-            for name, title in self._SCORES.items()
+            for k, title in titles.items()
         ]
 
     def _table(self) -> list[str]:
@@ -144,9 +163,9 @@ class Decoding(_Scores):
         spread = self.accuracy.std(ddof=1) if count > 1 else np.nan
         return float(spread * np.sqrt((1 - count / self.drawn_from) / count))
 
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Draw every dichotomy's accuracy against the shuffles' band. Returns the axes."""
-        return plots.draw(self._columns(), None if ax is None else [ax])[0]
+    def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Axes:
+        """Draw every dichotomy's accuracy against the shuffles' band, beside any earlier plot."""
+        return plots.draw(self._columns(name), ax, label)
 
     def __repr__(self) -> str:
         count = "1 dichotomy" if len(self.accuracy) == 1 else f"{len(self.accuracy)} dichotomies"
@@ -202,18 +221,29 @@ class Abstraction(_Scores):
         return self._p("parallelism", familywise=True)
 
     def plot(
-        self, decoding: Decoding | None = None, *, axes: "list[Axes] | None" = None
-    ) -> "list[Axes]":
+        self,
+        name: str | Decoding | None = None,
+        *,
+        ax: Any = None,
+        label: str | None = None,
+        decoding: Decoding | None = None,
+        axes: list[Axes] | None = None,
+    ) -> Any:
         """Draw every dichotomy's scores against the null bands, in one panel for each score.
 
         Args:
-            decoding: a result of `decode`, whose accuracies then fill a first panel.
-            axes: the panels to draw on; by default new ones.
+            name, ax, label: as in `Result.plot`. One `ax` gets the CCGP, unless a score is named.
+            decoding: a result of `decode`, whose accuracies fill a first panel. It may come first.
+            axes: the panels to draw on.
 
         Returns:
-            The panels.
+            The panels, or the axes if there is only one.
         """
-        return plots.draw([*(decoding._columns() if decoding else []), *self._columns()], axes)
+        if isinstance(name, Decoding):
+            name, decoding = None, name
+        name = name or (self._score if np.size(ax) == 1 and ax is not None else None)
+        columns = [*(decoding._columns(None) if decoding else []), *self._columns(name)]
+        return plots.draw(columns, axes if ax is None else ax, label)
 
     def __repr__(self) -> str:
         heading = (

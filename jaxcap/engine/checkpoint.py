@@ -23,11 +23,9 @@ from jaxcap.results.result import Result
 _LEAST_INTERVAL = 1.0  # seconds between writes
 _WRITING_SHARE = 0.05  # of the run's time, at most: the file is rewritten whole
 
-_CORRECTED = "the revision of its method, which an upgrade of jaxcap has corrected"
 _CONSEQUENCES = {
     "program": "your own functions, or the JAX or jaxcap that traces them",
-    "revision": _CORRECTED,
-    "task_revision": _CORRECTED,
+    "revision": "the revision of its method, which an upgrade of jaxcap has corrected",
 }
 
 R = TypeVar("R", bound=Result)

@@ -27,24 +27,29 @@ def has_broken_down(status: Array | np.ndarray) -> Array | np.ndarray:
 LEFT_OUT_OF_MEANS = "means leave out those that are DIVERGED or NON_FINITE"
 
 
-def count_failures(statuses: Mapping[str, np.ndarray], also: Collection[Status] = ()) -> str:
+def count_failures(
+    statuses: Mapping[str, np.ndarray],
+    also: Collection[Status] = (),
+    if_diverged: Mapping[str, str] = {},
+) -> str:
     """The failures under each label with their remedies, and the answers named in `also`."""
-    known = {status.value: f"{status.name} ({status.remedy})" for status in Status}
+
+    def described(label: str, code: int) -> str:
+        if code not in list(Status):
+            return f"with the unknown status {code}"
+        remedy = if_diverged.get(label) if code == Status.DIVERGED else None
+        return f"{Status(code).name} ({remedy or Status(code).remedy})"
+
     return "; ".join(
-        f"{label}: {count} of {codes.size} {known.get(code, f'with the unknown status {code}')}"
+        f"{label}: {count} of {codes.size} {described(label, code)}"
         for label, codes in statuses.items()
         for code, count in zip(*np.unique(codes, return_counts=True), strict=True)
         if has_failed(code) or code in also
     )
 
 
-def warn_of_failures(
-    statuses: Mapping[str, np.ndarray],
-    consequence: str,
-    also: Collection[Status] = (),
-    stacklevel: int = 3,
-) -> None:
+def warn_of_failures(failures: str, consequence: str, stacklevel: int = 3) -> None:
     """One warning, which points at the caller of the public function that calls this."""
-    if counts := count_failures(statuses, also):
-        message = f"some fits did not end OK, and {consequence}. {counts}"
+    if failures:
+        message = f"some fits did not end OK, and {consequence}. {failures}"
         warnings.warn(message, RuntimeWarning, stacklevel)

@@ -3,7 +3,6 @@
 There `lax.map` is as fast, keeps the work in cache, and lets each item stop when it is done.
 """
 
-import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -12,16 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcap.core.checks import is_key, is_traced
-from jaxcap.core.types import PyTree, static
+from jaxcap.core.types import PyTree, is_key, is_traced, pytree, static
 
 
 def over(vectorize: bool, function: Callable[[Any], PyTree], items: PyTree) -> PyTree:
     return jax.vmap(function)(items) if vectorize else lax.map(function, items)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Stack:
     """Pytrees that differ only in their leaves, and so can share their code.
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from jaxcap.core.task import Sample, Task
 from jaxcap.core.types import PyTree
 
 # (parameters, key, the trial's index, whether to vmap inner loops) -> a pytree of arrays
-Trial = Callable[[Any, Array, Array, bool], PyTree]
+Trial = Callable[..., PyTree]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,10 +23,10 @@ class Program:
         trial: a pure function, defined at the top of a module. If it returns a dictionary, a false
             "is_valid" in it says that the user's task drew bad patterns.
         parameters: a pytree, whose leaves can change without compiling again.
-        seed: gives the key that every trial gets.
+        seed: gives the key that every compiled trial gets.
         retry: a slower program for the trials whose results are true under "is_unsure". It is
             compiled only if there is such a trial.
-        on_host: the trial is plain Python, and is not compiled.
+        on_host: the trial is plain Python, is not compiled, and is `trial(parameters, index)`.
         host_bytes: what such a trial needs, which limits how many run at once.
         block: if given, a call on the host gets the index of a block of so many trials, and
             returns them along a last axis. Blocks are fixed, so results do not depend on the pace.

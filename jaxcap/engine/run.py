@@ -11,14 +11,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jaxcap.compiling import memory
-from jaxcap.compiling.programs import inherited_settings
-from jaxcap.core.checks import is_traced, whole_number
+from jaxcap.compiling.programs import Threads
+from jaxcap.core.checks import whole_number
 from jaxcap.core.precision import computing_in
 from jaxcap.core.random import released_streams
 from jaxcap.core.target import on_one_device, target
@@ -33,9 +33,6 @@ from jaxcap.engine.threads import blas_threads, cores
 from jaxcap.numerics.loads import round_up
 from jaxcap.results.files import PathLike
 from jaxcap.results.result import Result
-
-_Submit = Callable[..., Future[Any]]
-
 
 R = TypeVar("R", bound=Result)
 
@@ -77,22 +74,6 @@ def run_each(program: Program, count: int, dtype: np.dtype, unit: str, remedy: s
     return finished.arrays()
 
 
-@contextlib.contextmanager
-def compiling_meanwhile(program: Program, dtype: np.dtype) -> Iterator[None]:
-    """While the block works on the host, compile a program of this form. `run` will find it."""
-    with _threads(dtype) as submit:
-        if not target().spans_hosts:
-            submit(Runner, program, target(), 1, "")
-        yield
-
-
-def refuse_traced(*trees: PyTree) -> None:
-    if is_traced(*jax.tree.leaves(trees)):
-        raise TypeError(
-            "this returns NumPy arrays; under jax.grad, jit or vmap, use jaxcap.make_sweep"
-        )
-
-
 class _Chunk(NamedTuple):
     arrays: PyTree
     size: int
@@ -122,8 +103,11 @@ def _run_chunks(
         arrays = assemble(jax.tree.map(lambda program: results[id(program)], programs))
         return _Chunk(arrays, len(indices), time.perf_counter() - began)
 
-    with _threads(dtype) as submit, contextlib.ExitStack() as at_end:
-        at_end.callback(has_ended.set)
+    with contextlib.ExitStack() as scopes:
+        for scope in (computing_in(dtype), released_streams(), pool := Threads(cores())):
+            scopes.enter_context(scope)
+        scopes.callback(has_ended.set)
+        submit = pool.submit
         compiling = {k: submit(Runner, each, where, trials, remedy) for k, each in distinct.items()}
         runners: dict[int, Runner] = {name: future.result() for name, future in compiling.items()}
         pace = Pace(where, list(runners.values()), trials - start, finished.has_file)
@@ -141,21 +125,6 @@ def _run_chunks(
                     pace.adapt(chunk.size, hosts.longest(chunk.seconds), trials - start)
                 while in_order and in_order[0] not in running:
                     finished.add(in_order.pop(0).result().arrays)
-
-
-@contextlib.contextmanager
-def _threads(dtype: np.dtype) -> Iterator[_Submit]:
-    """A pool with the caller's JAX settings, which does not wait when the caller is interrupted."""
-    pool, inherit = concurrent.futures.ThreadPoolExecutor(cores()), inherited_settings()
-
-    def in_scope(function: Callable[..., Any], *arguments: Any) -> Any:
-        with inherit(), computing_in(dtype), released_streams():
-            return function(*arguments)
-
-    try:
-        yield lambda function, *arguments: pool.submit(in_scope, function, *arguments)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class _Terminated(BaseException):

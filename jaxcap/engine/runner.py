@@ -14,8 +14,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import compiled, size_in_bytes
 from jaxcap.compiling.snapshots import is_jit_disabled
-from jaxcap.core.checks import seed_key
 from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.random import seed_key
 from jaxcap.core.target import Target, on_one_device
 from jaxcap.core.task import check_draws
 from jaxcap.core.types import PyTree
@@ -119,16 +119,18 @@ class Runner:
     def _run_plainly(self, indices: np.ndarray) -> PyTree:
         trial, parameters = self._program.trial, self._program.parameters
         with on_one_device():
-            if not self._program.on_host:
+            if self._program.on_host:
+                results = [trial(parameters, index) for index in indices.tolist()]
+            else:
                 parameters = jax.tree.map(jnp.asarray, parameters)
-            results = [trial(parameters, self._key, i, False) for i in indices.astype(np.int32)]
+                results = [trial(parameters, self._key, i, False) for i in indices.astype(np.int32)]
         return jax.tree.map(lambda *arrays: np.stack(arrays, axis=-1), *results)
 
     def _run_blocks(self, indices: np.ndarray) -> PyTree:
         program, size = self._program, self._program.block or 1
         blocks = np.unique(indices // size)
         with on_one_device():
-            whole = joined([program.trial(program.parameters, self._key, k, False) for k in blocks])
+            whole = joined([program.trial(program.parameters, k) for k in blocks.tolist()])
         return jax.tree.map(lambda array: array[..., indices - blocks[0] * size], whole)
 
 

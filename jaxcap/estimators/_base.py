@@ -11,9 +11,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxcap.core.checks import MISSING, is_missing, keeping_masks, seed_key
+from jaxcap.core.data import MISSING, as_array, check_same_order, is_frame, is_missing
 from jaxcap.core.fit import Fit
-from jaxcap.core.tables import as_categories, check_same_order, without_rounding
+from jaxcap.core.labels import as_categories
+from jaxcap.core.random import seed_key
+from jaxcap.core.tables import without_rounding
 from jaxcap.core.types import ArrayLike
 from jaxcap.rules._names import RuleLike, unwrapped
 
@@ -48,8 +50,8 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The fraction of the rows of `X` whose predicted class is `y`."""
-        _refuse_missing_labels(y)
-        return super().score(X, y, sample_weight)
+        check_same_order(X=X, y=y)
+        return super().score(X, _as_classes(y), sample_weight)
 
     def _begin(
         self, X: ArrayLike, y: ArrayLike
@@ -57,10 +59,10 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
         """The checked patterns, each one's class by index, the rule with its options, and a key."""
         for learnt in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, learnt)
-        _refuse_missing_labels(y)
-        _refuse_missing_inputs(X)
         check_same_order(X=X, y=y)
-        x, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        x, labels = validate_data(
+            self, _as_inputs(X), _as_classes(y), dtype=[np.float64, np.float32]
+        )
         x = without_rounding(x.astype(np.float64, copy=False), x.dtype)
         check_classification_targets(labels)
         self.classes_, indices = np.unique(labels, return_inverse=True)
@@ -72,27 +74,31 @@ class Classifier(ClassifierMixin, BaseEstimator, abc.ABC):
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        _refuse_missing_inputs(X)
-        return validate_data(self, X, dtype=np.float64, reset=False)
+        return validate_data(self, _as_inputs(X), dtype=np.float64, reset=False)
 
 
-def _refuse_missing_inputs(X: Any) -> None:
-    """scikit-learn refuses NaN, but reads through a mask, and takes NaT for a number."""
-    X = keeping_masks(X)
-    cells = np.asarray(X)
-    is_absent = np.ma.getmaskarray(X if np.ma.isMA(X) else cells)
+def _as_inputs(X: Any) -> Any:
+    """scikit-learn refuses NaN, but reads through a mask, and takes NaT for a number.
+
+    It gets data frames as they are, for the names of their columns, and words its own errors.
+    """
+    if hasattr(X, "toarray"):
+        return X
+    cells = as_array("X", X)
+    is_absent = np.ma.getmaskarray(cells)
     if cells.ndim == 2 and cells.dtype.kind in "mMO":
         is_absent = is_absent | np.vectorize(is_missing, otypes=[bool])(cells.astype(object))
     if cells.ndim == 2 and is_absent.any():
         row, column = np.argwhere(is_absent)[0]
         raise ValueError(f"X has NaN or no value in row {row}, column {column}{MISSING}")
+    return X if is_frame(X) else np.asarray(cells)
 
 
-def _refuse_missing_labels(y: Any) -> None:
+def _as_classes(y: Any) -> Any:
     """Wrong shapes are left to scikit-learn, which also takes a single column."""
-    y = keeping_masks(y)
-    shape = np.asarray(y).shape
-    if shape[1:] == (1,):
-        y, shape = np.ma.asarray(y).ravel(), shape[:1]
-    if len(shape) == 1:
-        as_categories("y", y, shape[0])
+    if y is None or hasattr(y, "toarray"):
+        return y
+    cells = as_array("y", y)
+    if cells.ndim and cells.shape[1:] in ((), (1,)):
+        as_categories("y", y, len(cells))
+    return np.asarray(cells)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxcap.core import random
-from jaxcap.core.checks import one_per_input
+from jaxcap.core.data import one_per_input
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.tables import padded
 from jaxcap.numerics.least_squares import noise_floor

@@ -8,7 +8,9 @@ from jax import Array
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxcap import objectives
+from jaxcap.core.data import check_same_order
 from jaxcap.core.fit import Fit, Status, activation
+from jaxcap.core.labels import as_categories
 from jaxcap.core.precision import computing_in, float_dtype
 from jaxcap.core.types import ArrayLike
 from jaxcap.estimators._base import Classifier, RandomState
@@ -84,6 +86,14 @@ class RuleClassifier(Classifier):
         """Train on the rows of `X` and their classes `y`, each counted `sample_weight` times."""
         x, indices, given, key = self._begin(X, y)
         rule, dtype = bind(given, fit_bias=self.fit_intercept), float_dtype(None)
+        check_same_order(X=X, sample_weight=sample_weight)
+        if rule.options.get("signs") is not None and np.any(
+            as_categories("y", y, len(x))[1] != indices
+        ):
+            raise ValueError(
+                "signs depend on the order of the classes, and scikit-learn sorts those, against "
+                "the order of y's categories; pass their codes"
+            )
         if sample_weight is None:
             sample_weight = rule.options.get("sample_weight")
         if sample_weight is not None or self.class_weight is not None:
@@ -109,7 +119,9 @@ class RuleClassifier(Classifier):
             if status not in (Status.OK, Status.RANK_DEFICIENT) and not is_softened:
                 message = f"the fit for class {self.classes_[k]} ended as {status.name}: "
                 hint = f"; for a soft margin, {_SOFT_MARGIN}" * (status == Status.NOT_SEPARABLE)
-                warnings.warn(message + status.remedy + hint, ConvergenceWarning, stacklevel=2)
+                warnings.warn(
+                    message + rule.remedy(status) + hint, ConvergenceWarning, stacklevel=2
+                )
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.class_weight import compute_class_weight
 
-from jaxcap.core.checks import one_per_row
+from jaxcap.core.data import one_per_row
 from jaxcap.core.types import ArrayLike
 from jaxcap.rules._names import RuleLike, unwrapped
 from jaxcap.rules.minimize import as_row_weights

@@ -5,13 +5,13 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 
 from jaxcap.compiling.snapshots import GridValue
-from jaxcap.core.checks import as_numbers, check_finite
+from jaxcap.core.checks import flat_list
+from jaxcap.core.data import as_numbers
 from jaxcap.core.task import Task
-from jaxcap.core.types import ArrayLike, PyTree
+from jaxcap.core.types import ArrayLike
 from jaxcap.results.result import Result
 from jaxcap.rules._rule import Rule
 
@@ -38,11 +38,14 @@ class Grid:
         cls,
         grid: Mapping[str, ArrayLike] | None,
         rules: Iterable[Rule],
-        task: Task,
-        own: Collection[str] = (),
+        task: Task | None,
+        own: Mapping[str, bool],
         taken: Collection[str] = (),
     ) -> "Grid":
-        """`own` are the experiment's arguments that may vary, and `taken` its other axes."""
+        """`taken` are the names of the experiment's other axes.
+
+        `own` has its arguments that may vary, with whether each was also given by itself.
+        """
         if not isinstance(grid := {} if grid is None else grid, Mapping):
             raise ValueError(
                 'grid must map names of options to their values, as in {"noise": [0, 0.1]}'
@@ -50,12 +53,14 @@ class Grid:
         if not grid:
             return cls(())
         known = [("experiment", name) for name in own]
-        known += [("task", name) for name in task._option_names()]
+        known += [("task", name) for name in (task._option_names() if task else [])]
         for rule in rules:
             known += [("rule", name) for name in rule.option_names]
             known += [("potential", name) for name in rule.potential_names]
         known, taken = list(dict.fromkeys(known)), ("rule", "alpha", "trial", *taken)
         axes = [GridAxis(k, _as_values(k, v), *_meaning(k, known, taken)) for k, v in grid.items()]
+        if twice := [name for name, is_given in own.items() if is_given and name in grid]:
+            raise ValueError(f"give {twice[0]} either by itself or in the grid, not both")
         if len({(axis.owner, axis.option) for axis in axes}) < len(axes):
             raise ValueError("grid names one option twice")
         if (points := math.prod(len(axis.values) for axis in axes)) > MOST_POINTS:
@@ -83,9 +88,10 @@ class Grid:
     def points(self) -> list[Point]:
         return list(np.ndindex(*self.shape))
 
-    def stack(self, results: Sequence[PyTree]) -> PyTree:
+    def stack(self, results: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The arrays of all the points, with the grid's axes first."""
-        return jax.tree.map(lambda *each: np.reshape(each, self.shape + each[0].shape), *results)
+        arrays = {name: stacked_alike(name, [at[name] for at in results]) for name in results[0]}
+        return {name: array.reshape(self.shape + array.shape[1:]) for name, array in arrays.items()}
 
     def own_at(self, point: Point) -> dict[str, Any]:
         return self._at("experiment", point)
@@ -99,9 +105,12 @@ class Grid:
             rule = rule.with_options(**options)
         return rule.with_potential(**at) if (at := self._at("potential", point, rule)) else rule
 
-    def distinct(self, *subjects: Rule | Task) -> tuple[list[Point], np.ndarray]:
-        """The points at which these differ, and each point's index among those."""
-        varies = [any(_applies(axis, each) for each in subjects) for axis in self.axes]
+    def distinct(self, *subjects: Rule | Task, own: bool = False) -> tuple[list[Point], np.ndarray]:
+        """The points at which these or the `own` arguments differ, and each one's index there."""
+        varies = [
+            (own and axis.owner == "experiment") or any(_applies(axis, each) for each in subjects)
+            for axis in self.axes
+        ]
         shape = [size if has else 1 for size, has in zip(self.shape, varies, strict=True)]
         places = np.arange(math.prod(shape)).reshape(shape)
         return list(np.ndindex(*shape)), np.broadcast_to(places, self.shape)
@@ -137,12 +146,17 @@ def _meaning(name: str, known: list[tuple[str, str]], taken: Collection[str]) ->
     return found[0]
 
 
+def stacked_alike(name: str, parts: list[Any], axis: int = 0) -> Any:
+    if len({part.shape for part in parts}) > 1:
+        raise ValueError(
+            f"the measure {name!r} has another shape at each n; reduce it to a number, or run one "
+            "experiment for each n"
+        )
+    return parts[0].__array_namespace__().stack(parts, axis=axis)
+
+
 def _as_values(name: str, given: ArrayLike) -> np.ndarray:
-    label = f"grid[{name!r}]"
-    values = np.atleast_1d(np.array(as_numbers(label, given)))
-    if values.ndim != 1 or not values.size:
-        raise ValueError(f"{label} must be a flat list of numbers, not of shape {values.shape}")
-    check_finite(label, values)
-    if values.dtype == np.float32:  # 0.1 is meant, and not 0.10000000149
-        values = values.astype(str)
-    return values.astype(int if values.dtype.kind in "biu" else float)
+    values, dtype = flat_list(f"grid[{name!r}]", given), as_numbers(name, given).dtype
+    if dtype == np.float32:  # 0.1 is meant, and not 0.10000000149
+        return values.astype(dtype).astype(str).astype(float)
+    return values.astype(int if dtype.kind in "biu" else float)

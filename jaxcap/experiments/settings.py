@@ -9,7 +9,7 @@ from jaxcap import objectives, tasks
 from jaxcap.core.task import Task
 from jaxcap.core.types import OwnCode
 from jaxcap.objectives.potential import Potential
-from jaxcap.rules._names import unwrapped
+from jaxcap.rules._definition import Facts, definition_named
 from jaxcap.rules._rule import Rule
 
 
@@ -19,8 +19,7 @@ def rule_settings(rule: Rule) -> dict[str, Any]:
     if rule.definition is None:
         options |= {"fit_bias": True} if rule.fit_bias else {}
         return {"name": rule.name, "built_in": False, "options": options}
-    options["fit_bias"], revision = rule.fit_bias, rule.facts.revision(rule.options)
-    return {"name": rule.name, "built_in": True, "options": options, "revision": revision}
+    return {"name": rule.name, "built_in": True, "options": options | {"fit_bias": rule.fit_bias}}
 
 
 def rule_from_settings(settings: Mapping[str, Any]) -> Rule | None:
@@ -31,7 +30,7 @@ def rule_from_settings(settings: Mapping[str, Any]) -> Rule | None:
     if isinstance(potential := options.get("potential"), dict):
         numbers = dict(potential)
         options["potential"] = objectives.MAKERS[numbers.pop("name")](**numbers)
-    return Rule.of(unwrapped(settings["name"])[0], options)
+    return Rule.built_in(definition_named(settings["name"]), options)
 
 
 def task_settings(task: Task) -> dict[str, Any]:
@@ -52,3 +51,9 @@ def _option_settings(value: Any) -> Any:
 
 def _lacks_code(options: dict[str, Any]) -> bool:
     return any(isinstance(leaf, OwnCode) for leaf in jax.tree.leaves(options))
+
+
+def remedy_if_diverged(settings: Mapping[str, Any]) -> str:
+    return (
+        definition_named(settings["name"]).facts if settings["built_in"] else Facts()
+    ).if_diverged

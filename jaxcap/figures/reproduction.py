@@ -1,14 +1,14 @@
 """Reproduce a figure, and keep the outcome."""
 
-import concurrent.futures
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from jaxcap.compiling.programs import inherited_settings
-from jaxcap.core.checks import as_seed, choice, whole_number
+from jaxcap.compiling.programs import Threads
+from jaxcap.core.checks import choice, whole_number
 from jaxcap.core.precision import float_dtype
+from jaxcap.core.random import as_seed
 from jaxcap.core.target import target
 from jaxcap.figures.claims import Claim
 from jaxcap.figures.coombes import plots
@@ -139,19 +139,13 @@ def reproduce_each(
     }
     settings = Settings(**recorded)
 
-    inherit = inherited_settings()
-
-    def in_scope(job: Callable[[Settings], object]) -> None:
-        with inherit():
-            job(settings)
-
     def each() -> Iterator[Reproduction]:
         is_alone = not target().spans_hosts
         # A compilation uses one core, so later figures compile while earlier ones are at work.
-        with concurrent.futures.ThreadPoolExecutor(1) as compiler:
+        with Threads(1) as compiler:
             jobs = dict.fromkeys(figure.compile_ahead for figure in chosen.values())
             # Not across hosts, whose calls must come in one order.
-            ahead = {job: compiler.submit(in_scope, job) for job in jobs if job and is_alone}
+            ahead = {job: compiler.submit(job, settings) for job in jobs if job and is_alone}
             for name, figure in chosen.items():
                 if figure.compile_ahead in ahead:
                     ahead[figure.compile_ahead].result()

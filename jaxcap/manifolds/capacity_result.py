@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy
@@ -10,10 +10,8 @@ import scipy
 from jaxcap.manifolds import jackknife
 from jaxcap.results import plotting
 from jaxcap.results.estimates import Estimate, with_error
+from jaxcap.results.plotting import Axes
 from jaxcap.results.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # With this share of labellings not seen to be separable, the capacity is called a bound.
 _BOUND_SHARE = 0.1
@@ -104,17 +102,18 @@ class ManifoldCapacity(Result):
         """
         return self._unseparated() >= _BOUND_SHARE and self.alpha_c > 0
 
-    def plot(self, *, ax: "Axes | None" = None, label: str | None = None) -> "Axes":
-        """Draw a histogram of `dimensions`, with a line at their mean N*. Returns the axes."""
-        ax = plotting.axes(ax)
-        color = plotting.next_look(ax).color
+    def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Axes:
+        """Draw a histogram of a measure, by default `dimensions`, with a line at its mean."""
+        name, ax = name or "dimensions", plotting.axes(ax)
+        color, values = plotting.next_look(ax).color, self[name].astype(float)
         found = rf"$\alpha_c$ {'≤' if self.is_bound else '='} {self._with_error()}"
         label = found if label is None else f"{plotting.plain(label)}: {found}"
-        finite = self.dimensions[np.isfinite(self.dimensions)]
-        ax.hist(finite, bins="sqrt", color=color, alpha=0.4, label=label)
-        if np.isfinite(self.critical_dimension):
-            ax.axvline(self.critical_dimension, color=color)
-        plotting.finish(ax, "dimensions needed, $|v - t|^2$", "draws")
+        ax.hist(values[np.isfinite(values)], bins="sqrt", color=color, alpha=0.4, label=label)
+        if np.isfinite(mean := self.mean(name).mean()):
+            ax.axvline(mean, color=color)
+        plotting.finish(
+            ax, "dimensions needed, $|v - t|^2$" if name == "dimensions" else name, "draws"
+        )
         return ax
 
     def _has_value(self, name: str) -> np.ndarray:

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap.core.tables import check_same_order
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.data import check_same_order
+from jaxcap.core.groups import Groups, Rows, as_rows
 from jaxcap.manifolds.capacity_result import ManifoldCapacity, log_error, log_interval
 from jaxcap.manifolds.correlated import capacity
-from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
+from jaxcap.manifolds.groups import several_groups
 from jaxcap.manifolds.jackknife import COVERS
+from jaxcap.results import files
 from jaxcap.results.files import comparable
+from jaxcap.results.plotting import Axes
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Comparison:
-    """Two capacities with the same labellings and deletions. Each can be saved and plotted.
+class Comparison(files.Saved):
+    """Two capacities with the same labellings and deletions.
 
     >>> x = np.random.default_rng(0).normal(size=(6, 3, 30))
     >>> jaxcap.manifolds.compare(x, 2 * x)
@@ -25,6 +27,8 @@ class Comparison:
 
     first: ManifoldCapacity
     second: ManifoldCapacity
+
+    _KIND = "manifold_comparison"
 
     def __post_init__(self) -> None:
         one, two = (
@@ -52,6 +56,19 @@ class Comparison:
         low, high = log_interval(self.ratio, self.first, self.second)
         return 0.0 if self.first.is_bound else low, np.inf if self.second.is_bound else high
 
+    def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Axes:
+        """Draw both histograms of `ManifoldCapacity.plot` on the same axes."""
+        for which, result in vars(self).items():
+            ax = result.plot(name, ax=ax, label=f"{label}, {which}" if label else which)
+        return ax
+
+    def _content(self) -> dict[str, Any]:
+        return {which: result._content() for which, result in vars(self).items()}
+
+    @classmethod
+    def _from_saved(cls, content: dict[str, Any]) -> "Comparison":
+        return cls(**{which: ManifoldCapacity._from_saved(v) for which, v in content.items()})
+
     def __repr__(self) -> str:
         low, high = self.ratio_interval
         return (
@@ -61,9 +78,9 @@ class Comparison:
 
 
 def compare(
-    x1: Manifolds,
-    x2: Manifolds,
-    groups: ArrayLike | None = None,
+    x1: Rows,
+    x2: Rows,
+    groups: Groups = None,
     over: str = "groups",
     **options: Any,
 ) -> Comparison:
@@ -96,7 +113,7 @@ def compare(
     members = []
     for x in (x1, x2):
         rows, labels = as_rows(x, groups)
-        names, indices = group_names(labels, len(rows))
+        names, indices = several_groups(labels, len(rows))
         members.append(names[indices])
     if not np.array_equal(*members):
         raise ValueError("x1 and x2 must have the same groups, with the same numbers of points")

@@ -1,9 +1,7 @@
 """The capacity with all correlations, from projections of Gaussian vectors on a cone."""
 
-import dataclasses
 import warnings
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,10 +9,12 @@ from jax import Array, lax
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import fingerprint
-from jaxcap.core.checks import as_seed, flag, non_negative, whole_number
+from jaxcap.core.checks import flag, non_negative, whole_number
+from jaxcap.core.data import check_same_order
+from jaxcap.core.groups import Groups, Rows
 from jaxcap.core.precision import computing_in, float_dtype
-from jaxcap.core.tables import check_same_order
-from jaxcap.core.types import ArrayLike, static
+from jaxcap.core.random import as_seed
+from jaxcap.core.types import ArrayLike, pytree, static
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
 from jaxcap.manifolds.capacity_result import ManifoldCapacity
@@ -26,19 +26,18 @@ from jaxcap.manifolds.draws import (
     with_constant,
     with_narrow_gaps,
 )
-from jaxcap.manifolds.groups import Manifolds, as_groups
+from jaxcap.manifolds.groups import Manifolds
 from jaxcap.manifolds.jackknife import Parts, deletions
 from jaxcap.results.files import PathLike
-from jaxcap.solvers.cone.projection import Points, gram_pays, ladder, moved, prepare, project
+from jaxcap.solvers.cone.projection import Points, gram_pays, moved, prepare, project
 
-# About N* constraints are active in a draw, and the capacity is seldom below one over this.
-_ACTIVE_PER_GROUP = 6
-_BRIEF = 5e8  # up to this work, the ladder's lower rungs take longer to compile than they save
+# About N* constraints are active in a draw, which is seldom more than this for each group.
+_ACTIVE_PER_GROUP, _LEAST_SLOTS = 8, 64
 
 
 def capacity(
-    x: Manifolds,
-    groups: ArrayLike | None = None,
+    x: Rows,
+    groups: Groups = None,
     *,
     draws: int = 100,
     seed: int = 0,
@@ -59,7 +58,8 @@ def capacity(
     Args:
         x: the points, as (rows, features). Without `groups` it is a (groups, samples, features)
             array, or a list or dictionary of (samples, features) arrays of any lengths.
-        groups: each row's group, under any names.
+        groups: each row's group, under any names. A data frame or a dictionary of columns names
+            several variables, and each combination of their values is a group.
         draws: how many labellings and vectors t to average over.
         seed: the same seed gives the same draws, and more draws extend fewer.
         kappa: the margin, for weights of variance 1. It is in the units of x, so that for points
@@ -73,7 +73,8 @@ def capacity(
         over: what `error` and `alpha_c_interval` cover. "draws" is the Monte Carlo error for these
             very points. "points" adds new points of the same groups, and "groups" new groups with
             their points, both by the jackknife.
-        trial_ids: each row's trial, so that `over="points"` deletes whole trials.
+        trial_ids: each row's trial, so that `over="points"` deletes whole trials. The other errors
+            do not depend on it.
 
     Returns:
         The capacity as `alpha_c`, with its `error`. It warns if that is only an upper bound.
@@ -89,16 +90,16 @@ def capacity(
     draws, seed = whole_number("draws", draws), as_seed(seed)
     kappa, center = non_negative("kappa", kappa), flag("center", center)
     check_same_order(x=x, trial_ids=trial_ids)
-    data, dtype = as_groups(x, groups), float_dtype(None)
+    data, dtype = Manifolds.checked(x, groups), float_dtype(None)
     parts = Parts.of(over, data, trial_ids, seed)
     labelling = as_labelling(labels, data.members, data.names, draws, center)
     settings = {
         **{"data": data.fingerprint(), "seed": seed, "kappa": kappa, "center": center},
         **{"labels": labels if labelling.given is None else labelling.given, "dtype": dtype.name},
         "fit_bias": labelling.has_bias or None,
+        # Revision 1 centred on the mean point, and not on the mean centre.
+        "revision": 1 + bool(center and np.ptp(np.bincount(data.members))),
     }
-    if center and np.ptp(np.bincount(data.members)):
-        settings["origin"] = "mean centre"  # so that no checkpoint mixes it with the mean point
     if parts is not None:
         settings |= {"over": over, "parts": fingerprint(parts.of_row), "deleted": parts.fraction}
         settings["sets"] = parts.sets
@@ -113,17 +114,12 @@ def capacity(
         if parts is not None:
             weights, recentres = parts.weights(data.members), center and not labelling.has_bias
             moves = call(deletions, points, weights, optimise=False, center=recentres)
-    usual = ladder(points, most=_ACTIVE_PER_GROUP * len(data.names))
-    higher = ladder(points)[len(usual) :]
-    if draws * usual[-1] ** 3 <= _BRIEF:
-        usual = usual[-1:]
+    rank, usual = min(rows.shape), max(_ACTIVE_PER_GROUP * len(data.names), _LEAST_SLOTS)
     # Each attempt is compiled only if some draw fails in the one before it.
-    attempts = [
-        _Draws(points, labelling, kappa, moves, slots, True) for slots in (usual, higher) if slots
-    ]
+    attempts = [_Draws(points, labelling, kappa, moves, usual, True)] * (usual < rank)
+    attempts.append(_Draws(points, labelling, kappa, moves, None, True))
     if with_gram or parts is not None:
-        plain = points._replace(gram=None)
-        attempts.append(_Draws(plain, labelling, kappa, moves, ladder(plain), False))
+        attempts.append(_Draws(points._replace(gram=None), labelling, kappa, moves, None, False))
     program = None
     for attempt in reversed(attempts):
         program = Program(_one_draw, attempt, seed, program)
@@ -133,14 +129,13 @@ def capacity(
     return result
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class _Draws:
     points: Points
     labelling: Labelling
     kappa: float
     moves: tuple[Array, Array, Array] | None  # by set and part, for the jackknife
-    slots: tuple[int, ...] = static()
+    slots: int | None = static()
     starts_warm: bool = static()
 
 
@@ -163,7 +158,7 @@ def _one_draw(draws: _Draws, key: Array, index: Array, vectorize: bool) -> dict[
 
     def without_part(move: tuple[Array, Array, Array]) -> Array:
         rest, guess = moved(draws.points, *move), found.multipliers if draws.starts_warm else None
-        return project(rest, signs, t, draws.kappa, draws.slots[-1:], guess).square
+        return project(rest, signs, t, draws.kappa, draws.slots, guess).square
 
     squares = lax.map(without_part, tuple(each[index % len(each)] for each in draws.moves))
     return results | {"deletions": squares, "is_unsure": jnp.isnan(found.square + squares.sum())}

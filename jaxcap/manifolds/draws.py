@@ -1,6 +1,5 @@
 """The random problem behind the capacity: a label for each group, and a Gaussian vector."""
 
-import dataclasses
 import math
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
@@ -11,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxcap.core.checks import choice
+from jaxcap.core.groups import as_dichotomies
 from jaxcap.core.norms import wide_norm
 from jaxcap.core.precision import epsilon
 from jaxcap.core.random import normal, signs
-from jaxcap.core.tables import as_two_classes
-from jaxcap.core.types import ArrayLike, Count, static
+from jaxcap.core.types import ArrayLike, Count, pytree, static
 from jaxcap.engine.program import trial_keys
 from jaxcap.tasks.data import balanced_signs
 
@@ -26,8 +25,7 @@ _IS_BALANCED = {"balanced": True, "random": False}
 _CONSTANT = 32
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Labelling:
     """How the rows get their signs."""
 
@@ -62,33 +60,11 @@ def as_labelling(
         return Labelling(members, None, choice("labels", labels, _IS_BALANCED))
     if names is None:
         raise ValueError("given labels need groups that are not traced")
-    given: Any = labels
-    if _has_names(labels, names):
-        # Groups that are named by tuples or enums are known by their text.
-        named = {str(name): each for name, each in given.items()} | dict(given.items())
-        if missing := [name for name in names.tolist() if name not in named]:
-            raise ValueError(f"labels has no entry for the group {missing[0]!r}")
-        given = [named[name] for name in names.tolist()]
-        if np.ndim(labels) == 2:  # type: ignore[arg-type]
-            given = np.transpose(given)
-    table = np.ma.atleast_2d(np.ma.asarray(given))
-    if table.ndim != 2 or table.shape[1] != len(names) or not len(table):
-        raise ValueError(
-            f"labels must have one entry for each of the {len(names)} groups, in the sorted order "
-            f"of their names, or be a stack of such rows; it has shape {np.shape(given)}"
-        )
-    if len(table) > draws:
-        raise ValueError(f"{len(table)} labellings need at least as many draws, not {draws}")
-    given = as_two_classes(table.ravel(), table.size, "labels").reshape(table.shape)
+    given = as_dichotomies("labels", labels, names)
+    if len(given) > draws:
+        raise ValueError(f"{len(given)} labellings need at least as many draws, not {draws}")
     # Centring stands in for a bias only if the two labels have about equally many groups.
     return Labelling(members, given, False, center and bool(np.abs(given.sum(axis=1)).max() > 1))
-
-
-def _has_names(labels: Any, names: np.ndarray) -> bool:
-    """A dictionary has, and so has a series or a frame unless pandas numbered it by itself."""
-    if not hasattr(labels, "iloc"):
-        return isinstance(labels, Mapping)
-    return list(labels.keys()) != list(range(len(names)))
 
 
 def with_narrow_gaps(rows: Any, center: bool) -> Any:

@@ -1,16 +1,14 @@
 """The result of `manifolds.geometry`."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 import numpy as np
 
 from jaxcap.results import plotting
 from jaxcap.results.estimates import Estimate, with_error
+from jaxcap.results.plotting import Axes
 from jaxcap.results.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -124,14 +122,14 @@ class ManifoldGeometry(Result):
         """The number of projections that failed their check. They are left out."""
         return int(np.isnan(self.samples["distance"]).sum())
 
-    def plot(self, *, ax: "Axes | None" = None, label: str = "groups") -> "Axes":
-        """Draw each group's radius against its dimension. Returns the axes."""
-        ax = plotting.axes(ax)
-        look, label = plotting.next_look(ax), f"{label} (± s.e. over draws)"
-        plotting.markers(
-            ax, self.dimension, self.radius, self.radius_error, label, look, self.dimension_error
-        )
-        plotting.finish(ax, "dimension", "radius")
+    def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Axes:
+        """Draw each group's radius, or its "capacity" or a measure, against its dimension."""
+        name, ax = name or "radius", plotting.axes(ax)
+        derived = {"radius": self._radius(), "capacity": self._distance().power(-1)}
+        values, errors, _ = derived[name] if name in derived else self._estimate(name)
+        look, label = plotting.next_look(ax), f"{label or 'groups'} (± s.e. over draws)"
+        plotting.markers(ax, self.dimension, values, errors, label, look, self.dimension_error)
+        plotting.finish(ax, "dimension", name)
         return ax
 
     def _with_trials(self, arrays: dict[str, np.ndarray]) -> Self:

@@ -7,11 +7,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import choice
+from jaxcap.core.labels import as_categories
 from jaxcap.core.norms import wide_norm
 from jaxcap.core.precision import epsilon
-from jaxcap.core.tables import as_categories
 from jaxcap.core.types import ArrayLike
-from jaxcap.manifolds.groups import Groups
+from jaxcap.manifolds.groups import Manifolds
 from jaxcap.solvers.cone.projection import Points
 
 COVERS = {"draws": "over draws", "points": "over new points", "groups": "over new groups"}
@@ -28,16 +28,18 @@ class Parts(NamedTuple):
     sets: int = 1  # the parts fall into so many sets, and the draws take those in turn
 
     @classmethod
-    def of(cls, over: str, data: Groups, trial_ids: ArrayLike | None, seed: int) -> "Parts | None":
+    def of(
+        cls, over: str, data: Manifolds, trial_ids: ArrayLike | None, seed: int
+    ) -> "Parts | None":
         choice("value of over", over, COVERS)
-        if trial_ids is not None and over != "points":
-            raise ValueError('trial_ids keeps trials whole for over="points", and has no other use')
+        ids = np.arange(len(data.rows)) if trial_ids is None else trial_ids
+        trials = as_categories("trial_ids", ids, len(data.rows))[1][data.order]
         if over == "draws":
             return None
-        return cls._of_groups(data, seed) if over == "groups" else cls._of_points(data, trial_ids)
+        return cls._of_groups(data, seed) if over == "groups" else cls._of_points(data, trials)
 
     @classmethod
-    def _of_groups(cls, data: Groups, seed: int) -> "Parts":
+    def _of_groups(cls, data: Manifolds, seed: int) -> "Parts":
         if (groups := len(data.names)) < _LEAST_GROUPS:
             raise ValueError(f'over="groups" needs at least {_LEAST_GROUPS} groups, not {groups}')
         size = -(-groups // _MOST_GROUP_PARTS)
@@ -48,13 +50,7 @@ class Parts(NamedTuple):
         return cls(np.where(parts < count, parts, -1)[data.members], count, size / groups, sets)
 
     @classmethod
-    def _of_points(cls, data: Groups, trial_ids: ArrayLike | None) -> "Parts":
-        rows = len(data.rows)
-        trials = (
-            data.order
-            if trial_ids is None
-            else as_categories("trial_ids", trial_ids, rows)[1][data.order]
-        )
+    def _of_points(cls, data: Manifolds, trials: np.ndarray) -> "Parts":
         places = np.concatenate(
             [
                 np.unique(trials[data.members == k], return_inverse=True)[1]
@@ -63,7 +59,7 @@ class Parts(NamedTuple):
         )
         sizes = np.array([places[data.members == k].max() + 1 for k in range(len(data.names))])
         if sizes.min() < _LEAST_POINTS:
-            unit = "points" if trial_ids is None else "trials"
+            unit = "points" if trials.max() + 1 == len(trials) else "trials"
             raise ValueError(
                 f'over="points" needs at least {_LEAST_POINTS} {unit} '
                 f"in every group, but {data.names[sizes.argmin()].item()!r} has {sizes.min()}"

@@ -1,7 +1,6 @@
 """One plot that compares the layers of a network, or any other representations."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,9 +8,7 @@ from jaxcap.manifolds.capacity_result import ManifoldCapacity
 from jaxcap.manifolds.geometry_result import ManifoldGeometry
 from jaxcap.manifolds.jackknife import COVERS
 from jaxcap.results import plotting
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from jaxcap.results.plotting import Axes
 
 # A panel's title, and the attributes that hold its value and its error.
 _PANELS = (
@@ -25,9 +22,9 @@ _UPPER_BOUND = "upper bound"
 def plot_layers(
     results: Mapping[Hashable, ManifoldCapacity] | Mapping[Hashable, ManifoldGeometry],
     *,
-    axes: "Sequence[Axes] | None" = None,
+    axes: Sequence[Axes] | None = None,
     label: str | None = None,
-) -> "list[Axes]":
+) -> list[Axes]:
     """Draw one result for each layer, in the order given, with standard errors.
 
     The legend says what the bars cover. For those of the jackknife, pass results of
@@ -58,9 +55,7 @@ def plot_layers(
         )
     is_geometry = kinds == {ManifoldGeometry}
     panels = _PANELS if is_geometry else _PANELS[:1]
-    axes = _new_panels(len(panels)) if axes is None else list(np.ravel(np.array(axes, object)))
-    if len(axes) < len(panels):
-        raise ValueError(f"results of geometry need {len(panels)} axes, not {len(axes)}")
+    axes = plotting.panels(axes, len(panels), (3.6, 3.6))
     if label is None:
         label = "mean field" if is_geometry else "with all correlations"
     overs = {getattr(result, "over", "draws") for result in results.values()}
@@ -79,18 +74,10 @@ def plot_layers(
         plotting.markers(ax, names, values, errors, label, look)
         ax.plot(names, values, color=look.color, lw=1)
         if any(is_bound := [getattr(result, "is_bound", False) for result in results.values()]):
-            is_new = _UPPER_BOUND not in ax.get_legend_handles_labels()[1]
-            bounds, legend = (names[is_bound], values[is_bound]), _UPPER_BOUND if is_new else None
+            bounds = names[is_bound], values[is_bound]
+            legend = _UPPER_BOUND * plotting.is_new(ax, _UPPER_BOUND)
             ax.plot(*bounds, "v", markersize=9, color=look.color, zorder=4, label=legend)
         ax.tick_params("x", labelrotation=90 if sum(map(len, names)) > 40 else 0)
         ax.margins(y=0.2)  # the legend does not steer clear of error bars by itself
         plotting.finish(ax, "layer", title)
     return axes
-
-
-def _new_panels(count: int) -> "list[Axes]":
-    if count == 1:
-        return [plotting.axes(None)]
-    from matplotlib import pyplot
-
-    return list(pyplot.subplots(1, count, figsize=(4 * count, 3.6), layout="constrained")[1])

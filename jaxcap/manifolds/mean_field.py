@@ -1,40 +1,36 @@
 """Each group's capacity, radius and dimension, from its anchor points."""
 
-import dataclasses
+import contextlib
 import warnings
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+import scipy
+from jax import Array
 
 from jaxcap.compiling import memory
-from jaxcap.core.checks import as_seed, flag, non_negative, whole_number
-from jaxcap.core.norms import or_one, unit_length
-from jaxcap.core.precision import float_dtype
-from jaxcap.core.random import normal
-from jaxcap.core.types import ArrayLike, Count, static
+from jaxcap.compiling.programs import call
+from jaxcap.core.checks import flag, non_negative, whole_number
+from jaxcap.core.groups import Groups, Rows
+from jaxcap.core.precision import tolerance
+from jaxcap.core.random import as_seed, normal, seed_key
+from jaxcap.core.types import Count
 from jaxcap.engine.program import Program, trial_keys
-from jaxcap.engine.run import compiling_meanwhile, run
+from jaxcap.engine.progress import report
+from jaxcap.engine.run import run
 from jaxcap.manifolds import centres
 from jaxcap.manifolds.geometry_result import ManifoldGeometry
-from jaxcap.manifolds.groups import Groups, Manifolds, as_groups
+from jaxcap.manifolds.groups import Manifolds
 from jaxcap.results.files import PathLike
-from jaxcap.solvers.cone.projection import prepare, project_each
 
-# The most draws that are solved side by side. They all wait for the slowest.
-LANES = 32
-_MOST_POINTS_FOR_GRAM = 2048
 # A centre this much shorter than the data's largest entry is taken to be at the origin.
 _NEGLIGIBLE = 1e-10
-# Up to so many draws × groups × points × axes, and axes, compiling takes longer than running.
-_BRIEF, _FEW_AXES = 1.5e7, 64
-_REMEDY = "use fewer draws or points"
 
 
 def geometry(
-    x: Manifolds,
-    groups: ArrayLike | None = None,
+    x: Rows,
+    groups: Groups = None,
     *,
     draws: int = 200,
     seed: int = 0,
@@ -78,29 +74,27 @@ def geometry(
     """
     draws, seed = whole_number("draws", draws), as_seed(seed)
     kappa, decorrelate = non_negative("kappa", kappa), flag("decorrelate", decorrelate)
-    data, dtype = as_groups(x, groups), float_dtype(None)
+    data = Manifolds.checked(x, groups)
     middles, offsets = _centres_and_offsets(data)
     _check_off_origin(middles, data.names, "the mean of all centres")
 
-    most = max(map(len, offsets))
-    blank = np.zeros((len(offsets), most, min(most, middles.shape[1])))
-    sizes = np.minimum([len(points) for points in offsets], middles.shape[1])
-    memory.check_trial(8.0 * draws * blank.shape[2], _REMEDY)
+    axes = min(max(map(len, offsets)), middles.shape[1])
+    size = 8 * 4 * draws * (axes + max(map(len, offsets)))
+    memory.check(size, "one group needs", "use fewer draws or points", on_host=True)
 
     correlation, shared = centres.correlation(middles), np.zeros((middles.shape[1], 0))
     if decorrelate:
-        with compiling_meanwhile(_program(blank, sizes, kappa, draws, seed, dtype), dtype):
-            shared = centres.shared_directions(middles)
+        shared = centres.shared_directions(middles)
         middles = centres.without(middles, shared)
         offsets = [centres.without(points, shared) for points in offsets]
         _check_off_origin(middles, data.names, "the origin, unless decorrelate=False")
 
     settings = {
         **{"data": data.fingerprint(), "draws": draws, "seed": seed, "kappa": kappa},
-        **{"decorrelate": decorrelate, "dtype": dtype.name},
+        **{"decorrelate": decorrelate, "dtype": "float64"},
+        # Revision 1 had another origin, and another search for shared directions.
+        "revision": 1 + bool(decorrelate or np.ptp(np.bincount(data.members))),
     }
-    if decorrelate or np.ptp(np.bincount(data.members)):
-        settings["revision"] = 2  # so that checkpoints of another origin or search are refused
     empty = ManifoldGeometry(
         groups=data.names,
         center_correlation=correlation,
@@ -109,27 +103,16 @@ def geometry(
         arrays={},
         settings=settings,
     )
-    program = _program(_in_own_axes(middles, offsets, blank), sizes, kappa, draws, seed, dtype)
-    result = run(empty, program, dict, len(data.names), checkpoint, _REMEDY)
+    shapes = _Shapes(middles, offsets, axes, kappa, draws, seed)
+    program = Program(_one_group, shapes, on_host=True, host_bytes=size)
+    result = run(empty, program, dict, len(data.names), checkpoint)
     if result.failed:
         message = f"{result.failed} projections failed their check and are left out"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return result
 
 
-def _program(
-    shapes: np.ndarray, sizes: np.ndarray, kappa: float, draws: int, seed: int, dtype: np.dtype
-) -> Program:
-    """A group that fails with its Gram matrix is tried again without."""
-    is_brief = draws * shapes.size <= _BRIEF and shapes.shape[2] <= _FEW_AXES
-    groups = _Shapes(shapes, sizes, kappa, draws, with_gram=False, is_brief=is_brief)
-    program = Program(_one_group, groups, seed)
-    if shapes.shape[1] > _MOST_POINTS_FOR_GRAM or dtype != np.float64:
-        return program
-    return Program(_one_group, dataclasses.replace(groups, with_gram=True), seed, retry=program)
-
-
-def _centres_and_offsets(data: Groups) -> tuple[np.ndarray, list[np.ndarray]]:
+def _centres_and_offsets(data: Manifolds) -> tuple[np.ndarray, list[np.ndarray]]:
     """Each centre from the mean of them all, and each group's points from its centre."""
     sizes, rows = np.bincount(data.members), data.rows
     scale = np.max(rows.max(axis=0) - rows.min(axis=0))  # the results do not depend on it
@@ -152,31 +135,13 @@ def _check_off_origin(middles: np.ndarray, names: np.ndarray, place: str) -> Non
         )
 
 
-def _in_own_axes(middles: np.ndarray, offsets: list[np.ndarray], blank: np.ndarray) -> np.ndarray:
-    """The points s of all groups, at the shape of `blank`.
-
-    A small group is filled up with its first point, and with axes in which it has no extent.
-    """
-    shapes, features = blank.copy(), middles.shape[1]
-    for shape, middle, points in zip(shapes, middles, offsets, strict=True):
-        own = points
-        if features > len(points):
-            own = np.transpose(np.linalg.qr(points.T, mode="r"))
-            own *= np.where(own.diagonal() < 0, -1, 1)  # or rounding would choose each axis's sense
-        shape[: len(own), : own.shape[1]] = own / np.linalg.norm(middle)
-        shape[len(own) :] = shape[0]
-    return shapes
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class _Shapes:
-    shapes: np.ndarray  # (groups, points, axes)
-    sizes: np.ndarray  # the number of axes that each group has
+class _Shapes(NamedTuple):
+    middles: np.ndarray
+    offsets: list[np.ndarray]
+    axes: int  # the most that any group has
     kappa: float
-    draws: int = static()
-    with_gram: bool = static()
-    is_brief: bool = static()
+    draws: int
+    seed: int
 
 
 def gaussian_vectors(key: Array, group: Count, draws: int, axes: int) -> Array:
@@ -184,32 +149,46 @@ def gaussian_vectors(key: Array, group: Count, draws: int, axes: int) -> Array:
     return normal(trial_keys(key, group)[0], (draws, axes + 1), jnp.result_type(float))
 
 
-def _one_group(groups: _Shapes, key: Array, group: Array, vectorize: bool) -> dict[str, Array]:
-    shape, size = jnp.asarray(groups.shapes)[group], jnp.asarray(groups.sizes)[group]
-    ts = gaussian_vectors(key, group, groups.draws, shape.shape[1])
-    within = jnp.where(jnp.arange(shape.shape[1]) < size, ts[:, :-1], 0)
-    fields = within @ shape.T
-    points = prepare(jnp.column_stack([shape, jnp.ones(len(shape))]), groups.with_gram)
-
-    # The worst violation predicts the number of pivots, so similar draws are batched together.
-    batches = -(-groups.draws // LANES)
-    order = jnp.argsort(fields.max(axis=1) + ts[:, -1])
-    padded = jnp.pad(order, (-groups.draws % batches, 0), "edge").reshape(batches, -1)
-    found = lax.map(
-        lambda batch: project_each(points, batch, groups.kappa, groups.is_brief), ts[padded]
+def _one_group(groups: _Shapes, group: int) -> dict[str, np.ndarray]:
+    shape = _in_own_axes(groups.offsets[group]) / np.linalg.norm(groups.middles[group])
+    sizes = {"draws": groups.draws, "axes": groups.axes}
+    drawn = np.asarray(
+        call(gaussian_vectors, seed_key(groups.seed), group, optimise=False, **sizes)
     )
-    places = padded.size - groups.draws + jnp.argsort(order)
-    squares = found.square.ravel()[places]
-    multipliers = found.multipliers.reshape(padded.size, -1)[places]
+    within = drawn[:, : shape.shape[1]]
+    # Raising t₀ by κ moves the constraints' apex to the origin.
+    ts = np.column_stack([within, drawn[:, -1] + groups.kappa])
+    shifts = _shifts(np.column_stack([shape, np.ones(len(shape))]), ts)
 
-    total = multipliers.sum(axis=1, keepdims=True)
-    mixed = multipliers @ shape / or_one(total)
-    anchors = jnp.where(total > 0, mixed, shape[fields.argmax(axis=1)])
-    is_exact = jnp.isfinite(squares)
-    samples = {
-        "distance": squares,
-        "spread": jnp.sum((anchors - anchors.mean(axis=0, where=is_exact[:, None])) ** 2, axis=1),
-        "alignment": size**0.5 * jnp.sum(unit_length(within) * unit_length(anchors), axis=1),
+    totals, nearest = shifts[:, -1:], shape[np.argmax(within @ shape.T, axis=1)]
+    anchors = np.divide(shifts[:, :-1], totals, nearest, where=totals != 0)
+    lengths = np.linalg.norm(within, axis=1) * np.linalg.norm(anchors, axis=1)
+    return {
+        "distance": np.sum(shifts**2, axis=1),
+        "spread": np.sum((anchors - np.nanmean(anchors, axis=0)) ** 2, axis=1),
+        "alignment": shape.shape[1] ** 0.5
+        * np.vecdot(within, anchors)
+        / np.maximum(lengths, 1e-300),
     }
-    samples = {name: jnp.where(is_exact, values, jnp.nan) for name, values in samples.items()}
-    return samples | {"is_unsure": ~is_exact.all()}
+
+
+def _in_own_axes(points: np.ndarray) -> np.ndarray:
+    if len(points) >= points.shape[1]:
+        return points
+    own = np.transpose(np.linalg.qr(points.T, mode="r"))
+    return own * np.where(own.diagonal() < 0, -1, 1)  # or rounding would choose each axis's sense
+
+
+def _shifts(rows: np.ndarray, ts: np.ndarray) -> np.ndarray:
+    """Each t − v, for the nearest v with `rows` v ≤ 0. It is NaN if it fails its check."""
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    multipliers = np.zeros((len(ts), len(rows)))
+    for draw in np.flatnonzero((ts @ rows.T).max(axis=1) > 0):
+        with contextlib.suppress(RuntimeError):  # it gave up, which the check then shows
+            multipliers[draw] = scipy.optimize.nnls(rows.T, ts[draw])[0]
+        report()
+    shifts = multipliers @ rows
+    violations = (ts - shifts) @ rows.T
+    errors = np.where(multipliers > 0, np.abs(violations), violations).max(axis=1)
+    allowed = tolerance(ts) * (np.linalg.norm(ts, axis=1) + multipliers.sum(axis=1))
+    return np.where((errors <= allowed)[:, None], shifts, np.nan)

@@ -8,20 +8,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import (
-    as_inputs,
-    as_key,
-    check_finite,
-    flag,
-    is_traced,
-    nan_if_blurred,
-    non_negative,
-    one_per_row,
-    whole_number,
-)
-from jaxcap.core.precision import in_precision_of, standard_arithmetic
-from jaxcap.core.tables import without_last_bits
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.checks import flag, non_negative, whole_number
+from jaxcap.core.data import check_finite, one_per_row
+from jaxcap.core.groups import Groups, Rows, as_rows
+from jaxcap.core.precision import in_float64, standard_arithmetic
+from jaxcap.core.random import as_key
+from jaxcap.core.tables import as_inputs, nan_if_blurred, without_last_bits
+from jaxcap.core.types import ArrayLike, Scalar, is_traced
 from jaxcap.manifolds.draws import (
     GroupLabels,
     Labelling,
@@ -30,14 +23,14 @@ from jaxcap.manifolds.draws import (
     with_constant,
     with_narrow_gaps,
 )
-from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
+from jaxcap.manifolds.groups import several_groups
 from jaxcap.solvers.cone.projection import Projection, prepare, project
 
 
 @standard_arithmetic
 def critical_dimension(
-    x: Manifolds,
-    groups: ArrayLike | None = None,
+    x: Rows,
+    groups: Groups = None,
     key: Array | None = None,
     *,
     draws: int = 16,
@@ -78,7 +71,7 @@ def critical_dimension(
     return _of_rows(*as_rows(x, groups), key, draws, kappa, labels, center)
 
 
-@in_precision_of("x")
+@in_float64(unless_narrow="x")
 def _of_rows(
     x: ArrayLike,
     groups: Any,
@@ -99,7 +92,7 @@ def _of_rows(
         groups = one_per_row("groups", groups, len(rows))
         names, members = None, jnp.unique(groups, size=len(rows), return_inverse=True)[1]
     else:
-        names, members = group_names(groups, len(rows))
+        names, members = several_groups(groups, len(rows))
     labelling = as_labelling(labels, members, names, draws, center)
     return call(_mean_square, rows, labelling, as_key(key), kappa, draws=draws, center=center)
 

@@ -1,7 +1,6 @@
 """The error of few-shot learning by prototypes, predicted from the groups' geometry."""
 
-import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +8,19 @@ import numpy as np
 import scipy
 
 from jaxcap.compiling import memory
-from jaxcap.core.checks import check_finite, is_traced, nan_if_blurred, positive
+from jaxcap.core.checks import choice, flat_list, positive
+from jaxcap.core.data import as_numbers, check_finite
+from jaxcap.core.groups import Groups, Rows, as_rows
 from jaxcap.core.precision import standard_arithmetic
-from jaxcap.core.types import ArrayLike, Scalar, static
-from jaxcap.manifolds.groups import Manifolds, as_rows, group_names
-from jaxcap.results import plotting
+from jaxcap.core.tables import nan_if_blurred
+from jaxcap.core.types import ArrayLike, is_traced, pytree, static
+from jaxcap.manifolds.groups import several_groups
+from jaxcap.results import files, plotting
+from jaxcap.results.plotting import Axes
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class FewShot:
+@pytree
+class FewShot(files.Saved):
     """Entry [a, b] of each matrix is for points of group a, when the other group is b.
 
     With Δ the difference of the means, A and B the covariances, and r = tr A:
@@ -36,6 +35,7 @@ class FewShot:
         overlap_own: ΔᵀAΔ/r².
         overlap_other: ΔᵀBΔ/r².
         overlap_noise: tr AB/r².
+        shots: m. If that is a list, it gives `error` and `snr` a first axis.
         groups: their names, in sorted order.
 
     >>> x = np.array([[[-1, 0], [1, 0]], [[-1, 3], [1, 3]]])
@@ -52,34 +52,54 @@ class FewShot:
     overlap_own: Any
     overlap_other: Any
     overlap_noise: Any
+    shots: Any
     groups: tuple[Any, ...] = static()
+
+    _KIND = "few_shot"
 
     @property
     def mean_error(self) -> Any:
         """Over all pairs of different groups."""
-        return self.error[~np.eye(len(self.groups), dtype=bool)].mean()
+        return self.error[..., ~np.eye(len(self.groups), dtype=bool)].mean(axis=-1)
 
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Draw the errors of all pairs as a heat map. Returns the axes."""
-        ax, count = plotting.axes(ax), len(self.groups)
-        image = ax.imshow(np.where(np.eye(count), np.nan, self.error), cmap="magma_r", vmin=0)
-        ax.figure.colorbar(image, ax=ax, label="predicted few-shot error")
+    def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Axes:
+        """Draw a matrix, by default `error`, as a heat map. With several shots, draw its mean."""
+        ax, count, name = plotting.axes(ax), len(self.groups), name or "error"
+        matrices = {
+            k: v for k, v in vars(self).items() if k not in ("dimension", "shots", "groups")
+        }
+        values = np.where(np.eye(count), np.nan, choice("matrix", name, matrices))
+        title = "predicted few-shot error" if name == "error" else name
+        if values.ndim > 2:
+            means = np.nanmean(values, axis=(1, 2))
+            plotting.markers(
+                ax, self.shots, means, None, label or "all pairs", plotting.next_look(ax)
+            )
+            plotting.finish(ax, "shots", title)
+            return ax
+        image = ax.imshow(values, cmap="magma_r", vmin=min(np.nanmin(values), 0))
+        ax.figure.colorbar(image, ax=ax, label=title)
         places = range(0, count, -(-count // 20))
         names = [plotting.plain(str(self.groups[place])) for place in places]
         ax.set_xticks(places, names, rotation=90 if sum(map(len, names)) > 40 else 0)
         ax.set_yticks(places, names)
-        ax.set(xlabel="against the group", ylabel="points of the group")
+        ax.set(
+            xlabel="against the group",
+            ylabel="points of the group",
+            title=plotting.plain(label or ""),
+        )
         return ax
 
     def __repr__(self) -> str:
-        is_plain = not is_traced(self.error) and np.ndim(self.error) == 2
-        return f"FewShot: {len(self.groups)} groups" + (
-            f", mean error {self.mean_error:.3g}" if is_plain else ""
-        )
+        heading = f"FewShot: {len(self.groups)} groups"
+        if is_traced(self.error):
+            return heading
+        errors = ", ".join(f"{each:.3g}" for each in np.ravel(self.mean_error))
+        return f"{heading}, mean error {errors}"
 
 
 @standard_arithmetic
-def few_shot(x: Manifolds, groups: ArrayLike | None = None, shots: Scalar = 1) -> FewShot:
+def few_shot(x: Rows, groups: Groups = None, shots: ArrayLike = 1) -> FewShot:
     """How often a new point goes to the wrong one of two prototypes. Approximate.
 
     Each group's prototype is the mean of `shots` random examples, and a point goes to the nearer.
@@ -89,7 +109,7 @@ def few_shot(x: Manifolds, groups: ArrayLike | None = None, shots: Scalar = 1) -
 
     Args:
         x, groups: as in `capacity`. Each group needs at least two different points.
-        shots: the number of examples of each group.
+        shots: the number of examples of each group, or a list of such numbers.
 
     Returns:
         A `FewShot`, with the error of every pair and the geometry behind it.
@@ -102,11 +122,12 @@ def few_shot(x: Manifolds, groups: ArrayLike | None = None, shots: Scalar = 1) -
     References:
         Sorscher, Ganguli and Sompolinsky, PNAS 119, e2200800119 (2022).
     """
-    (given, labels), shots = as_rows(x, groups), positive("shots", shots)
+    (given, labels), shots = as_rows(x, groups), as_numbers("shots", shots)
+    shots = flat_list("shots", shots, positive) if shots.ndim else positive("shots", shots)
     if is_traced(labels):
         raise TypeError("groups decide the shapes of the result, so they cannot be traced")
     check_finite("x", given)
-    names, members = group_names(labels, len(given))
+    names, members = several_groups(labels, len(given))
     xp: Any = jnp if is_traced(given) else np
     size = 8.0 * len(names) * (4 * len(given) + 16 * len(names))
     memory.check(size, "few_shot needs", "use fewer groups or points", on_host=xp is np)
@@ -135,10 +156,11 @@ def few_shot(x: Manifolds, groups: ArrayLike | None = None, shots: Scalar = 1) -
     signal, bias = distances / radii, radii.T / radii - 1
     dimension = radii[:, 0] ** 2 / xp.diagonal(products)
     overlaps = own / radii**2, own.T / radii**2, products / radii**2
-    noise = overlaps[0] + (1 / dimension[:, None] + overlaps[1] + overlaps[2]) / shots
-    snr = (signal + bias / shots) / (2 * noise**0.5)
+    m = shots[:, None, None] if np.ndim(shots) else shots
+    noise = overlaps[0] + (1 / dimension[:, None] + overlaps[1] + overlaps[2]) / m
+    snr = (signal + bias / m) / (2 * noise**0.5)
     error = (jax.scipy if is_traced(snr) else scipy).special.ndtr(-snr)
-    return FewShot(error, snr, signal, bias, dimension, *overlaps, tuple(names.tolist()))
+    return FewShot(error, snr, signal, bias, dimension, *overlaps, shots, tuple(names.tolist()))
 
 
 def _covariance_products(residuals: Any, averaging: Any, places: list[np.ndarray]) -> Any:

@@ -7,18 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import (
-    as_inputs,
-    as_matrix,
-    as_numbers,
-    check_finite,
-    describe_labels,
-    is_traced,
-    keeping_masks,
-)
+from jaxcap.core.data import as_array, as_matrix, as_numbers, check_finite
+from jaxcap.core.labels import describe_labels
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.steps import counted
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.tables import as_inputs
+from jaxcap.core.types import ArrayLike, is_narrow, is_traced
 
 _LONE_VALUES = {-1, 0, 1, 255}  # those that tell by themselves whether a node is on
 
@@ -49,8 +43,8 @@ class Cues(NamedTuple):
 
 def as_cues(value: ArrayLike, n: int, name: str = "cues", is_real: bool = False) -> Cues:
     """One state or a stack of them, as rows of ±1 unless they are real."""
-    value = keeping_masks(value)
-    is_masked = isinstance(value, np.ma.MaskedArray)
+    value = as_array(name, value)
+    is_masked = np.ma.isMA(value)
     cues = as_numbers(name, np.ma.filled(value, 0) if is_masked else value)
     shape = cues.shape
     is_single = len(shape) < 2 or (math.prod(shape[1:]) != n and math.prod(shape) == n)
@@ -94,10 +88,8 @@ def _as_signs(name: str, states: Array, is_known: np.ndarray | np.bool_) -> Arra
                 f"{name} holds only {min(values)}, which may be off or on; use booleans"
             )
         is_on = given > (min(values) if len(values) == 2 else 0)
-    is_narrow = jnp.issubdtype(states.dtype, jnp.floating) and states.dtype.itemsize <= 4
-    return ((2.0 * is_on - 1) * is_known).astype(
-        np.float32 if is_narrow else jnp.result_type(float)
-    )
+    dtype = np.float32 if is_narrow(states) else jnp.result_type(float)
+    return ((2.0 * is_on - 1) * is_known).astype(dtype)
 
 
 def as_couplings(value: ArrayLike) -> Array:

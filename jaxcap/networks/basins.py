@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +10,17 @@ import numpy as np
 from jax import Array
 
 from jaxcap.core import random
-from jaxcap.core.checks import as_numbers, choice, step_count, whole_number
+from jaxcap.core.checks import choice, flat_list, probability, step_count, whole_number
 from jaxcap.core.task import Task
-from jaxcap.core.types import ArrayLike, Count, static
+from jaxcap.core.types import ArrayLike, Count, pytree, static
 from jaxcap.engine.program import trial_keys
+from jaxcap.experiments.measures import OwnMeasures
 from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Dynamics, evolve
-from jaxcap.networks.experiment import Memories, MemoryResult, Setup, Work
+from jaxcap.networks.experiment import Memories, MemoryResult, Work, memory_experiment, run_memories
 from jaxcap.networks.memories.base import Memory
-from jaxcap.results import files
+from jaxcap.results import files, plotting
 from jaxcap.rules._names import Rules
 
-if TYPE_CHECKING:
-    import matplotlib.figure
-
-_NOISE = "fraction of the cue's bits flipped"
 _RECALLED = 0.9  # the overlap from which a pattern counts as recalled
 
 
@@ -48,12 +44,7 @@ class Basins(MemoryResult):
     @property
     def axes(self) -> dict[str, np.ndarray]:
         """The values along "rule", each axis of the grid, "alpha" or "patterns", and "noise"."""
-        return {
-            "rule": np.array(self.rules),
-            **self.grid,
-            **self._load_axis(),
-            "noise": self.noise,
-        }
+        return {"rule": np.array(self.rules), **self._grid_and_loads(), "noise": self.noise}
 
     @property
     def overlap(self) -> np.ndarray:
@@ -69,27 +60,17 @@ class Basins(MemoryResult):
         """The fraction of the cues that end with an overlap of at least 0.9."""
         return self["recalled"]
 
-    def plot(self, *, at: Mapping[str, Any] | None = None) -> "matplotlib.figure.Figure":
-        """Draw the fraction recalled in a new figure, with a map for each rule and grid point.
-
-        With a single load or level of noise it draws curves instead. `at` gives one value for any
-        other axis, as in `{"rule": "hebb"}`.
-        """
-        from matplotlib import pyplot
-
-        if x := self._curve_axis(at):
-            self._draw_curves("recalled", x, _NOISE, at)
-        else:
-            self._draw_maps("recalled", _NOISE, at)
-        return pyplot.gcf()
+    def _axis_label(self, name: str) -> str:
+        return (
+            "fraction of the cue's bits flipped" if name == "noise" else plotting.axis_label(name)
+        )
 
     def __repr__(self) -> str:
         return self._summary(f"{len(self.noise)} levels of noise")
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class _Protocol:
+@pytree
+class _Cueing:
     noise: np.ndarray
     max_steps: Count
     cues: int = static()
@@ -111,6 +92,7 @@ def basins(
     max_steps: int = 100,
     checkpoint: files.PathLike | None = None,
     grid: Mapping[str, ArrayLike] | None = None,
+    measures: OwnMeasures | None = None,
 ) -> Basins:
     """Store, cue and recall at every load and level of noise.
 
@@ -125,7 +107,10 @@ def basins(
         task: as in `sweep`. The patterns are its inputs, +1 where positive. A softmax memory takes
             real inputs as they are, its noise flips their signs, and its overlap is the cosine.
         dynamics, max_steps: as in `recall`.
-        grid: `{option: values}` for numeric options of the rules or the task, as in `sweep`.
+        grid: `{option: values}` for `n` and the numbers of the rules or the task, as in `sweep`.
+        measures: more measures, as `{name: function(state, pattern)}`, of each final state and the
+            pattern that was cued. They are averaged over the cues. A function with a parameter
+            `couplings` is given the memory's matrix.
 
     Returns:
         A `Basins`, with the `overlap` reached and the fraction `recalled`.
@@ -134,20 +119,21 @@ def basins(
     >>> float(result.overlap.mean())
     1.0
     """
-    setup = Setup.checked(rules, n, alphas, patterns, task, seed, grid, "noise")
-    levels = np.ravel(np.asarray(as_numbers("noise", noise), float))
-    if not (levels.size and np.all((levels >= 0) & (levels <= 1))):
-        raise ValueError(f"noise must hold probabilities, from 0 to 1, not {noise!r}")
+    loads = {"n": n, "alphas": alphas, "patterns": patterns}
+    experiment = memory_experiment(
+        rules, task, "noise", **loads, grid=grid, measures=measures, seed=seed
+    )
+    levels = flat_list("noise", noise, probability)
     cues, max_steps = whole_number("cues", cues), step_count("max_steps", max_steps)
-    protocol = _Protocol(levels, max_steps, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
+    protocol = _Cueing(levels, max_steps, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
     settings = {"cues": cues, "dynamics": dynamics, "max_steps": max_steps}
     empty = functools.partial(Basins, noise=levels)
     work = Work(_run_trial, protocol, cues * len(levels), max_steps)
-    return setup.run(empty, work, settings, trials, checkpoint)
+    return run_memories(experiment, empty, work, settings, trials, checkpoint)
 
 
 def _run_trial(
-    plan: tuple[Memories, _Protocol], key: Array, trial: Array, vectorize: bool
+    plan: tuple[Memories, _Cueing], key: Array, trial: Array, vectorize: bool
 ) -> dict[str, Array]:
     memories, protocol = plan
     rule_key, noise_key, order_key = jax.random.split(trial_keys(key, trial)[1], 3)
@@ -158,8 +144,9 @@ def _run_trial(
         cues = jnp.where(is_flipped, -cued, cued).reshape(-1, memories.n)
         dynamics = Dynamics(memory, order_key)
         end, _ = evolve(dynamics, cues.T, protocol.max_steps, protocol.is_synchronous)
-        overlaps = memories.overlaps(end.states.T.reshape(is_flipped.shape), cued)
+        overlaps = memories.overlaps(states := end.states.T.reshape(is_flipped.shape), cued)
         recalled = jnp.mean(overlaps >= _RECALLED, axis=-1, dtype=cued.dtype)
-        return {"overlap": overlaps.mean(axis=-1), "recalled": recalled}
+        own = memories.own_measures(memory, states, cued)
+        return own | {"overlap": overlaps.mean(axis=-1), "recalled": recalled}
 
-    return memories.measured((key, rule_key), trial, vectorize, measure)
+    return memories.at_each_load((key, rule_key), trial, vectorize, measure)

@@ -10,29 +10,25 @@ from jax import Array
 from jaxcap import rules
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call, is_small
-from jaxcap.core.checks import as_key, choice, is_traced, is_transformed
+from jaxcap.core.checks import choice
 from jaxcap.core.fit import Status
 from jaxcap.core.norms import or_one, wide_norm
-from jaxcap.core.types import ArrayLike
-from jaxcap.engine.failures import warn_of_failures
+from jaxcap.core.precision import in_float64
+from jaxcap.core.random import as_key
+from jaxcap.core.types import ArrayLike, is_traced, is_transformed
+from jaxcap.engine.failures import count_failures, warn_of_failures
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run_each
 from jaxcap.networks._states import as_couplings, as_states, without_diagonal
 from jaxcap.networks.memories.attention import softmax
 from jaxcap.networks.memories.pairwise import Pairwise
 from jaxcap.networks.memories.polynomial import dense
-from jaxcap.networks.recipes import (
-    RECIPES,
-    build,
-    fit_node,
-    is_recipe,
-    memory_rule,
-    with_unit_field,
-)
+from jaxcap.networks.recipes import RECIPES, build, fit_node, memory_rule, with_unit_field
 from jaxcap.rules._names import RuleLike, bind, unwrapped
 from jaxcap.rules._rule import Rule
 
 
+@in_float64(unless_narrow="patterns")
 def store(
     patterns: ArrayLike, rule: RuleLike = "feature_matrix", *, key: Any = None, **options: Any
 ) -> Any:
@@ -56,20 +52,21 @@ def store(
         Couplings of shape (N, N), with a zero diagonal. Row i holds node i's weights. Hebb's are
         XᵀX/N, and the Feature Matrix is a projector. Those of any other rule of `sweep` are scaled
         so that the mean field along the patterns is 1. The covariance rule gives a `Sparse` memory,
-        which holds its threshold too.
+        which holds its threshold too. The precision is as for the rules: float64 in NumPy, unless
+        the patterns are JAX's or float32.
 
     >>> jaxcap.networks.store([[1, 1, -1], [1, -1, 1]], "hebb") * 3
-    Array([[ 0.,  0.,  0.],
+    array([[ 0.,  0.,  0.],
            [ 0.,  0., -2.],
-           [ 0., -2.,  0.]], dtype=float32)
+           [ 0., -2.,  0.]])
     """
     states, key = as_states("patterns", patterns), as_key(key)
     (p, n), dtype = states.shape, states.dtype
     remedy = "use fewer nodes, or for Hebb's rule dense(patterns, degree=2)"
-    memory.check(4.0 * n * n, "the couplings need", remedy)
+    memory.check(dtype.itemsize * n * n, "the couplings need", remedy)
     bound = memory_rule(bind(as_builder(rule), **options), p, n, dtype, key)
     arguments = bound, states, np.ones(p, bool), key
-    if bound.facts.couplings or is_recipe(bound) or is_transformed(arguments):
+    if bound.facts.couplings or bound.facts.makes_memory or is_transformed(arguments):
         found, statuses = call(_stored, *arguments, optimise=not is_small(n * max(n, p)))
     else:
         program = Program(fit_node, arguments)
@@ -77,10 +74,16 @@ def store(
         found = call(with_unit_field, columns.T, states, optimise=False)
     if not is_traced(statuses):
         consequence = f"the memory of {n} nodes may not hold every pattern"
-        warn_of_failures({"nodes": np.asarray(statuses)}, consequence, also=[Status.NOT_SEPARABLE])
+        failures = count_failures(
+            {"nodes": np.asarray(statuses)},
+            [Status.NOT_SEPARABLE],
+            {"nodes": bound.facts.if_diverged},
+        )
+        warn_of_failures(failures, consequence, stacklevel=5)
     return found
 
 
+@in_float64(unless_narrow="couplings")
 def stabilities(couplings: ArrayLike, patterns: ArrayLike) -> Array:
     """The NP Gardner stabilities of Coombes and Campbell's eq. 3.
 
@@ -93,7 +96,7 @@ def stabilities(couplings: ArrayLike, patterns: ArrayLike) -> Array:
 
     >>> patterns = [[1, 1, -1, -1, 1]]
     >>> jaxcap.networks.stabilities(jaxcap.networks.store(patterns, "hebb"), patterns)
-    Array([[2., 2., 2., 2., 2.]], dtype=float32)
+    array([[2., 2., 2., 2., 2.]])
     """
     couplings = as_couplings(couplings)
     return call(_stabilities, couplings, as_states("patterns", patterns, len(couplings)))

@@ -1,6 +1,7 @@
 """The dynamics of any memory. States have shape (node, cue), and all cues run side by side."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,9 +12,8 @@ from jax import Array, lax
 from jax.tree_util import Partial
 
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import is_transformed
 from jaxcap.core.fit import StatusCode
-from jaxcap.core.types import Count, PyTree
+from jaxcap.core.types import Count, PyTree, is_transformed
 from jaxcap.engine.progress import report
 from jaxcap.networks.memories.base import Memory, Update
 from jaxcap.numerics.iterate import iterate, iterate_recording
@@ -79,10 +79,13 @@ def evolve(dynamics: Dynamics, cues: Array, steps: Any, is_synchronous: bool) ->
         is_moving = np.any(np.asarray(walk.status) == RecallStatus.MAX_STEPS)  # this waits for it
         report()
         if is_recorded:
-            parts.append(np.asarray(records)[bool(done) : 1 + steps - done])
+            new = slice(bool(done), 1 + steps - done)
+            parts.append(jax.tree.map(operator.itemgetter(new), jax.device_get(records)))
         elif not is_moving:
             break
-    return walk, jnp.asarray(np.concatenate(parts)) if is_recorded else None
+    return walk, jax.device_put(
+        jax.tree.map(lambda *each: np.concatenate(each), *parts)
+    ) if parts else None
 
 
 def _start(dynamics: Dynamics, cues: Array, is_synchronous: bool) -> Walk:

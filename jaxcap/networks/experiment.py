@@ -1,132 +1,94 @@
 """What `basins` and `phase_diagram` share: memories of a task's patterns, at several loads."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 
-from jaxcap import rules as built_in
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
-from jaxcap.compiling.snapshots import own_code_digest, tracing_once
-from jaxcap.core.checks import as_numbers, as_seed, is_traced, whole_number
+from jaxcap.compiling.snapshots import Snapshot
 from jaxcap.core.norms import unit_length
-from jaxcap.core.precision import computing_in, float_dtype
-from jaxcap.core.random import released_streams
+from jaxcap.core.random import seed_key
 from jaxcap.core.target import target
 from jaxcap.core.task import Task
-from jaxcap.core.types import ArrayLike, PyTree, static
+from jaxcap.core.types import PyTree, is_traced, pytree, static
 from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, has_broken_down, has_failed, warn_of_failures
 from jaxcap.engine.mapping import over
 from jaxcap.engine.program import Program, Trial, trial_set
-from jaxcap.engine.run import refuse_traced, run
-from jaxcap.experiments.arguments import as_task, input_count, pattern_counts
-from jaxcap.experiments.grid import Grid, Point
-from jaxcap.experiments.settings import rule_settings, task_settings
+from jaxcap.engine.run import run
+from jaxcap.experiments.experiment import Experiment, as_task
+from jaxcap.experiments.grid import Point
+from jaxcap.experiments.measures import measured, traced_measures, where_sound
+from jaxcap.experiments.result import OverRules
 from jaxcap.networks.couplings import as_builder
 from jaxcap.networks.dynamics import stretch_of
 from jaxcap.networks.memories.base import Memory
 from jaxcap.networks.memories.polynomial import Dense
-from jaxcap.networks.recipes import RECIPES, build, memory_rule
-from jaxcap.results import curves, plotting
+from jaxcap.networks.recipes import build, memory_rule
 from jaxcap.results.files import PathLike
-from jaxcap.results.result import Result
-from jaxcap.rules._definition import DEFINITIONS
-from jaxcap.rules._names import Rules, bind_all
+from jaxcap.rules._names import bind_all
 from jaxcap.rules._padding import check_padding
 from jaxcap.rules._rule import Rule
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MemoryResult(Result):
-    """Its last two axes are the load and one of the experiment's own, which "status" lacks."""
+class MemoryResult(OverRules):
+    """Its last two axes are the load and one of the experiment's own, which "status" lacks.
 
-    rules: tuple[str, ...]
-    alphas: np.ndarray
-    n: int
+    Attributes:
+        patterns: the numbers P, if those were given. They then name the load's axis.
+    """
+
     patterns: np.ndarray | None = None
 
-    def _load_axis(self) -> dict[str, np.ndarray]:
-        return {"alpha": self.alphas} if self.patterns is None else {"patterns": self.patterns}
+    def _grid_and_loads(self) -> dict[str, np.ndarray]:
+        loads = {"alpha": self.alphas} if self.patterns is None else {"patterns": self.patterns}
+        return self.grid | loads
 
     def _axes_of(self, name: str) -> list[str]:
         return list(self.axes)[: -1 if name == "status" else None]
 
-    def _has_broken_down(self, name: str) -> np.ndarray:
-        if name == "status" or "status" not in self:
-            return super()._has_broken_down(name)
-        return np.broadcast_to(has_broken_down(self["status"])[..., None, :], self[name].shape)
-
-    def _curve_axis(self, at: Mapping[str, Any] | None) -> str | None:
-        """The one of the last two axes that has several values, or None if both have."""
-        load, own = list(self.axes)[-2:]
-        varying = [
-            k for k in (load, own) if len(np.unique(self.axes[k])) > 1 and k not in (at or {})
-        ]
+    def _drawn_axes(self, x: str | None, y: str | None, at: Mapping[str, Any]) -> list[str]:
+        """Those of the last two that have several values."""
+        free = [axis for axis in list(self.axes)[-2:] if axis not in at]
+        varying = [axis for axis in free if np.ptp(self.axes[axis])] or free[:1] or list(self.grid)
         return (
-            None if len(varying) == 2 else next(iter(varying), own if load in (at or {}) else load)
+            super()._drawn_axes(x or list(self.axes)[-2], y, at)
+            if x or y or not varying
+            else varying
         )
 
-    def _draw_curves(
-        self, name: str, x: str, own_label: str, at: Mapping[str, Any] | None
-    ) -> "Axes":
-        ax = curves.draw(self, name, False, None, x, None, at)
-        if x == list(self.axes)[-1]:
-            ax.set_xlabel(own_label)
-        return ax
-
-    def _draw_maps(
-        self, name: str, y_label: str, at: Mapping[str, Any] | None
-    ) -> "list[tuple[Axes, dict[str, Any]]]":
-        """A heat map for each memory and grid point, in a new figure."""
-        from matplotlib import pyplot
-
-        drawn = list(self.axes)[-2:]
-        panels, _ = curves.selections(self.axes, drawn, at)
-        columns = len(panels) if len(panels) <= 4 else math.ceil(len(panels) ** 0.5)
-        rows = math.ceil(len(panels) / columns)
-        figure = pyplot.figure(figsize=(3.4 * columns + 1.4, 3.6 * rows), layout="constrained")
-        axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(panels))]
-        for place, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
-            mesh = curves.heat_map(self, name, ax, drawn[0], drawn[1], panel)
-            mesh.set_clim(0, 1)
-            ax.set_ylabel("" if place % columns else y_label)
-        figure.colorbar(mesh, ax=axes, label=plotting.measure_label(name))
-        return list(zip(axes, panels, strict=True))
-
     def _summary(self, own: str) -> str:
-        grid = "".join(f"{len(values)} values of {name}, " for name, values in self.grid.items())
+        sizes = [self._described_grid(), f"{self.alphas.shape[-1]} loads", own]
         return (
-            f"{type(self).__name__} of {', '.join(self.rules)}: n = {self.n}, {grid}"
-            f"{len(self.alphas)} loads, {own}, {self.trials} trials"
+            f"{type(self).__name__} of {', '.join(self.rules)}: n = {self.n}, "
+            f"{', '.join(filter(None, sizes))}, {self.trials} trials"
         )
 
 
 R = TypeVar("R", bound=MemoryResult)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Memories:
     """One rule's memories on one task. Each load takes the first patterns of one set."""
 
     rule: Rule
     task: Task
     loads: np.ndarray
+    measures: dict[str, Snapshot]  # the user's
     n: int = static()
     p: int = static()
     is_biased: bool = static()
     is_real: bool = static()  # whether the memory takes inputs of many values as they are
+    has_matrix: bool = static()
 
-    def measured(
+    def at_each_load(
         self,
         keys: tuple[Array, Array],
         trial: Array,
@@ -137,16 +99,24 @@ class Memories:
         states, is_valid = call(_patterns, self, keys[0], trial)
 
         def one_load(rows: Array) -> dict[str, Array]:
-            found, status = call(_memory, self.rule, states, rows, keys[1], vectorize=vectorize)
-            results = measure(found, states, rows)
-            return {
-                k: jnp.where(has_broken_down(status), jnp.nan, v) for k, v in results.items()
-            } | {"status": status}
+            found, status = call(_memory, self, states, rows, keys[1], vectorize=vectorize)
+            return where_sound(status, measure(found, states, rows)) | {"status": status}
 
         if is_traced(states):
             return over(vectorize, one_load, self.loads) | {"is_valid": is_valid}
         by_load = [one_load(rows) for rows in self.loads]
         return jax.tree.map(lambda *each: np.stack(each), *by_load) | {"is_valid": is_valid}
+
+    def own_measures(self, memory: Memory, states: Array, cued: Array) -> dict[str, Array]:
+        """The user's at each level, averaged over the cues, from states by level, cue and node."""
+        dtype, couplings = jnp.result_type(float), getattr(memory, "couplings", None)
+
+        def of_one(state: Array, pattern: Array) -> dict[str, Array]:
+            state, pattern = (memory._shown(each.astype(dtype)) for each in (state, pattern))
+            return measured(self.measures, state, pattern, couplings=couplings)
+
+        values = jax.vmap(jax.vmap(of_one), (0, None))(states, cued)
+        return {name: each.mean(axis=1, dtype=dtype) for name, each in values.items()}
 
     def overlaps(self, states: Array, patterns: Array) -> Array:
         """Along the last axis. If biased, the on and off nodes have half of the weight each."""
@@ -173,22 +143,18 @@ def _patterns(memories: Memories, key: Array, trial: Array) -> tuple[Array, Arra
 
 
 def _memory(
-    rule: Rule, states: Array, rows: Array, key: Array, vectorize: bool
+    memories: Memories, states: Array, rows: Array, key: Array, vectorize: bool
 ) -> tuple[Memory, Array]:
     """That of the first `rows` patterns, and the status of its worst node."""
     mask = jnp.arange(len(states)) < rows
-    if _is_hebb_without_matrix(rule, *states.shape):
+    if not (memories.has_matrix or memories.rule.facts.keeps_patterns):  # Hebb's rule
         return Dense(states * mask[:, None], 2), jnp.int32(0)
-    found, statuses = build(rule, states, mask, key, vectorize)
+    found, statuses = build(memories.rule, states, mask, key, vectorize)
     return found, statuses[jnp.argmax(jnp.int32(has_failed(statuses)) + has_broken_down(statuses))]
 
 
-def _is_hebb_without_matrix(rule: Rule, p: int, n: int) -> bool:
-    return rule.definition is DEFINITIONS[built_in.hebb] and p <= n
-
-
 class Work(NamedTuple):
-    """`trial` gets its `Memories` and the `protocol`, and runs so many cues in each memory."""
+    """`trial` gets its `Memories` and the `protocol`, and runs so many cues for so many steps."""
 
     trial: Trial
     protocol: PyTree
@@ -196,124 +162,82 @@ class Work(NamedTuple):
     steps: int
 
 
-class Setup(NamedTuple):
-    """The checked arguments."""
+def memory_experiment(rules: Any, task: str | Task, own_axis: str, **shared: Any) -> Experiment:
+    if (shared["alphas"] is None) == (shared["patterns"] is None):
+        raise ValueError("give either alphas, which are loads P/N, or patterns, the numbers P")
+    shared |= {"axes": [own_axis, "patterns", "memory"], "recorded": ["overlap", "recalled"]}
+    return Experiment.checked(bind_all(rules, named=as_builder), as_task(task), **shared)
 
-    rules: dict[str, Rule]
-    task: Task
-    n: int
-    counts: np.ndarray
-    is_by_count: bool
-    seed: int
-    grid: Grid
 
-    @classmethod
-    def checked(
-        cls,
-        rules: Rules,
-        n: int | None,
-        alphas: ArrayLike | None,
-        patterns: ArrayLike | None,
-        task: str | Task,
-        seed: int,
-        grid: Mapping[str, ArrayLike] | None,
-        own_axis: str,
-    ) -> "Setup":
-        given: Any = rules
-        if isinstance(rules, Mapping):
-            given = {label: as_builder(each) for label, each in rules.items()}
-        else:
-            given = list(
-                map(
-                    as_builder,
-                    [given] if isinstance(given, str) or not hasattr(given, "__iter__") else given,
-                )
-            )
-        by_label, task = bind_all(given), as_task(task)
-        n = input_count(n, task)
-        if (alphas is None) == (patterns is None):
-            raise ValueError("give either alphas, which are loads P/N, or patterns, the numbers P")
-        if alphas is not None:
-            counts = list(pattern_counts(alphas, n))
-        else:
-            counts = [
-                whole_number("patterns", p) for p in np.ravel(as_numbers("patterns", patterns))
-            ]
-        if not counts:
-            raise ValueError("patterns is empty")
-        task._check_size(n, max(counts))
-        axes = Grid.checked(grid, by_label.values(), task, taken=[own_axis, "patterns", "memory"])
-        return cls(by_label, task, n, np.array(counts), alphas is None, as_seed(seed), axes)
+def run_memories(
+    experiment: Experiment,
+    make_empty: Callable[..., R],
+    work: Work,
+    settings: dict[str, Any],
+    trials: int,
+    checkpoint: PathLike | None,
+) -> R:
+    grid, programs = experiment.grid, []
+    with experiment.tracing():
+        for rule in experiment.rules.values():
+            points, places = grid.distinct(rule, experiment.task, own=True)
+            distinct = [_program(experiment, rule, point, work) for point in points]
+            programs.append([distinct[place] for place in places.flat])
+    every = [program.parameters[0] for row in programs for program in row]
+    first_rule = every[: len(programs[0])]
+    traced = [[each.rule for each in every], [each.task for each in first_rule]]
+    # Revision 2 balanced the overlaps of biased patterns, and 3 kept real patterns as they are.
+    revision = max(3 if each.is_real else 1 + each.is_biased for each in every)
+    empty = make_empty(
+        rules=tuple(experiment.rules),
+        patterns=experiment.patterns,
+        arrays={},
+        settings=experiment.settings([*traced, [each.measures for each in every]], revision)
+        | settings,
+        **experiment.fields(),
+    )
 
-    def run(
-        self,
-        make_empty: Callable[..., R],
-        work: Work,
-        settings: dict[str, Any],
-        trials: int,
-        checkpoint: PathLike | None,
-    ) -> R:
-        n, p, grid, dtype = self.n, int(self.counts.max()), self.grid, float_dtype(None)
-        keep_patterns = [DEFINITIONS[RECIPES[name]] for name in ("dense", "softmax")]
-        has_matrix = not all(
-            rule.definition in keep_patterns or _is_hebb_without_matrix(rule, p, n)
-            for rule in self.rules.values()
-        )
-        numbers = n * (n * has_matrix + p)
-        memory.check_trial(size := 4 * (numbers + n * work.cues))
-        # A long trial runs in stretches from the host, so that Ctrl-C stops it.
-        is_dense = any(rule.definition is keep_patterns[0] for rule in self.rules.values())
-        is_long = work.steps * len(self.counts) > 2 * stretch_of(n, numbers, work.cues, is_dense)
-        on_host = is_long and target().is_cpu and len(target().devices) == 1
+    def assemble(results: list[Any]) -> dict[str, np.ndarray]:
+        return jax.tree.map(lambda *by_rule: np.stack(by_rule), *map(grid.stack, results))
 
-        def program(given: Rule, point: Point) -> Program:
-            rule, task = grid.rule_at(given, point), grid.task_at(self.task, point)
-            traced, model = memory_rule(rule, p, n, dtype), task._model()
-            check_padding(rule, traced, int(self.counts.min()), p, n - 1, dtype)
-            is_biased = model is None or bool(model.input_mean != 0)
-            is_real = rule.definition is keep_patterns[1]
-            is_real &= model is None or model.inputs == "gaussian"
-            task = task._traced(n, p, dtype)
-            memories = Memories(traced, task, self.counts, n, p, is_biased, is_real)
-            parameters = memories, work.protocol
-            return Program(work.trial, parameters, self.seed, on_host=on_host, host_bytes=8 * size)
+    result = run(empty, programs, assemble, trials, checkpoint)
+    warn_of_failures(result._failures(), LEFT_OUT_OF_MEANS, stacklevel=4)
+    return result
 
-        programs = []
-        with computing_in(dtype), released_streams(), tracing_once():
-            for rule in self.rules.values():
-                points, places = grid.distinct(rule, self.task)
-                distinct = [program(rule, point) for point in points]
-                programs.append([distinct[place] for place in places.flat])
-        traced = [
-            [each.parameters[0].rule for row in programs for each in row],
-            [each.parameters[0].task for each in programs[0]],
-        ]
-        refuse_traced(traced)
 
-        first = (0,) * len(grid.shape)
-        settings = {
-            "rules": [rule_settings(grid.rule_at(rule, first)) for rule in self.rules.values()],
-            **{"task": task_settings(self.task), "seed": self.seed, **settings},
-            **{"dtype": dtype.name, "grid": grid.meanings, "program": own_code_digest(traced)},
-        }
-        if any(each.parameters[0].is_biased for each in programs[0]):
-            settings["overlap"] = "balanced"
-        if any(each.parameters[0].is_real for row in programs for each in row):
-            settings["patterns"] = "real"
-        empty = make_empty(
-            rules=tuple(self.rules),
-            alphas=self.counts / n,
-            n=n,
-            patterns=self.counts if self.is_by_count else None,
-            arrays={},
-            settings=settings,
-            grid=grid.values,
-        )
+def _program(experiment: Experiment, given: Rule, point: Point, work: Work) -> Program:
+    grid, n, dtype = experiment.grid, experiment.n_at(point), experiment.dtype
+    rule, task, counts = (
+        grid.rule_at(given, point),
+        grid.task_at(experiment.task, point),
+        experiment.counts(n),
+    )
+    p, facts, model = int(counts.max()), rule.facts, task._model()
+    # Hebb's fields are quicker from a few patterns than from their matrix.
+    is_hebb = facts.sleep(rule.options) == 0 and not facts.makes_memory
+    has_matrix = not (facts.keeps_patterns or (is_hebb and p <= n and not experiment.measures))
+    numbers = n * (n * has_matrix + p)
+    memory.check_trial(size := 4 * (numbers + n * work.cues))
 
-        def assemble(results: list[Any]) -> dict[str, np.ndarray]:
-            return jax.tree.map(lambda *by_rule: np.stack(by_rule), *map(grid.stack, results))
+    traced, state = memory_rule(rule, p, n, dtype), ShapeDtypeStruct((n,), dtype)
+    check_padding(rule, traced, int(counts.min()), p, n - 1, dtype)
+    couplings = ShapeDtypeStruct((n, n), dtype) if has_matrix else None
+    measures = traced_measures(experiment.measures, state, state, couplings=couplings)
+    is_biased = model is None or bool(model.input_mean != 0)
+    is_real = facts.has_real_states and (model is None or model.inputs == "gaussian")
+    memories = Memories(
+        traced, task._traced(n, p, dtype), counts, measures, n, p, is_biased, is_real, has_matrix
+    )
 
-        result = run(empty, programs, assemble, trials, checkpoint)
-        statuses = dict(zip(self.rules, result["status"], strict=True))
-        warn_of_failures(statuses, LEFT_OUT_OF_MEANS, stacklevel=4)
-        return result
+    # A long trial runs in stretches from the host, so that Ctrl-C stops it.
+    is_node_by_node = facts.keeps_patterns and not facts.has_real_states
+    is_long = work.steps * len(counts) > 2 * stretch_of(n, numbers, work.cues, is_node_by_node)
+    if is_long and target().is_cpu and len(target().devices) == 1:
+        parameters = memories, work.protocol, work.trial, experiment.seed
+        return Program(_from_the_host, parameters, on_host=True, host_bytes=8 * size)
+    return Program(work.trial, (memories, work.protocol), experiment.seed)
+
+
+def _from_the_host(parameters: tuple[Memories, PyTree, Trial, int], index: int) -> PyTree:
+    memories, protocol, trial, seed = parameters
+    return trial((memories, protocol), seed_key(seed), np.int32(index), False)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,25 +11,20 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxcap.core.checks import choice, whole_number
+from jaxcap.core.checks import choice, flat_list, non_negative, whole_number
 from jaxcap.core.task import Task
-from jaxcap.core.types import ArrayLike, static
+from jaxcap.core.types import ArrayLike, pytree, static
 from jaxcap.engine.program import trial_keys
-from jaxcap.experiments.grid import Grid
+from jaxcap.experiments.measures import OwnMeasures
 from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Dynamics, evolve
-from jaxcap.networks.experiment import Memories, MemoryResult, Setup, Work
+from jaxcap.networks.experiment import Memories, MemoryResult, Work, memory_experiment, run_memories
 from jaxcap.networks.memories.base import Memory
-from jaxcap.results import curves, plotting
+from jaxcap.results.curves import Selection
 from jaxcap.results.files import PathLike
+from jaxcap.results.plotting import Axes
 from jaxcap.rules._names import Rules
-from jaxcap.theory._tools import zero_or_above
 from jaxcap.theory.memory import hebb
 
-if TYPE_CHECKING:
-    import matplotlib.figure
-    from matplotlib.axes import Axes
-
-_TEMPERATURE = "temperature $T$"
 _LINES = "#FF5A36"
 
 
@@ -37,14 +32,12 @@ _LINES = "#FF5A36"
 class PhaseDiagram(MemoryResult):
     """`result["overlap"]` has shape (memory, alpha, temperature, trial).
 
-    The axes of a grid come after the memory's. "status" is as in `Basins`.
+    The axes of a grid come after the memory's. "status" is as in `Basins`. The plot's theory is
+    replica-symmetric, and is known for Hebb's rule, the dreaming kernel and the Feature Matrix, on
+    unbiased random patterns.
 
     Attributes:
-        rules: the memories' labels.
-        alphas: the realised loads P/N.
-        patterns: the numbers P, if those were given. They then name the axis.
         temperatures: as they were given.
-        n: the number of nodes.
 
     >>> jaxcap.networks.phase_diagram("hebb", n=100, alphas=[0.02], temperatures=[0, 2], trials=2)
     PhaseDiagram of hebb: n = 100, 1 loads, 2 temperatures, 2 trials
@@ -59,45 +52,36 @@ class PhaseDiagram(MemoryResult):
     @property
     def axes(self) -> dict[str, np.ndarray]:
         """The values along "memory", each grid axis, "alpha" or "patterns", and "temperature"."""
-        loads = self._load_axis()
         return {
             "memory": np.array(self.rules),
-            **self.grid,
-            **loads,
+            **self._grid_and_loads(),
             "temperature": self.temperatures,
         }
 
-    def plot(
-        self, *, theory: bool = True, at: Mapping[str, Any] | None = None
-    ) -> "matplotlib.figure.Figure":
-        """Draw the mean overlap in a new pyplot figure, with a map for each memory and grid point.
+    def _sleep(self, at: Selection) -> float | None:
+        """That of the dreaming kernel which this memory is, if it is one and has a theory."""
+        rule, task = self._rule_at(at), self._task_at(at)
+        model = task._model() if task else None
+        is_unbiased = model and model.name == "random" and model.input_mean == 0
+        return (
+            rule.facts.sleep(rule.options)
+            if rule and model and is_unbiased and model.covariance is None
+            else None
+        )
 
-        With a single load or temperature, or one that `at` picks, it draws curves instead.
+    def _theory(self, name: str, at: Selection, values: dict[str, Any]) -> np.ndarray | None:
+        if name != "overlap" or (sleep := self._sleep(at)) is None:
+            return None
+        alphas = values["alpha"] if self.patterns is None else values["patterns"] / self._n_at(at)
+        overlaps = hebb.retrieval(alphas, values["temperature"], sleep).overlap
+        return np.where(alphas < _most_load(sleep), overlaps, np.nan)
 
-        Args:
-            theory: add the replica-symmetric lines, for the memories that have them: Hebb's rule,
-                the dreaming kernel and the Feature Matrix, on unbiased random patterns.
-            at: one value for any other axis, as in `{"memory": "hebb"}`.
-
-        Returns:
-            The figure.
-        """
-        from matplotlib import pyplot
-
-        if x := self._curve_axis(at):
-            ax = self._draw_curves("overlap", x, _TEMPERATURE, at)
-            if theory:
-                self._draw_overlaps(ax, x, at)
-            return pyplot.gcf()
-        for ax, panel in self._draw_maps("overlap", _TEMPERATURE, at):
-            ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
-            if theory and (sleep := self._sleep(panel)) is not None:
-                self._draw_lines(ax, sleep, self._most_load(panel))
-        return pyplot.gcf()
-
-    def _draw_lines(self, ax: "Axes", sleep: float, most_load: float) -> None:
+    def _draw_map_theory(self, ax: Axes, name: str, drawn: list[str], at: Selection) -> bool:
+        if drawn != list(self.axes)[-2:] or (sleep := self._sleep(at)) is None:
+            return False
+        ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
         temperatures = np.linspace(0, 1, 21 if sleep else 41)
-        ends = np.minimum(hebb.capacity(temperatures, sleep), most_load)
+        ends = np.minimum(hebb.capacity(temperatures, sleep), _most_load(sleep))
         lines = [("retrieval ends", "-", ends, temperatures)]
         if not sleep:
             first_order = np.array([hebb.first_order_load(each) for each in temperatures])
@@ -105,58 +89,23 @@ class PhaseDiagram(MemoryResult):
             lines += [("first-order line", "--", first_order, temperatures)]
             lines += [("spin-glass line", ":", roots**2, 1 + roots)] * bool(ax.get_ylim()[1] > 1)
         ax.autoscale(False)
+        unit = 1 if self.patterns is None else self._n_at(at)
         for label, dash, loads, heights in lines:
-            ax.plot(
-                loads * (1 if self.patterns is None else self.n),
-                heights,
-                dash,
-                color=_LINES,
-                label=label,
-            )
+            ax.plot(loads * unit, heights, dash, color=_LINES, label=label)
         ax.legend(fontsize=7, loc="center right")
-
-    def _sleep(self, at: Mapping[str, Any]) -> float | None:
-        """That of the dreaming kernel which this memory is, if it is one."""
-        rule, task = self.settings["rules"][at["memory"]], dict(self.settings["task"])
-        options = dict(rule["options"])
-        for axis in Grid.of(self).axes:
-            (task if axis.owner == "task" else options)[axis.option] = axis.values[at[axis.name]]
-        is_unbiased = task["name"] == "random" and task["input_mean"] == 0
-        if not (rule["built_in"] and is_unbiased and "covariance" not in task):
-            return None
-        sleeps = {"hebb": 0, "dreaming": options.get("sleep"), "feature_matrix": hebb.ENDLESS_SLEEP}
-        return (sleeps | {"dense": 0 if options.get("degree") == 2 else None}).get(rule["name"])
-
-    def _most_load(self, at: Mapping[str, Any]) -> float:
-        """N patterns span all the nodes, and the theory of the projector ends there."""
-        return 1 if self.settings["rules"][at["memory"]]["name"] == "feature_matrix" else np.inf
-
-    def _draw_overlaps(self, ax: "Axes", x: str, at: Mapping[str, Any] | None) -> None:
-        positions, load = (
-            np.linspace(self.axes[x].min(), self.axes[x].max(), 60),
-            list(self.axes)[-2],
-        )
-        cases, label = curves.selections(self.axes, [x], at)[0], "theory"
-        for case, markers in zip(cases, ax.containers, strict=True):
-            if (sleep := self._sleep(case)) is None:
-                continue
-            values = {
-                k: positions if k == x else self.axes[k][case[k]] for k in (load, "temperature")
-            }
-            alphas = values[load] / (1 if self.patterns is None else self.n)
-            overlaps = hebb.retrieval(alphas, values["temperature"], sleep).overlap
-            overlaps = np.where(alphas < self._most_load(case), overlaps, np.nan)
-            ax.plot(positions, overlaps, color=markers[0].get_color(), lw=1, label=label)
-            label = ""
-        plotting.finish(ax, ax.get_xlabel(), ax.get_ylabel())
+        return True
 
     def __repr__(self) -> str:
         return self._summary(f"{len(self.temperatures)} temperatures")
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class _Protocol:
+def _most_load(sleep: float) -> float:
+    """N patterns span all the nodes, and the theory of the projector ends there."""
+    return 1 if sleep == hebb.ENDLESS_SLEEP else np.inf
+
+
+@pytree
+class _Heating:
     temperatures: np.ndarray
     sweeps: int = static()
     cues: int = static()
@@ -178,6 +127,7 @@ def phase_diagram(
     dynamics: str = "asynchronous",
     checkpoint: PathLike | None = None,
     grid: Mapping[str, ArrayLike] | None = None,
+    measures: OwnMeasures | None = None,
 ) -> PhaseDiagram:
     """Start from a stored pattern at every load and temperature, and measure the overlap with it.
 
@@ -191,6 +141,7 @@ def phase_diagram(
         sweeps: how often every node is updated. The overlap is the mean over the second half.
         cues: how many stored patterns each memory starts from. Their overlaps are averaged.
         dynamics: as in `recall`.
+        measures: as in `basins`, but averaged over the same sweeps as the overlap.
 
     Returns:
         A `PhaseDiagram`.
@@ -202,20 +153,21 @@ def phase_diagram(
     References:
         Amit, Gutfreund and Sompolinsky, Ann. Phys. 173, 30 (1987).
     """
-    setup = Setup.checked(memories, n, alphas, patterns, task, seed, grid, "temperature")
-    levels = np.ravel(zero_or_above("temperatures", temperatures))
-    if not levels.size:
-        raise ValueError("temperatures is empty")
+    loads = {"n": n, "alphas": alphas, "patterns": patterns}
+    experiment = memory_experiment(
+        memories, task, "temperature", **loads, grid=grid, measures=measures, seed=seed
+    )
+    levels = flat_list("temperatures", temperatures, non_negative)
     sweeps, cues = whole_number("sweeps", sweeps), whole_number("cues", cues)
-    protocol = _Protocol(levels, sweeps, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
+    protocol = _Heating(levels, sweeps, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
     settings = {"sweeps": sweeps, "cues": cues, "dynamics": dynamics}
     empty = functools.partial(PhaseDiagram, temperatures=levels)
     work = Work(_run_trial, protocol, cues * len(levels), sweeps)
-    return setup.run(empty, work, settings, trials, checkpoint)
+    return run_memories(experiment, empty, work, settings, trials, checkpoint)
 
 
 def _run_trial(
-    plan: tuple[Memories, _Protocol], key: Array, trial: Array, vectorize: bool
+    plan: tuple[Memories, _Heating], key: Array, trial: Array, vectorize: bool
 ) -> dict[str, Array]:
     memories, protocol = plan
     rule_key, _, dynamics_key = jax.random.split(trial_keys(key, trial)[1], 3)
@@ -223,23 +175,26 @@ def _run_trial(
 
     def measure(memory: Memory, patterns: Array, count: Array) -> dict[str, Array]:
         # Thermal noise is far above the rounding of float32, which is twice as fast.
-        narrow = jax.tree.map(
-            lambda a: (
-                a.astype(jnp.float32)
-                if jnp.result_type(a) == patterns.dtype and isinstance(a, Array)
-                else a
-            ),
-            memory,
-        )
+        narrow = jax.tree.map(lambda leaf: _in_float32(leaf, patterns.dtype), memory)
         cued = patterns[jnp.arange(protocol.cues) % count].astype(jnp.float32)
-        cues, record = jnp.tile(cued, (len(levels), 1)).T, Partial(_overlaps, memories, cued)
+        cues, record = (
+            jnp.tile(cued, (len(levels), 1)).T,
+            Partial(_observed, memories, memory, cued),
+        )
         dynamics = Dynamics(narrow, dynamics_key, levels, record)
         _, records = evolve(dynamics, cues, protocol.sweeps, protocol.is_synchronous)
-        return {"overlap": records[protocol.sweeps // 2 + 1 :].mean(axis=0, dtype=patterns.dtype)}
+        late = slice(protocol.sweeps // 2 + 1, None)
+        return {k: v[late].mean(axis=0, dtype=patterns.dtype) for k, v in records.items()}
 
-    return memories.measured((key, rule_key), trial, vectorize, measure)
+    return memories.at_each_load((key, rule_key), trial, vectorize, measure)
 
 
-def _overlaps(memories: Memories, cued: Array, states: Array) -> Array:
-    """At each temperature, averaged over the cues."""
-    return memories.overlaps(states.T.reshape(-1, *cued.shape), cued).mean(axis=1)
+def _in_float32(leaf: Any, dtype: Any) -> Any:
+    return leaf.astype(jnp.float32) if isinstance(leaf, Array) and leaf.dtype == dtype else leaf
+
+
+def _observed(memories: Memories, memory: Memory, cued: Array, states: Array) -> dict[str, Array]:
+    """Each measure at each temperature, averaged over the cues."""
+    states = states.T.reshape(-1, *cued.shape)
+    overlaps = memories.overlaps(states, cued).mean(axis=1)
+    return memories.own_measures(memory, states, cued) | {"overlap": overlaps}

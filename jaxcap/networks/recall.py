@@ -11,18 +11,11 @@ from jax.tree_util import Partial
 
 from jaxcap.compiling.programs import call, is_small
 from jaxcap.compiling.snapshots import has_nan
-from jaxcap.core.checks import (
-    as_key,
-    choice,
-    is_traced,
-    is_transformed,
-    non_negative,
-    step_count,
-    whole_number,
-)
-from jaxcap.core.precision import in_precision_of, standard_arithmetic
+from jaxcap.core.checks import choice, non_negative, step_count, whole_number
+from jaxcap.core.precision import in_float64, standard_arithmetic
+from jaxcap.core.random import as_key
 from jaxcap.core.steps import counted
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.types import ArrayLike, Scalar, is_traced, is_transformed
 from jaxcap.networks._states import as_couplings
 from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Dynamics, Walk, evolve, stretch_of
 from jaxcap.networks.memories.base import Memory
@@ -103,7 +96,7 @@ def recall(
 
     >>> couplings = jaxcap.networks.store([[1, 1, -1, -1, 1]])
     >>> jaxcap.networks.recall(couplings, [1, 1, -1, 1, 1]).states
-    Array([ 1.,  1., -1., -1.,  1.], dtype=float32)
+    array([ 1.,  1., -1., -1.,  1.])
 
     References:
         Hopfield, Proc. Natl. Acad. Sci. USA 79, 2554 (1982).
@@ -123,7 +116,7 @@ def recall(
     return run(couplings, cues, temperature, is_synchronous, max_steps, key, record)
 
 
-@in_precision_of("couplings")
+@in_float64(unless_narrow="couplings")
 def _of_couplings(couplings: Any, *arguments: Any) -> Any:
     return _of_memory(Pairwise(as_couplings(couplings)), *arguments)
 

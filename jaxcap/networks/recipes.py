@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.checks import Check, non_negative, number_that, optional, positive, real
@@ -22,25 +23,29 @@ from jaxcap.networks.memories.pairwise import Pairwise, Sparse
 from jaxcap.networks.memories.polynomial import Dense, as_degree
 from jaxcap.numerics.least_squares import noise_floor
 from jaxcap.numerics.linalg import svd
-from jaxcap.rules._definition import DEFINITIONS, Definition
+from jaxcap.rules._definition import DEFINITIONS, Definition, Facts
 from jaxcap.rules._rule import Rule
 
 Recipe = Callable[..., Memory]
 RECIPES: dict[str, Recipe] = {}
 
 
-def _recipe(static: tuple[str, ...] = (), **checks: Check) -> Callable[[Recipe], Recipe]:
+def _recipe(
+    facts: Facts, static: tuple[str, ...] = (), **checks: Check
+) -> Callable[[Recipe], Recipe]:
     """`build(patterns, *, options)` gets the patterns as `x`, with zeros outside the mask."""
 
     def register(build: Any) -> Recipe:
         RECIPES[build.__name__] = build
-        DEFINITIONS[build] = Definition(build, checks, static, is_real=False)
+        DEFINITIONS[build] = Definition(
+            build, checks, static, False, facts._replace(makes_memory=True)
+        )
         return build
 
     return register
 
 
-@_recipe()
+@_recipe(Facts(if_diverged="store fewer patterns"))
 def storkey(patterns: Patterns) -> Memory:
     n = patterns.n
 
@@ -53,7 +58,7 @@ def storkey(patterns: Patterns) -> Memory:
     return Pairwise(lax.scan(add, jnp.zeros((n, n), patterns.x.dtype), patterns.x)[0])
 
 
-@_recipe(sleep=non_negative)
+@_recipe(Facts(sleep=lambda options: options["sleep"]), sleep=non_negative)
 def dreaming(patterns: Patterns, *, sleep: Scalar = 1.0) -> Memory:
     _, roots, axes = svd(patterns.x)
     values = jnp.where(roots > noise_floor(roots), roots**2 / patterns.n, 0)
@@ -64,7 +69,7 @@ def dreaming(patterns: Patterns, *, sleep: Scalar = 1.0) -> Memory:
 _fraction = number_that(lambda f: (f > 0) & (f < 1), "between 0 and 1")
 
 
-@_recipe(threshold=optional(real), coding_level=optional(_fraction))
+@_recipe(Facts(), threshold=optional(real), coding_level=optional(_fraction))
 def covariance(
     patterns: Patterns, *, threshold: Scalar | None = None, coding_level: Scalar | None = None
 ) -> Memory:
@@ -76,18 +81,23 @@ def covariance(
     return Sparse(couplings, 0.5 - f if threshold is None else threshold)
 
 
-@_recipe(static=("degree",), degree=as_degree)
+@_recipe(
+    Facts(keeps_patterns=True, sleep=lambda options: {2: 0}.get(options["degree"])),
+    ("degree",),
+    degree=as_degree,
+)
 def dense(patterns: Patterns, *, degree: int = 3) -> Memory:
     return Dense(patterns.x, degree)
 
 
-@_recipe(static=("similarity",), beta=positive, similarity=optional(as_similarity))
+@_recipe(
+    Facts(keeps_patterns=True, has_real_states=True),
+    ("similarity",),
+    beta=positive,
+    similarity=optional(as_similarity),
+)
 def softmax(patterns: Patterns, *, beta: Scalar = 1.0, similarity: str | None = None) -> Memory:
     return Softmax(patterns.x, beta, similarity == "distance", patterns.mask)
-
-
-def is_recipe(rule: Rule) -> bool:
-    return rule.definition is not None and rule.definition.learn in RECIPES.values()
 
 
 def memory_rule(rule: Rule, p: int, n: int, dtype: Any, key: Array | None = None) -> Rule:
@@ -103,10 +113,11 @@ def build(
     """The memory of the patterns in `mask`, and each node's status."""
     n, kept = states.shape[1], states * mask[:, None]
     statuses = jnp.zeros(n, jnp.int32)
-    if rule.definition is not None and is_recipe(rule):
+    if rule.definition is not None and rule.facts.makes_memory:
         memory: Any = rule.apply(rule.definition.learn, Patterns(kept, kept[:, 0], mask))
         if isinstance(memory, Pairwise):
-            statuses = first_status((~jnp.isfinite(memory.couplings).all(axis=1), Status.DIVERGED))
+            is_bounded = jnp.abs(memory.couplings) <= np.finfo(np.float32).max  # in any precision
+            statuses = first_status((~is_bounded.all(axis=1), Status.DIVERGED))
         return memory, statuses
     if rule.facts.couplings:
         rows = without_diagonal(rule.facts.couplings(kept, mask.sum(dtype=states.dtype), key))
@@ -123,10 +134,7 @@ def with_unit_field(couplings: Array, states: Array) -> Array:
 
 
 def fit_node(
-    arguments: tuple[Rule, Array, Array, Array],
-    _: Array,
-    node: Array,
-    vectorize: bool = False,
+    arguments: tuple[Rule, Array, Array, Array], _: Array, node: Array, vectorize: bool = False
 ) -> tuple[Array, Array]:
     """One node's row of the couplings, and its status, in the form of an experiment's trial."""
     rule, states, mask, key = arguments

@@ -7,10 +7,12 @@ from jax import Array
 
 from jaxcap.compiling.programs import call
 from jaxcap.core import random
-from jaxcap.core.checks import as_inputs, as_key, positive, step_count, whole_number
+from jaxcap.core.checks import positive, step_count, whole_number
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.norms import norm, or_one, unit_length
-from jaxcap.core.precision import in_precision_of, tolerance
+from jaxcap.core.precision import in_float64, tolerance
+from jaxcap.core.random import as_key
+from jaxcap.core.tables import as_inputs
 from jaxcap.core.types import ArrayLike, Count, Scalar
 from jaxcap.networks._states import flattened, without_diagonal
 from jaxcap.numerics.iterate import iterate
@@ -34,7 +36,7 @@ class _State(NamedTuple):
     change: Array  # the largest of the last step
 
 
-@in_precision_of("patterns")
+@in_float64(unless_narrow="patterns")
 def sanger(
     patterns: ArrayLike,
     n_features: int | None = None,

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcap.core.precision import standard_arithmetic
@@ -110,3 +111,9 @@ def svd(matrix: Array) -> tuple[Array, Array, Array]:
 def eigh(matrix: Array) -> tuple[Array, Array]:
     values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
     return values, vectors
+
+
+def symmetric_root(matrix: np.ndarray) -> np.ndarray:
+    """Of a covariance, in NumPy. Eigenvalues that are only rounding count as zero."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.sqrt(values * (values > 1e-14 * abs(values).max())) @ vectors.T

@@ -13,14 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.core.types import PyTree, static
+from jaxcap.core.types import PyTree, pytree, static
 from jaxcap.numerics.iterate import scan_first
 
 _USUAL = 16
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Loads:
     rows: Any  # rising
     count: Any  # how many are not spare; None if all
@@ -69,8 +68,7 @@ class Loads:
         return jax.tree.map(lambda stack: stack[places], results)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Blocks:
     """The rows from `top` down to `bottom` in blocks, with each load seated in its block.
 

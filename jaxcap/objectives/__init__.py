@@ -6,7 +6,6 @@ Each function here returns a callable pytree, whose parameters may be traced. An
 function of γ works in their place.
 """
 
-import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.core.checks import number_that, positive, real
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.types import ArrayLike, Scalar, pytree
 from jaxcap.objectives.potential import Potential
 
 __all__ = [
@@ -140,8 +139,7 @@ def soft_min(sharpness: Scalar = 10.0) -> Potential:
     return _SoftMin(parameters, _log_exponential, True, "soft_min", ("sharpness",))
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class _SoftMin(Potential):
     def __call__(self, gamma: ArrayLike) -> Array:
         (sharpness,) = self.parameters

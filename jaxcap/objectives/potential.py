@@ -1,21 +1,23 @@
 """A potential V(γ), and its slopes in the form that optimisers and the replica equations need."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxcap.compiling.snapshots import Snapshot, taylor, with_derivatives
+from jaxcap.compiling.snapshots import Snapshot, check_elementwise, taylor, with_derivatives
 from jaxcap.core.checks import function_name
 from jaxcap.core.precision import epsilon, standard_arithmetic
-from jaxcap.core.types import static
+from jaxcap.core.types import pytree, static
+
+# Where convexity is checked: out to ±10⁶, in steps of 0.0007 near 0 and of 1.4% far out.
+_CHECKED = np.sinh(np.linspace(-17.5, 17.5, 2501)) / 20
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Potential:
     """`function(γ, *parameters)`, elementwise. The parameters are a pytree's leaves.
 
@@ -59,6 +61,19 @@ class Potential:
         curvature = jnp.where(width > 0, (slope_above - slope_below) / span, curvature)
         return jnp.zeros_like(value), jnp.where(jnp.isfinite(value), slope, jnp.nan), curvature
 
+    def is_convex(self, dtype: Any) -> Array:
+        """Whether V′ never falls, and V never jumps against its slope, from point to point."""
+        gamma = jnp.asarray(_CHECKED, dtype)
+        _, slopes, curvatures = self.derivatives(gamma, 0.0)
+        slack = narrowest(gamma) * jnp.abs(slopes)
+        if self.is_log:
+            return ~jnp.any(curvatures < -slack)
+        values, spans = self.raw(gamma), jnp.diff(gamma)
+        chords = jnp.diff(values) / spans
+        slack = slack[1:] + slack[:-1] + 100 * epsilon(gamma) * (1 + jnp.abs(values[1:])) / spans
+        is_bent = (chords < slopes[:-1] - slack) | (chords > slopes[1:] + slack)
+        return ~jnp.any(is_bent & jnp.isfinite(chords))
+
     def traced(self, dtype: Any) -> "Potential":
         """A user's V as it is now, for stabilities of this dtype. Only this may go into `jit`."""
         if self.name or self.function is _elementwise:
@@ -86,23 +101,9 @@ def narrowest(array: Any) -> float:
     return epsilon(array) ** (1 / 3)
 
 
-@standard_arithmetic
 def as_potential(name: str, value: Any) -> Potential:
     if isinstance(value, Potential):
         return value
-    if not callable(value):
-        raise ValueError(f"{name} must be a function of the stability, not {value!r}")
     if getattr(value, "__module__", None) == "jaxcap.objectives":
         raise ValueError(f"{name} must be made first, as in objectives.{value.__name__}()")
-    for shape in ((3,), ()):
-        try:
-            result = jax.eval_shape(lambda gamma: value(gamma), jnp.zeros(shape))
-        except (TypeError, ValueError) as error:
-            error.add_note(f"{name} gets a JAX array: use jnp.exp, jnp.maximum and jnp.where.")
-            raise
-        if getattr(result, "shape", None) != shape:
-            raise ValueError(
-                f"{name} must return V(γ) for each stability γ, but for shape {shape} it gave "
-                f"{getattr(result, 'shape', type(result).__name__)}; jaxcap takes the sum itself"
-            )
-    return Potential((), value)
+    return Potential((), check_elementwise(name, value, (3,), ()))

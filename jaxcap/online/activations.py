@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxcap.core.norms import or_one
+from jaxcap.numerics.quadrature import gauss_legendre
 
 
 class Pairs(NamedTuple):
@@ -92,10 +93,10 @@ def _relu_i4(c: Array, is_same: Array) -> Array:
         * (1 - identity)
         * most
     )
-    nodes, weights = np.polynomial.legendre.leggauss(24)
-    u, r, (j, k, _, _) = ((nodes + 1) / 2).astype(c.dtype), identity + links, _TWOS
+    nodes, weights = gauss_legendre(24)
+    u, r, (j, k, _, _) = nodes.astype(c.dtype), identity + links, _TWOS
     growth = jax.vmap(lambda t: links[j, k] @ _on_edges(identity + t * links))(1 - u**4)
-    all_positive = 1 / 16 + (2 * u**3 * weights.astype(c.dtype)) @ growth
+    all_positive = 1 / 16 + (4 * u**3 * weights.astype(c.dtype)) @ growth
     edges = r[2, j] * (r[3, k] - r[3, j] * r[j, k]) + r[2, k] * (r[3, j] - r[3, k] * r[j, k])
     return (1 + is_same) * sizes[2] * sizes[3] * (r[2, 3] * all_positive + edges @ _on_edges(r))
 

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.compiling.snapshots import Snapshot, with_derivatives
-from jaxcap.core.checks import choice, is_traced, non_negative, whole_number
-from jaxcap.core.types import Scalar, static
+from jaxcap.compiling.snapshots import Snapshot, check_elementwise, with_derivatives
+from jaxcap.core.checks import choice, non_negative, whole_number
+from jaxcap.core.types import Scalar, is_traced, pytree, static
 from jaxcap.online.activations import ACTIVATIONS
-from jaxcap.online.model import Example, Model, Rates, elementwise, total
+from jaxcap.online.model import Example, Model, Rates, total
 from jaxcap.online.overlaps import Overlaps, covariance, random_coordinates
 
 _MOST_UNITS = 64
@@ -64,8 +64,7 @@ class _Variables(NamedTuple):
     v: Array
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Committee(Model):
     noise: Scalar
     activation: Any = static()
@@ -80,7 +79,8 @@ class Committee(Model):
     def _traced(self, dtype: Any) -> Model:
         if not callable(self.activation):
             return self
-        own = elementwise("activation", self.activation, dtype, trace=with_derivatives)
+        activation = check_elementwise("activation", self.activation, ())
+        own = with_derivatives(activation, jax.ShapeDtypeStruct((), dtype))
         return dataclasses.replace(self, activation="own", own=own)
 
     def _has_equations(self) -> bool:

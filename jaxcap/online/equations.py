@@ -1,7 +1,7 @@
 """`predict`: the equations of the order parameters, integrated with a controlled error."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +12,18 @@ from jax.flatten_util import ravel_pytree
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import has_nan
-from jaxcap.core.checks import as_numbers, is_float, is_traced, is_transformed, nan_unless
+from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative
+from jaxcap.core.data import as_numbers
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.patterns import MOST_ERROR
-from jaxcap.core.precision import computing_in, epsilon, float_dtype, standard_arithmetic
-from jaxcap.core.types import ArrayLike, PyTree
+from jaxcap.core.precision import epsilon, in_float64, standard_arithmetic
+from jaxcap.core.types import ArrayLike, PyTree, is_float, is_traced, pytree
 from jaxcap.online import overlaps, schedules
 from jaxcap.online.committees import Committee
 from jaxcap.online.model import Model, Rates, Schedule
 from jaxcap.online.overlaps import Overlaps
+from jaxcap.results import files, plotting
+from jaxcap.results.plotting import Axes
 
 _MOST_STEPS, _LEAST_STEPS = 2**18, 50
 _RUNAWAY = 1e15
@@ -31,7 +34,8 @@ _CAUSES = {
 }
 
 
-class Trajectory(NamedTuple):
+@pytree
+class Trajectory(files.Saved):
     """The solution of the equations. Every array has the values of α along its first axis.
 
     Attributes:
@@ -39,6 +43,7 @@ class Trajectory(NamedTuple):
         Q, R, v: as in `Overlaps`.
         status: a `Status`: OK, or else DIVERGED, MAX_STEPS or IMPRECISE, where the others are NaN.
             IMPRECISE means that rounding errors would decide when a plateau ends.
+        alphas: the times.
 
     >>> jaxcap.online.predict(jaxcap.online.committee(3, 2), [1, 10]).R.shape
     (2, 3, 2)
@@ -49,6 +54,30 @@ class Trajectory(NamedTuple):
     R: Any
     v: Any
     status: Any
+    alphas: Any
+
+    _KIND = "online_trajectory"
+
+    def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Axes:
+        """Draw "error", or each entry of "Q", "R" or "v", against α. See `Result.plot`."""
+        name, ax, order = name or "error", plotting.axes(ax), np.argsort(self.alphas)
+        values = choice("measure", name, {k: getattr(self, k) for k in ("error", "Q", "R", "v")})
+        first, *others = ax.plot(self.alphas[order], np.reshape(values, (len(order), -1))[order])
+        first.set_label(plotting.plain(label or "equations"))
+        for line in others:
+            line.set_color(first.get_color())
+        finish_course(ax, name)
+        return ax
+
+    def __repr__(self) -> str:
+        return f"Trajectory(alphas={self.alphas}, error={self.error}, status={self.status})"
+
+
+def finish_course(ax: Axes, name: str) -> None:
+    ax.set_xscale("log", nonpositive="mask")
+    ax.set_yscale("log" if name == "error" else "linear")
+    where = "lower left" if name == "error" else "best"
+    plotting.finish(ax, r"examples per input, $\alpha$", plotting.axis_label(name), where)
 
 
 @standard_arithmetic
@@ -84,9 +113,7 @@ def predict(
     array([0.3365, 0.0399])
     """
     times, rates = checked_times(alphas), Rates(rate, output_rate, weight_decay)
-    start = checked_start(
-        model, model._usual_start() if start is None and isinstance(model, Model) else start, rates
-    )
+    start = checked_start(model, start, rates)
     if not model._has_equations():
         raise ValueError("there are equations only for the built-in activations; use simulate")
     terms = model.students**2 * (model.students + model.teachers) ** 2
@@ -98,16 +125,8 @@ def predict(
         )
         warnings.warn(message, RuntimeWarning, stacklevel=3)
 
-    def arguments(dtype: Any) -> tuple[Any, ...]:
-        return model._traced(dtype), rates.traced(dtype), start, times
-
-    # Only its trace shows whether a schedule has captured a tracer.
-    if is_transformed(inner := arguments(jnp.result_type(float))):
-        return call(solve, *inner)
-    del inner  # while that trace lives, JAX takes the NumPy arrays in it for float32
-    with computing_in(dtype := float_dtype(None)):
-        found = Trajectory(*map(np.array, call(solve, *arguments(dtype))))
-    if found.status.any():
+    found = _solved(model, rates, start, times)
+    if isinstance(found.status, np.ndarray) and found.status.any():
         status, first = Status(found.status.max()), times[found.status != 0].min()
         warnings.warn(
             f"the results are NaN from α = {first:g} on, as the equations {_CAUSES[status]}",
@@ -117,16 +136,19 @@ def predict(
     return found
 
 
+@in_float64(reads=lambda model, rates, *_: traced_functions(model, rates))
+def _solved(model: Model, rates: Rates, start: Overlaps, times: Any) -> Trajectory:
+    return call(solve, *traced_functions(model, rates), start, times)
+
+
+def traced_functions(model: Model, rates: Rates) -> tuple[Model, Rates]:
+    return model._traced(jnp.result_type(float)), rates.traced(jnp.result_type(float))
+
+
 def checked_times(alphas: ArrayLike) -> Any:
-    times = as_numbers("alphas", alphas)
-    if times.ndim > 1 or not times.size:
-        raise ValueError(f"alphas must be a flat list of times, not of shape {times.shape}")
-    if is_traced(times):
+    if is_traced(times := as_numbers("alphas", alphas)) and times.ndim < 2:
         return nan_unless(times >= 0, times.astype(float)).reshape(-1)
-    times = np.array(times, float).reshape(-1)
-    if (bad := times[~(np.isfinite(times) & (times >= 0))]).size:
-        raise ValueError(f"alphas must be finite, and zero or above, but one is {bad[0]:g}")
-    return times
+    return flat_list("alphas", times, non_negative)
 
 
 def checked_start(model: Model, start: Any, rates: Rates) -> Overlaps:
@@ -137,7 +159,9 @@ def checked_start(model: Model, start: Any, rates: Rates) -> Overlaps:
     )
     if trains_outputs and not isinstance(model, Committee):
         raise ValueError("only a committee has a second layer for output_rate to train")
-    start = overlaps.checked(start, model.students, model.teachers)
+    start = overlaps.checked(
+        model._usual_start() if start is None else start, model.students, model.teachers
+    )
     model._check(start)
     return start
 
@@ -151,7 +175,7 @@ def solve(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> Traject
     def where_reached(values: Array) -> Array:
         return _reached(status.reshape(-1, *[1] * (values.ndim - 1)) == Status.OK, values, causes)
 
-    return Trajectory._make([*map(where_reached, (error, state.Q, state.R, state.v)), status])
+    return Trajectory(*[*map(where_reached, (error, state.Q, state.R, state.v)), status, alphas])
 
 
 @jax.custom_vjp

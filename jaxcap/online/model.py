@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.compiling.snapshots import Snapshot, snapshot
+from jaxcap.compiling.programs import call
+from jaxcap.compiling.snapshots import Snapshot, check_elementwise, snapshot
 from jaxcap.core.checks import non_negative
-from jaxcap.core.types import PyTree, Scalar
+from jaxcap.core.types import PyTree, Scalar, is_transformed
 from jaxcap.online.overlaps import Overlaps
 
 # A number, or a JAX function of α.
@@ -19,23 +20,11 @@ Schedule: TypeAlias = Scalar | Callable[[Array], Scalar]
 _UNROLLED = 12
 
 
-def elementwise(
-    name: str,
-    function: Callable[..., Any],
-    dtype: Any,
-    *keywords: str,
-    trace: Callable[..., Snapshot] = snapshot,
-) -> Snapshot:
+def of_one_number(name: str, function: Callable[..., Any], dtype: Any, *keywords: str) -> Snapshot:
     """A user's function of one number, as it is now."""
     number = jax.ShapeDtypeStruct((), dtype)
-    try:
-        traced = trace(function, number, **dict.fromkeys(keywords, number))
-    except jax.errors.JAXTypeError as error:
-        error.add_note(f"{name} runs compiled: use jax.numpy, with jnp.where in place of if.")
-        raise
-    if np.shape(jax.eval_shape(traced, number, **dict.fromkeys(keywords, number))) != ():
-        raise ValueError(f"{name} must return one number for one number")
-    return traced
+    numbers = dict.fromkeys(keywords, number)
+    return snapshot(check_elementwise(name, function, (), **numbers), number, **numbers)
 
 
 class Rates(NamedTuple):
@@ -45,12 +34,17 @@ class Rates(NamedTuple):
 
     def traced(self, dtype: Any) -> "Rates":
         """Checked, with a snapshot in place of each schedule."""
-        return Rates(
-            *(
-                elementwise(k, v, dtype) if callable(v) else non_negative(k, v)
-                for k, v in self._asdict().items()
-            )
+        named = self._asdict().items()
+        rates = Rates(
+            *(of_one_number(k, v, dtype) if callable(v) else non_negative(k, v) for k, v in named)
         )
+        if any(map(callable, rates)) and not is_transformed(rates):
+            first = call(Rates.at, rates, np.zeros((), dtype), optimise=False)
+            if bad := [
+                name for name, value in first._asdict().items() if not np.isfinite(value.item())
+            ]:
+                raise ValueError(f"{bad[0]} is not finite at α = 0; shift it, as in 1/(1 + α)")
+        return rates
 
     def at(self, alpha: Array) -> "Rates":
         return Rates(

@@ -7,9 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcap.core.checks import as_numbers, check_finite, is_traced, nan_unless
+from jaxcap.core.checks import nan_unless
+from jaxcap.core.data import as_numbers, check_finite
 from jaxcap.core.precision import epsilon
+from jaxcap.core.types import is_traced
 from jaxcap.numerics import linalg
+from jaxcap.numerics.linalg import symmetric_root
 
 
 class Overlaps(NamedTuple):
@@ -48,8 +51,6 @@ def checked(start: Overlaps, students: int, teachers: int) -> Overlaps:
     )
     parts = []
     for name, given, default in zip(Overlaps._fields, start, usual, strict=True):
-        if isinstance(given, list | tuple) and is_traced(*jax.tree.leaves(given)):
-            given = jnp.array(given)
         part = default if given is None else as_numbers(name, given)
         part = part.reshape(default.shape) if part.size == default.size == 1 else part
         if part.shape != default.shape:
@@ -85,9 +86,9 @@ def covariance(state: Overlaps) -> Any:
 
 def coordinates(start: Overlaps) -> tuple[np.ndarray, np.ndarray]:
     """The students and the teachers over √N, in a basis whose first M vectors span the teachers."""
-    teachers = _square_root(start.T)
+    teachers = symmetric_root(start.T)
     along = start.R @ np.linalg.pinv(teachers, rcond=1e-7)
-    return np.hstack([along, _square_root(start.Q - along @ along.T)]), teachers
+    return np.hstack([along, symmetric_root(start.Q - along @ along.T)]), teachers
 
 
 def random_coordinates(
@@ -98,8 +99,3 @@ def random_coordinates(
     units = np.arange(students)
     rows[units, teachers + units] = np.sqrt(rng.chisquare(n - teachers - units))
     return rows / n**0.5
-
-
-def _square_root(matrix: np.ndarray) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.sqrt(values * (values > 1e-14 * abs(values).max())) @ vectors.T

@@ -1,23 +1,22 @@
 """The sign perceptron, which learns a teacher by a modulated Hebb rule."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 from jax.scipy.stats import norm
 
 from jaxcap.compiling.snapshots import Snapshot
-from jaxcap.core.checks import choice, is_traced, number_that
+from jaxcap.core.checks import choice, number_that
 from jaxcap.core.norms import or_one, power_of_two
 from jaxcap.core.precision import epsilon
-from jaxcap.core.types import Scalar, static
-from jaxcap.online.model import Example, Model, Rates, elementwise
+from jaxcap.core.types import Scalar, is_traced, pytree, static
+from jaxcap.numerics.quadrature import gauss_legendre
+from jaxcap.online.model import Example, Model, Rates, of_one_number
 from jaxcap.online.overlaps import Overlaps
 
 _RULES = dict.fromkeys(["hebb", "perceptron", "adatron", "optimal"])
@@ -60,8 +59,7 @@ class _Variables(NamedTuple):
     log_square: Array  # ln Q
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Perceptron(Model):
     noise: Scalar
     rule: Any = static()
@@ -74,7 +72,7 @@ class Perceptron(Model):
         if not callable(self.rule):
             return self
         keywords = {"Q"} & set(inspect.signature(self.rule).parameters)
-        return Perceptron(self.noise, "own", elementwise("rule", self.rule, dtype, *keywords))
+        return Perceptron(self.noise, "own", of_one_number("rule", self.rule, dtype, *keywords))
 
     def _check(self, start: Overlaps) -> None:
         if not is_traced(start.Q, start.T) and not start.Q * start.T > 0:
@@ -151,9 +149,7 @@ class Perceptron(Model):
 
 def _quadrature(sine: Array, panels: int) -> tuple[Array, Array]:
     """Nodes in u and their weights. They part at 0, where the density changes within `sine`."""
-    nodes, weights = np.polynomial.legendre.leggauss(8)
-    nodes = ((nodes + 1) / 2 + np.arange(panels)[:, None]).ravel() / panels
-    weights = np.tile(weights, panels) / (2 * panels)
+    nodes, weights = gauss_legendre(8, panels)
     # Nodes that seldom move keep the equations smooth, even if the modulation has a jump.
     scale = power_of_two(jax.lax.stop_gradient(jnp.minimum(2 * sine, 0.5)))
     edges = jnp.array([0, 3 * scale, _REACH * scale, _REACH])

@@ -1,14 +1,12 @@
 """Oja's rule, which finds the principal component of a spiked covariance."""
 
-import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import is_traced, non_negative
-from jaxcap.core.types import Scalar
+from jaxcap.core.checks import non_negative
+from jaxcap.core.types import Scalar, is_traced, pytree
 from jaxcap.online.model import Example, Model, Rates
 from jaxcap.online.overlaps import Overlaps
 
@@ -35,8 +33,7 @@ def oja(spike: Scalar = 2.0) -> Model:
     return Oja(non_negative("spike", spike))
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Oja(Model):
     spike: Scalar
 

@@ -1,7 +1,7 @@
 """The result of `online.simulate`."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,53 +10,49 @@ from jax import Array, lax
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import own_code_digest
 from jaxcap.core.checks import whole_number
-from jaxcap.core.precision import computing_in, float_dtype, standard_arithmetic
+from jaxcap.core.precision import in_float64, standard_arithmetic
 from jaxcap.core.types import ArrayLike, OwnCode
 from jaxcap.engine.failures import count_failures
-from jaxcap.online import overlaps
+from jaxcap.experiments.grid import Grid, Point
+from jaxcap.experiments.result import OverLoads
 from jaxcap.online.committees import committee
-from jaxcap.online.equations import Trajectory, checked_times, solve
+from jaxcap.online.equations import (
+    Trajectory,
+    checked_start,
+    checked_times,
+    finish_course,
+    solve,
+    traced_functions,
+)
 from jaxcap.online.model import Model, Rates
 from jaxcap.online.overlaps import Overlaps
 from jaxcap.online.perceptrons import perceptron
 from jaxcap.online.principal_component import oja
 from jaxcap.results import plotting
-from jaxcap.results.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from jaxcap.results.curves import Series
+from jaxcap.results.plotting import Axes
 
 _MAKERS: dict[str, Any] = {make.__name__: make for make in (perceptron, committee, oja)}
 _MOST_DRAWN = 8  # trials
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Simulation(Result):
+class Simulation(OverLoads):
     """Trials of online learning. `result["error"]` and `result["status"]` are (alpha, trial).
 
     "Q", "R" and "v" have their own axes after those. "start_Q" and "start_R" are each trial's
     overlaps at α = 0. From where a trial is `DIVERGED`, its values are NaN and means leave it out.
-
-    Attributes:
-        alphas: the realised times, round(α n)/n.
-        n: the number of inputs.
+    A grid's axes come first in all. The plot shows the first trials, each beside the solution of
+    the equations from its own start, and the median of all. Of "Q", "R" and "v" it shows one trial.
 
     >>> result = jaxcap.online.simulate(jaxcap.online.oja(), n=100, alphas=[1, 10], trials=5)
     >>> result, result["R"].shape
     (Simulation of oja: n = 100, 2 times up to α = 10, 5 trials, (2, 5, 1, 1))
     """
 
-    alphas: np.ndarray
-    n: int
-
     _KIND = "online_simulation"
     _MEASURE = "error"
     _DECIDED_BY = ("n", "alphas")
-
-    @property
-    def axes(self) -> dict[str, np.ndarray]:
-        """The values along "alpha"."""
-        return {"alpha": self.alphas}
 
     @standard_arithmetic
     def predict(self, alphas: ArrayLike | None = None, trials: int | None = None) -> Trajectory:
@@ -67,67 +63,79 @@ class Simulation(Result):
             trials: only the first so many; by default all.
 
         Returns:
-            A `Trajectory` whose arrays have the axes (alpha, trial, …), like the simulation's.
+            A `Trajectory` whose arrays have the simulation's axes, (*grid, alpha, trial, …).
         """
         if reason := self._why_no_equations():
             raise ValueError(f"there are no equations for this simulation, as {reason}")
         count = self.trials if trials is None else whole_number("trials", trials, most=self.trials)
-        model, times = self._model(), checked_times(self.alphas if alphas is None else alphas)
-        given = self.settings["start"] or model._usual_start()._asdict()
-        start = overlaps.checked(Overlaps(**given), model.students, model.teachers)
-        q, r = self["start_Q"][:count], self["start_R"][:count]
-        if self.settings["start"] is not None:
+        times, grid = checked_times(self.alphas if alphas is None else alphas), Grid.of(self)
+        parts = [vars(self._predicted(point, times, count)) for point in grid.points()]
+        return Trajectory(**grid.stack(parts) | {"alphas": times})
+
+    @in_float64()
+    def _predicted(self, point: Point, times: np.ndarray, count: int) -> Trajectory:
+        options, rates = Grid.of(self).own_at(point), Rates(*map(self.settings.get, Rates._fields))
+        model, rates = at_point(self._model(), rates, options)
+        given = self.settings["start"]
+        start = checked_start(model, given and Overlaps(**given), rates)
+        q, r = self["start_Q"][point][:count], self["start_R"][point][:count]
+        if given is not None:
             q, r = q[:1], r[:1]
         elif model._needs_overlap():
-            r = np.sqrt(q / self.n)  # as the rule took it to be
-        with computing_in(dtype := float_dtype(None)):
-            traced = (
-                model._traced(dtype),
-                Rates(*map(self.settings.get, Rates._fields)).traced(dtype),
-            )
-            if own_code_digest(traced) != self.settings["equations"]:
-                raise ValueError("your functions have changed since this simulation")
-            found = call(_from_each, *traced, start, times, q, r)
-            return Trajectory._make(
-                np.moveaxis(np.repeat(np.asarray(each), count // len(q), 0), 0, 1) for each in found
-            )
-
-    def plot(self, *, theory: bool = True, ax: "Axes | None" = None, label: str = "") -> "Axes":
-        """Draw the errors of the first trials and the median of all, on logarithmic axes.
-
-        Args:
-            theory: add the equations' solution from each drawn trial's own start, if there is one.
-            ax: the axes to draw on; by default new ones.
-            label: a name for this simulation, among others on the same axes.
-
-        Returns:
-            The axes.
-        """
-        ax, order = plotting.axes(ax), [k for k in np.argsort(self.alphas) if self.alphas[k] > 0]
-        if not order:
-            raise ValueError("a logarithmic plot needs a time above zero")
-        look, prefix = plotting.next_look(ax), f"{label}, " if label else ""
-        alphas, errors, count = (
-            self.alphas[order],
-            self["error"][order],
-            min(self.trials, _MOST_DRAWN),
+            r = np.sqrt(q / options.get("n", self.n))  # as the rule took it to be
+        if own_code_digest(traced := traced_functions(model, rates)) != self.settings["equations"]:
+            raise ValueError("your functions have changed since this simulation")
+        found = call(_from_each, *traced, start, times, q, r)
+        return jax.tree.map(
+            lambda a: np.moveaxis(np.repeat(np.asarray(a), count // len(q), 0), 0, 1), found
         )
-        lines = ax.plot(alphas, errors[:, :count], color=look.color, lw=2.5, alpha=0.25)
-        lines[0].set_label(plotting.plain(f"{prefix}{count} of the trials"))
-        median = np.ma.median(np.ma.masked_invalid(errors), axis=1)
-        lost = np.count_nonzero(self["status"].max(axis=0))
-        text = f"{prefix}median of {self.trials}" + f", of which {lost} diverged" * bool(lost)
-        plotting.markers(ax, alphas, median.filled(np.nan), None, text, look)
-        ax.set(xscale="log", yscale="log")
-        if theory and not self._why_no_equations():
-            times = np.geomspace(alphas[0], alphas[-1], 300)
+
+    def _check_drawable(self, name: str, drawn: list[str]) -> None:
+        if drawn != ["alpha"] or name.startswith("start_"):
+            super()._check_drawable(name, drawn)
+        elif not self.alphas.any():
+            raise ValueError("a logarithmic plot needs a time above zero")
+
+    def _shown(self, values: np.ndarray) -> np.ndarray:
+        """From (alpha, trial, …), a column for each line."""
+        return (
+            values[:, :_MOST_DRAWN] if values.ndim == 2 else values[:, 0].reshape(len(values), -1)
+        )
+
+    def _draw_points(self, ax: Axes, name: str, x: str, series: list[Series]) -> None:
+        if x != "alpha":
+            return super()._draw_points(ax, name, x, series)
+        order = [k for k in np.argsort(self.alphas) if self.alphas[k] > 0]
+        for each in series:
+            alphas, values = self._positions(x, each.at)[order], each.of(self[name])[order]
+            prefix, shown = f"{each.label}, " * bool(each.label), self._shown(values)
+            lines = ax.plot(alphas, shown, color=each.look.color, lw=2.5, alpha=0.25)
+            count = len(lines) if values.ndim == 2 else 1
+            lines[0].set_label(plotting.plain(f"{prefix}{count} of the trials"))
+            if values.ndim == 2:
+                median = np.ma.median(np.ma.masked_invalid(values), axis=1).filled(np.nan)
+                lost = np.count_nonzero(each.of(self["status"]).max(axis=0))
+                text = f"{prefix}median of {self.trials}" + f", of which {lost} diverged" * bool(
+                    lost
+                )
+                plotting.markers(ax, alphas, median, None, text, each.look)
+
+    def _draw_theory(self, ax: Axes, name: str, x: str, series: list[Series]) -> bool:
+        if x != "alpha" or name not in ("error", "Q", "R", "v") or self._why_no_equations():
+            return False
+        times = np.geomspace(self.alphas[self.alphas > 0].min(), self.alphas.max(), 300)
+        count = min(self.trials, _MOST_DRAWN) if name == "error" else 1
+        for each in series:
+            found = self._predicted(tuple(each.at.values())[:-1], times, count)
             # The equations may fall far below any trial, and would stretch the axis.
-            curves = np.ma.masked_less(self.predict(times, count).error, ax.get_ylim()[0] / 3)
-            lines = ax.plot(times, curves, color=plotting.THEORY, lw=0.6)
-            if "their equations" not in ax.get_legend_handles_labels()[1]:
-                lines[0].set_label("their equations")
-        plotting.finish(ax, r"examples per input, $\alpha$", "generalisation error", "lower left")
-        return ax
+            floor = ax.dataLim.minposy / 5 if name == "error" else -np.inf
+            shown = np.ma.masked_less(self._shown(getattr(found, name)), floor)
+            lines = ax.plot(times, shown, color=plotting.THEORY, lw=0.6)
+            lines[0].set_label("their equations" * plotting.is_new(ax, "their equations"))
+        return True
+
+    def _finish(self, ax: Axes, name: str, x: str) -> None:
+        return finish_course(ax, name) if x == "alpha" else super()._finish(ax, name, x)
 
     def _model(self) -> Model:
         options = dict(self.settings["model"])
@@ -143,19 +151,30 @@ class Simulation(Result):
             )
         return None if self._model()._has_equations() else "it has an activation of your own"
 
-    def _axes_of(self, name: str) -> list[str]:
-        return [] if name.startswith("start_") else ["alpha"]
-
     def _has_broken_down(self, name: str) -> np.ndarray:
         return np.isnan(self[name])
 
+    def _axes_of(self, name: str) -> list[str]:
+        return list(self.grid if name.startswith("start_") else self.axes)
+
+    def _failures(self) -> str:
+        return count_failures({"trials": self["status"].max(axis=-2)})
+
     def __repr__(self) -> str:
-        name = self.settings["model"]["name"]
-        failures = count_failures({"trials": self["status"].max(axis=0)})
-        return (
-            f"Simulation of {name}: n = {self.n}, {len(self.alphas)} times up to α = "
-            f"{self.alphas.max():g}, {self.trials} trials" + f"\n  {failures}" * bool(failures)
+        heading = (
+            f"Simulation of {self.settings['model']['name']}: n = {self.n}, {len(self.alphas)} "
+            f"times up to α = {self.alphas.max():g}, {self.trials} trials"
         )
+        grid = self._described_grid()
+        return "\n  ".join(filter(None, [heading, grid and f"grid: {grid}", self._failures()]))
+
+
+def at_point(model: Model, rates: Rates, options: dict[str, Any]) -> tuple[Model, Rates]:
+    """With the values that a grid gives them."""
+    own = model._settings()
+    make = _MAKERS[own.pop("name")]
+    model = make(**own | {name: options[name] for name in own.keys() & options.keys()})
+    return model, rates._replace(**{name: options[name] for name in options.keys() & Rates._fields})
 
 
 def _from_each(

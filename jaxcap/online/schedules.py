@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.snapshots import contents
-from jaxcap.core.checks import is_float
 from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon
 from jaxcap.core.steps import decisive
+from jaxcap.core.types import is_float
 from jaxcap.numerics.implicit import differentiated_as
 from jaxcap.online.model import Rates
 

@@ -1,28 +1,34 @@
 """`simulate`."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
-from jaxcap.compiling.snapshots import own_code_digest
-from jaxcap.core.checks import as_seed, choice, is_transformed, whole_number
+from jaxcap.compiling.snapshots import own_code_digest, shapes_of
+from jaxcap.core.checks import choice, whole_number
 from jaxcap.core.precision import computing_in, float_dtype, standard_arithmetic
-from jaxcap.core.types import ArrayLike, OwnCode
+from jaxcap.core.random import as_seed
+from jaxcap.core.types import ArrayLike, OwnCode, refuse_traced
 from jaxcap.engine.failures import warn_of_failures
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
-from jaxcap.online.equations import checked_start, checked_times, integrate
+from jaxcap.experiments.grid import Grid, Point
+from jaxcap.experiments.measures import OwnMeasures, checked_measures, traced_measures
+from jaxcap.online.equations import checked_start, checked_times, integrate, traced_functions
 from jaxcap.online.model import Model, Rates, Schedule
 from jaxcap.online.overlaps import Overlaps
-from jaxcap.online.result import Simulation
+from jaxcap.online.result import Simulation, at_point
 from jaxcap.online.trials import Lesson, Plan, run_block
 from jaxcap.online.weights import Custom
 from jaxcap.results.files import PathLike
 
+_RECORDED = ("error", "Q", "R", "v", "start_Q", "start_R", "has_diverged")
 _HAS_WEIGHTS = {"overlaps": False, "weights": True}
 _BLOCK, _WEIGHTS_IN_A_BLOCK = 64, 2**12
 
@@ -31,7 +37,7 @@ _BLOCK, _WEIGHTS_IN_A_BLOCK = 64, 2**12
 def simulate(
     model: Model,
     *,
-    n: int,
+    n: int | None = None,
     alphas: ArrayLike,
     rate: Schedule = 1.0,
     trials: int = 100,
@@ -43,6 +49,8 @@ def simulate(
     optimizer: Any = None,
     method: str | None = None,
     checkpoint: PathLike | None = None,
+    grid: Mapping[str, ArrayLike] | None = None,
+    measures: OwnMeasures | None = None,
 ) -> Simulation:
     """Run online learning at a finite N, and record the error and the overlaps at the given α.
 
@@ -62,6 +70,9 @@ def simulate(
         optimizer: an optax optimiser for the first layer. It gets −F x/√N as the gradient, so
             `optax.sgd(1.0)` changes nothing.
         method: "overlaps" or "weights"; by default "overlaps" wherever that is exact.
+        grid: `{option: values}` for `n`, the three rates, and the model's `noise` or `spike`. Each
+            adds an axis before that of α.
+        measures: more measures, as `{name: function(overlaps)}`, of each recorded `Overlaps`.
 
     Returns:
         A `Simulation`. Trials that diverge are counted in a warning, and left out of the means.
@@ -71,58 +82,70 @@ def simulate(
     array([0.34, 0.13])
     """
     rates, seed, dtype = Rates(rate, output_rate, weight_decay), as_seed(seed), float_dtype(None)
-    first = checked_start(
-        model, model._usual_start() if start is None and isinstance(model, Model) else start, rates
-    )
-    units, trials = model.students + model.teachers, whole_number("trials", trials)
+    first, times = checked_start(model, start, rates), checked_times(alphas)
+    varied = {
+        k: callable(v) or v != usual
+        for (k, v), usual in zip(rates._asdict().items(), (1, 0, 0), strict=True)
+    }
+    numbers = [name for name in ("noise", "spike") if name in model._settings()]
+    refuse_traced((model, rates, first, times), "use predict")
+    points = Grid.checked(grid, [], None, {"n": n is not None, **varied, numbers[0]: False})
+    own = checked_measures(measures, _RECORDED, points)
     if not (callable(inputs) or isinstance(inputs, str)):
         raise ValueError('inputs must be "gaussian", "binary" or a function inputs(key, n)')
-    n, is_gaussian = whole_number("n", n, least=units, most=10**12), inputs == "gaussian"
-    needs_weights = optimizer is not None or not is_gaussian
+    needs_weights = optimizer is not None or inputs != "gaussian"
     has_weights = needs_weights if method is None else choice("method", method, _HAS_WEIGHTS)
     if needs_weights and not has_weights:
         raise ValueError('method="overlaps" is exact only for Gaussian inputs and no optimizer')
-    block = int(np.clip(_WEIGHTS_IN_A_BLOCK // n, 1, _BLOCK)) if has_weights else _BLOCK
-    size = 8 * block * (10 * units * n if has_weights else 10_000 * units)
-    memory.check_trial(size, "use fewer inputs or units")
-    times = checked_times(alphas)
-    records = 8.0 * len(times) * trials * (model.students * (units + 1) + 2)
+    units, cells = model.students + model.teachers, len(times) * math.prod(points.shape)
+    records = 8.0 * cells * whole_number("trials", trials) * (model.students * (units + 1) + 2)
     memory.check(records, "the results need", "use fewer trials or alphas", on_host=True)
 
-    with computing_in(dtype):
-        custom = Custom.traced(inputs, optimizer, model.students, n, dtype) if has_weights else None
-        lesson = Lesson(model._traced(dtype), rates.traced(dtype), first, float(n), custom, None)
-        if is_transformed(lesson, times):
-            raise TypeError("this returns NumPy arrays; under jax.grad, jit or vmap, use predict")
-        examples = np.round(times * n)
+    def program(point: Point) -> Program:
+        model_there, rates_there = at_point(model, rates, options := points.own_at(point))
+        checked_start(model_there, start, rates_there)
+        size = whole_number("n", options.get("n", n), least=units, most=10**12)
+        block = int(np.clip(_WEIGHTS_IN_A_BLOCK // size, 1, _BLOCK)) if has_weights else _BLOCK
+        needed = 8 * block * units * (10 * size if has_weights else 10_000)
+        memory.check_trial(needed, "use fewer inputs or units")
+        custom = (
+            Custom.traced(inputs, optimizer, model.students, size, dtype) if has_weights else None
+        )
+        traced = traced_measures(own, shapes_of(jax.device_put(first)))
+        lesson = Lesson(
+            *traced_functions(model_there, rates_there), first, float(size), custom, None, traced
+        )
+        refuse_traced(lesson, "use predict")
+        examples = np.round(times * size)
         if examples.max() > (most := 2**32 if has_weights else 2**53):
             raise ValueError(
                 f"alphas × n gives {examples.max():.3g} examples; the most is {most:.3g}"
             )
         if model._needs_overlap():
             lesson = _with_rapidities(lesson, start is None, examples.max())
-    counts, places = np.unique(np.append(0, examples).astype(np.int64), return_inverse=True)
-    is_sampled = not (is_gaussian and model._has_equations())
-    plan = Plan(lesson, counts, start is None, is_sampled, seed, block)
+        is_sampled = not (inputs == "gaussian" and model._has_equations())
+        plan = Plan(lesson, examples.astype(np.int64), start is None, is_sampled, seed, block)
+        return Program(run_block, plan, on_host=True, host_bytes=needed, block=block)
+
+    with computing_in(dtype):
+        programs = list(map(program, points.points()))
+    lessons = [each.parameters.lesson for each in programs]
     settings: dict[str, Any] = {
         **{"model": model._settings(), **rates._asdict(), "seed": seed, "dtype": dtype.name},
         "start": None if start is None else first._asdict(),
         "inputs": inputs,
         "optimizer": None if optimizer is None else OwnCode("an optax optimiser"),
         "method": "weights" if has_weights else "overlaps",
-        "program": own_code_digest(lesson),
-        "equations": own_code_digest((lesson.model, lesson.rates)),
+        "measures": sorted(own) or None,
+        "grid": points.meanings,
+        "program": own_code_digest(lessons),
+        "equations": own_code_digest((lessons[0].model, lessons[0].rates)),
     }
-
-    def assemble(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        starts = {f"start_{name}": found[name][0] for name in ("Q", "R")}
-        return {name: values[places[1:]] for name, values in found.items()} | starts
-
-    empty = Simulation(alphas=examples / n, n=n, arrays={}, settings=settings)
-    program = Program(run_block, plan, on_host=True, host_bytes=size, block=block)
-    result = run(empty, program, assemble, trials, checkpoint)
-    statuses = {settings["model"]["name"]: result["status"].max(axis=0)}
-    warn_of_failures(statuses, "means leave out a trial from where it diverged", stacklevel=4)
+    size = points.values.get("n", int(lessons[0].n))
+    realised = times if "n" in points.values else np.round(times * size) / size
+    empty = Simulation(alphas=realised, n=size, arrays={}, settings=settings, grid=points.values)
+    result = run(empty, programs, points.stack, trials, checkpoint)
+    warn_of_failures(result._failures(), "means leave out a trial from where it diverged", 4)
     return result
 
 

@@ -4,7 +4,7 @@ The host hands the compiled loop a stretch of examples at a time, so that a long
 progress, stops at Ctrl-C, and needs no more memory than a short one.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import seed_key
+from jaxcap.compiling.snapshots import Snapshot
 from jaxcap.core.fit import Status
 from jaxcap.core.norms import power_of_two
+from jaxcap.core.random import seed_key
 from jaxcap.engine.progress import report
+from jaxcap.experiments.measures import measured
 from jaxcap.online import chain, weights
 from jaxcap.online.chain import Chain
 from jaxcap.online.model import Example, Model, Rates
@@ -34,11 +36,12 @@ class Lesson(NamedTuple):
     n: float
     custom: Custom | None  # for explicit weights
     rapidities: tuple[np.ndarray, np.ndarray] | None  # values of α, and artanh ρ by the equations
+    measures: dict[str, Snapshot]  # the user's
 
 
 class Plan(NamedTuple):
     lesson: Lesson
-    counts: np.ndarray  # of examples, after which to record; rising from 0
+    counts: np.ndarray  # of examples, after which to record
     is_random_start: bool
     is_sampled: bool  # whether the error is measured on fresh inputs, for want of a formula
     seed: int
@@ -51,11 +54,11 @@ class _State(NamedTuple):
     scale: Array  # the factor that has been taken out of each trial's student
 
 
-def run_block(plan: Plan, key: Any, block: Any, vectorize: bool) -> dict[str, np.ndarray]:
+def run_block(plan: Plan, block: int) -> dict[str, np.ndarray]:
     """Each measure, with shape (count, …, trial)."""
-    lesson, n, last = plan.lesson, int(plan.lesson.n), int(plan.counts[-1])
+    lesson, n, last = plan.lesson, int(plan.lesson.n), int(plan.counts.max())
     units = lesson.model.students + lesson.model.teachers
-    *streams, labels, others = np.random.default_rng([plan.seed, int(block)]).spawn(4)
+    *streams, labels, others = np.random.default_rng([plan.seed, block]).spawn(4)
     state = _first_state(plan, others)
     input_key, test_key = (seed_key(each) for each in others.integers(2**63, size=2))
     tests = None
@@ -70,7 +73,8 @@ def run_block(plan: Plan, key: Any, block: Any, vectorize: bool) -> dict[str, np
     )
     stretch = min(stretch, max(last, 1))
     records, done = [call(_observe, lesson, state, tests)], 0
-    for count in plan.counts[1:].tolist():
+    counts, places = np.unique(np.append(0, plan.counts), return_inverse=True)
+    for count in counts[1:].tolist():
         while done < count:
             if done % stretch == 0:
                 noise = labels.standard_normal((stretch, plan.block))
@@ -91,7 +95,9 @@ def run_block(plan: Plan, key: Any, block: Any, vectorize: bool) -> dict[str, np
     has_diverged = np.logical_or.accumulate(found.pop("has_diverged"))
     for values in found.values():
         np.moveaxis(values, -1, 1)[has_diverged] = np.nan
-    return found | {"status": np.where(has_diverged, Status.DIVERGED, Status.OK).astype(np.int32)}
+    found["status"] = np.where(has_diverged, Status.DIVERGED, Status.OK).astype(np.int32)
+    starts = {f"start_{name}": found[name][0] for name in ("Q", "R")}
+    return {name: values[places[1:]] for name, values in found.items()} | starts
 
 
 def _first_state(plan: Plan, rng: np.random.Generator) -> _State:
@@ -172,13 +178,7 @@ def _observe(lesson: Lesson, state: _State, tests: Array | None) -> dict[str, Ar
             if fields is None
             else model._sampled_error(*fields, now)
         )
-        return {
-            "error": error,
-            "Q": q,
-            "R": r,
-            "v": v,
-            "has_diverged": model._has_diverged(error, now),
-        }
+        return {"error": error, "v": v, "has_diverged": model._has_diverged(error, now)}
 
     fields = None
     if tests is not None and isinstance(state.network, Chain):
@@ -187,4 +187,10 @@ def _observe(lesson: Lesson, state: _State, tests: Array | None) -> dict[str, Ar
         fields = state.network.fresh_fields(lesson.custom, tests)
     found = jax.vmap(one_trial, -1, -1)(q, r, state.v, fields)
     found["has_diverged"] |= ~jnp.isfinite(state.scale**2)
-    return found | {"Q": q * state.scale**2, "R": r * state.scale}
+    found |= {"Q": q * state.scale**2, "R": r * state.scale}
+
+    def own(q: Array, r: Array, v: Array) -> dict[str, Array]:
+        values = measured(lesson.measures, lesson.start._replace(Q=q, R=r, v=v))
+        return {name: value.astype(q.dtype) for name, value in values.items()}
+
+    return found | jax.vmap(own, -1, -1)(found["Q"], found["R"], state.v)

@@ -10,7 +10,8 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
 from jaxcap.core import random
-from jaxcap.core.checks import choice, seed_key
+from jaxcap.core.checks import as_optimizer, choice
+from jaxcap.core.random import seed_key
 from jaxcap.core.task import TEST_ROWS
 from jaxcap.online.model import Model, Rates
 
@@ -43,10 +44,8 @@ class Custom(NamedTuple):
             raise ValueError(f"inputs(key, n) must return one input of shape ({n},), not {shape}")
         if optimizer is None:
             return cls(traced)
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise ValueError("optimizer must come from optax, as in optax.adam(0.01)")
         weights = ShapeDtypeStruct((students, n), dtype)
-        state = jax.eval_shape(optimizer.init, weights)
+        state = jax.eval_shape(as_optimizer("optimizer", optimizer).init, weights)
         return cls(
             traced,
             snapshot(optimizer.init, weights),

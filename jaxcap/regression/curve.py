@@ -6,18 +6,11 @@ import numpy as np
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.snapshots import fingerprint
-from jaxcap.core.checks import (
-    as_numbers,
-    as_seed,
-    choice,
-    flag,
-    is_narrow,
-    is_traced,
-    non_negative,
-    whole_number,
-)
+from jaxcap.core.checks import choice, flag, flat_list, non_negative, whole_number
+from jaxcap.core.data import as_numbers
+from jaxcap.core.random import as_seed
 from jaxcap.core.tables import without_last_bits
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.types import ArrayLike, is_narrow, refuse_traced
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
 from jaxcap.regression.measuring import Draws, run_draw
@@ -54,7 +47,7 @@ def learning_curve(
         y: the targets, with shape (rows,) or (rows, targets). Numbers are used as they are. One
             column of booleans or of two names becomes ±1. A column of two values also gets an
             error rate.
-        sizes: the numbers of training rows, each less than the number of rows.
+        sizes: the numbers of training rows, each less than the number of rows. They are rounded.
         ridge: as in `rules.least_squares`; scikit-learn calls it `alpha`.
         kernel: "linear", "rbf" for exp(−`gamma` |x − x′|²), or "precomputed".
         fit_bias: whether a bias is fitted too. It has no penalty.
@@ -74,8 +67,7 @@ def learning_curve(
     >>> curve.predicted.round(2), curve.mean("test_mse").round(2)
     (array([0.56, 0.51]), array([0.55, 0.51]))
     """
-    if is_traced(x, y, ridge, gamma):
-        raise TypeError("this returns NumPy arrays; under jax.grad or jit, use theory.held_out_mse")
+    refuse_traced((x, y, ridge, gamma), "use theory.held_out_mse")
     ridge, trials, seed = (
         non_negative("ridge", ridge),
         whole_number("trials", trials),
@@ -84,12 +76,7 @@ def learning_curve(
     data, predict = DataSet.checked(x, y, kernel, gamma, fit_bias), flag("predict", predict)
     if method is not None:
         choice("method", method, held_out.METHODS)
-    listed = np.atleast_1d(as_numbers("sizes", sizes))
-    if listed.ndim != 1 or not listed.size:
-        raise ValueError(
-            f"sizes must be a flat list of numbers of rows, not of shape {listed.shape}"
-        )
-    counts = np.array([data.checked_size("sizes", size) for size in listed.tolist()])
+    counts = flat_list("sizes", sizes, data.checked_size)
     distinct, places = np.unique(counts, return_inverse=True)
     draws = Draws.of(data, distinct, ridge, seed)
     memory.check(draws.working_bytes, "one trial needs", "use fewer sizes or targets", on_host=True)
@@ -100,7 +87,7 @@ def learning_curve(
         **{"ridge": ridge, "kernel": kernel, "gamma": gamma, "fit_bias": data.fit_bias},
         **{"seed": seed, "dtype": "float64"},
         "data": [fingerprint(np.asarray(as_numbers("x", x))), fingerprint(data.y)],
-        "revision": 2 if _has_changed(as_numbers("x", x), y, data, kernel) else None,
+        "revision": 1 + _has_changed(as_numbers("x", x), y, data, kernel),
     }
     empty = LearningCurve(sizes=counts, rows=len(data.y), arrays={}, settings=settings)
     program = Program(run_draw, draws, on_host=True, host_bytes=draws.working_bytes)
@@ -127,4 +114,4 @@ def _has_changed(x: np.ndarray, y: ArrayLike, data: DataSet, kernel: str) -> boo
         is_narrow(x) if kernel == "precomputed" else without_last_bits(table, x.dtype) is not table
     )
     is_signs = np.all(np.abs(as_targets(y, len(table))) == 1)
-    return is_rounded or (data.labels is not None and not is_signs)
+    return bool(is_rounded or (data.labels is not None and not is_signs))

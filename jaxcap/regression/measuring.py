@@ -4,7 +4,7 @@ The training sets are nested, so they share their work. It runs in LAPACK on the
 fast here as compiled code and has nothing to compile.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -45,8 +45,8 @@ class Draws(NamedTuple):
         return 8 * 3 * (most * width + self.y.size * len(self.sizes))
 
 
-def run_draw(draws: Draws, key: Any, trial: Any, vectorize: bool) -> dict[str, np.ndarray]:
-    order = np.random.default_rng([draws.seed, int(trial)]).permutation(len(draws.y))
+def run_draw(draws: Draws, trial: int) -> dict[str, np.ndarray]:
+    order = np.random.default_rng([draws.seed, trial]).permutation(len(draws.y))
     sizes = draws.sizes
     is_dual = sizes <= (np.inf if draws.features is None else draws.features.shape[1])
     parts = [

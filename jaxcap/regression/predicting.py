@@ -11,7 +11,7 @@ from jaxcap.theory import held_out
 from jaxcap.theory.data_set import DataSet
 from jaxcap.theory.resolvent import Spectrum
 
-Curves = dict[str, np.ndarray]
+BySize = dict[str, np.ndarray]
 # With a rows × rows matrix, a size takes about a second for the first and a minute for the second.
 _FEW_ROWS, _MOST_ROWS = 2500, 8000
 
@@ -20,8 +20,8 @@ class Predicted(NamedTuple):
     """Each measure's prediction at each size, and whether each caveat holds there."""
 
     method: str
-    measures: Curves
-    caveats: Curves
+    measures: BySize
+    caveats: BySize
 
 
 def best_curve(
@@ -65,7 +65,7 @@ def _measures(data: DataSet, found: held_out.HeldOut) -> dict[str, float]:
     return measures
 
 
-def against_measurement(predicted: np.ndarray, measured: np.ndarray, variance: float) -> Curves:
+def against_measurement(predicted: np.ndarray, measured: np.ndarray, variance: float) -> BySize:
     """Caveats whatever the cause. A wide error bar excuses nothing, since it confirms nothing."""
     negligible = 1e-9 * variance
     return {

@@ -1,24 +1,22 @@
 """The result of `learning_curve`."""
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxcap.core.checks import choice
 from jaxcap.results import plotting
-from jaxcap.results.result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from jaxcap.results.curves import Curves, Series
+from jaxcap.results.plotting import Axes
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class LearningCurve(Result):
+class LearningCurve(Curves):
     """Errors against the size of the training set. `curve[name]` has shape (size, trial).
 
     The measures are "test_mse" and "training_mse", summed over the targets, and for two labels the
     fraction "generalization_error" of the held-out rows whose answer is nearer to the wrong one.
+    In its plot the prediction is a line, which is dotted where a caveat holds.
 
     Attributes:
         sizes: the numbers of training rows.
@@ -66,36 +64,28 @@ class LearningCurve(Result):
         """The sizes at which no caveat holds."""
         return ~np.any([np.isnan(self.predicted), *self.caveats.values()], axis=0)
 
-    def plot(self, name: str = "test_mse", *, ax: "Axes | None" = None, label: str = "") -> "Axes":
-        """Draw a measure's mean and standard error as markers, and its prediction as a line.
+    def _subject(self) -> str:
+        return "measured"
 
-        The line is dotted where a caveat holds, and the legend names it.
+    def _draw_theory(self, ax: Axes, name: str, x: str, series: list[Series]) -> bool:
+        if not self.method:
+            return False
+        order, color = np.argsort(self.sizes), series[0].look.color
+        sizes, line = self.sizes[order], self.predictions[name][order]
+        solid = np.where(self.is_reliable[order], line, np.nan)
+        text = f"{series[0].label}, ".removeprefix("measured, ") + f"predicted ({self.method})"
+        ax.plot(sizes, solid, ".-", c=color, lw=1, markersize=3, label=plotting.plain(text))
+        if self.caveats:
+            ax.plot(
+                sizes, line, ":", c=color, lw=1, label="\n".join(["not reliable:", *self.caveats])
+            )
+        return True
 
-        Args:
-            name: the measure.
-            ax: the axes to draw on; by default new ones.
-            label: a name for this curve, among others on the same axes.
-
-        Returns:
-            The axes.
-        """
-        means, errors, ax = self.mean(name), self.sem(name), plotting.axes(ax)
-        look, prefix = plotting.next_look(ax), f"{label}, " if label else ""
-        plotting.markers(ax, self.sizes, means, errors, f"{prefix}measured", look)
-        if self.method:
-            order = np.argsort(self.sizes)
-            sizes, line = self.sizes[order], self.predictions[name][order]
-            solid = np.where(self.is_reliable[order], line, np.nan)
-            text = plotting.plain(f"{prefix}predicted ({self.method})")
-            ax.plot(sizes, solid, ".-", color=look.color, lw=1, markersize=3, label=text)
-            if self.caveats:
-                text = "\n".join(["not reliable:", *self.caveats])
-                ax.plot(sizes, line, ":", color=look.color, lw=1, label=text)
+    def _finish(self, ax: Axes, name: str, x: str) -> None:
         if self.sizes.max() > 10 * self.sizes.min():
             plotting.log_counts(ax)
         plotting.scale_for_errors(ax)
-        plotting.finish(ax, "training rows $P$", plotting.measure_label(name))
-        return ax
+        plotting.finish(ax, self._axis_label(x), self._axis_label(name))
 
     def _prediction(self, name: str) -> np.ndarray:
         if not self.method:

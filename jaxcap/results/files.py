@@ -17,18 +17,17 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar, Self
 
 import jax
 import numpy as np
 
 from jaxcap._source import VERSION
 from jaxcap.compiling.snapshots import fingerprint
-from jaxcap.core.checks import is_key
-from jaxcap.core.types import OwnCode
+from jaxcap.core.types import OwnCode, is_key
 from jaxcap.results.migrations import pickled_text, upgraded
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _HEADER = "jaxcap"
 PathLike = str | os.PathLike[str]
 
@@ -236,3 +235,21 @@ def _array(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
     except ValueError:  # NumPy refuses a pickle
         assert archive.zip is not None
         return pickled_text(archive.zip.read(f"{name}.npy"))
+
+
+class Saved:
+    """Anything that `jaxcap.load` opens. It is a dataclass, whose fields are its content."""
+
+    _KIND: ClassVar[str]  # its name in a file
+
+    def save(self, path: PathLike) -> None:
+        """Write an `.npz` file, to exactly this path, that `jaxcap.load` opens."""
+        write(path, self._KIND, self._content())
+
+    def _content(self) -> dict[str, Any]:
+        """A private field holds the user's functions, which no file keeps."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    @classmethod
+    def _from_saved(cls, content: dict[str, Any]) -> Self:
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in content.items()})

@@ -32,7 +32,23 @@ def upgraded(kind: str, content: Content, version: int) -> Content:
         if settings := content.get("settings"):
             _upgrade_rules_and_task(settings)
         _TO_FORMAT_3[kind](content)
+    if version < 4:
+        for part in content.get("curves", [content]):
+            _to_format_4(part.get("settings", {}))
     return content
+
+
+def _to_format_4(settings: Content) -> None:
+    """It has one revision in place of several marks, and a list of rules in every experiment."""
+    if rule := settings.pop("rule", None):
+        settings["rules"] = [rule]
+    revisions = [each.pop("revision", 1) for each in settings.get("rules", [])]
+    revisions += [settings.pop(name, None) or 1 for name in ("revision", "task_revision")]
+    revisions += [2 for mark in ("origin", "overlap") if settings.pop(mark, None)]
+    if max(revisions) > 1:
+        settings["revision"] = max(revisions)
+    if settings.get("measures") == []:
+        del settings["measures"]
 
 
 class _Inert:
@@ -127,7 +143,9 @@ def _capacity_curve(content: Content) -> None:
 
 
 def _capacity_scaling(content: Content) -> None:
-    content["curves"] = [upgraded("capacity_curve", curve, 2) for curve in content["curves"]]
+    for curve in content["curves"]:
+        _upgrade_rules_and_task(curve["settings"])
+        _capacity_curve(curve)
 
 
 def _manifold_capacity(content: Content) -> None:

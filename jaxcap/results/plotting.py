@@ -4,12 +4,15 @@ Matplotlib is imported only when something is drawn, and its global settings are
 """
 
 import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:
+    Axes = TypeVar("Axes")  # for annotations, which must not import matplotlib
 
 LOAD = r"load $\alpha = P/N$"
 RIDGE_LOAD = "load $p/(d+1)$"
@@ -27,7 +30,7 @@ _RULE_ORDER = (
     *("perceptron", "max_stability", "min_errors", "pocket", "minover", "adatron"),
     *("hyper_ridge", "minimize", "stabilize"),
 )
-_MEASURE_LABELS = {
+_LABELS = {
     "training_error": "training error",
     "stored": "fraction of sets stored",
     "min_stability": r"least stability $\kappa$",
@@ -35,6 +38,11 @@ _MEASURE_LABELS = {
     "generalization_error": "generalisation error",
     "training_mse": "training mean squared error",
     "test_mse": "test mean squared error",
+    "verdicts": "fraction of sets stored",
+    "error": "generalisation error",
+    "alpha": LOAD,
+    "size": "training rows $P$",
+    "temperature": "temperature $T$",
 }
 
 
@@ -52,7 +60,7 @@ def looks(names: list[str]) -> list[Look]:
     return [Look(PALETTE[index], _MARKERS[index]) for index in indices]
 
 
-def next_look(ax: "Axes") -> Look:
+def next_look(ax: Axes) -> Look:
     """For one more series on axes that may already have some."""
     return looks([""] * (len(ax.containers) + 1))[-1]
 
@@ -70,11 +78,12 @@ def stretches(positions: np.ndarray, is_marked: np.ndarray) -> str:
     return ", ".join(" to ".join(dict.fromkeys(f"{end:{form}}" for end in pair)) for pair in ends)
 
 
-def measure_label(name: str) -> str:
-    return _MEASURE_LABELS.get(name, plain(name))
+def axis_label(name: str) -> str:
+    """That of a measure, or of an axis of a result."""
+    return _LABELS.get(name, plain(name))
 
 
-def axes(ax: "Axes | None") -> "Axes":
+def axes(ax: "Axes | None") -> Axes:
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -82,8 +91,29 @@ def axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(figsize=(5.6, 4), layout="constrained")[1]
 
 
+def panels(ax: Any, count: int, size: tuple[float, float], remedy: str = "") -> list[Axes]:
+    """Those that were given, or else new ones of this size each."""
+    if ax is not None:
+        if len(given := list(np.ravel(np.array(ax, object)))) < count:
+            raise ValueError(f"this picture needs {count} axes, not {len(given)}{remedy}")
+        return given
+    if count == 1:
+        return [axes(None)]
+    from matplotlib import pyplot
+
+    columns = count if count <= 4 else math.ceil(count**0.5)
+    rows = math.ceil(count / columns)
+    figure = pyplot.figure(figsize=(size[0] * columns + 1.4, size[1] * rows), layout="constrained")
+    return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def is_new(ax: Axes, label: str) -> bool:
+    """Whether the legend still lacks it."""
+    return label not in ax.get_legend_handles_labels()[1]
+
+
 def markers(
-    ax: "Axes", x: Any, y: Any, error: Any, label: str, look: Look, x_error: Any = None
+    ax: Axes, x: Any, y: Any, error: Any, label: str, look: Look, x_error: Any = None
 ) -> None:
     ax.errorbar(
         x,
@@ -101,7 +131,7 @@ def markers(
     )
 
 
-def log_counts(ax: "Axes") -> None:
+def log_counts(ax: Axes) -> None:
     """A logarithmic x axis that is labelled 10, 20, 50, 100, or by decades if it is long."""
     from matplotlib import ticker
 
@@ -112,14 +142,14 @@ def log_counts(ax: "Axes") -> None:
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def scale_for_errors(ax: "Axes") -> None:
+def scale_for_errors(ax: Axes) -> None:
     """Logarithmic if a peak would flatten the rest, unless an error is zero but for rounding."""
     low, high = ax.dataLim.intervaly
     if 1e-8 * high < low < high / 20:
         ax.set_yscale("log")
 
 
-def finish(ax: "Axes", x_label: str, y_label: str, legend_at: Any = "best") -> None:
+def finish(ax: Axes, x_label: str, y_label: str, legend_at: Any = "best") -> None:
     ax.set(xlabel=x_label, ylabel=y_label)
     ax.spines[["top", "right"]].set_visible(False)
     if sum(1 + text.count("\n") for text in ax.get_legend_handles_labels()[1]) > _LONGEST_INSIDE:

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -17,14 +16,15 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result(abc.ABC):
+class Result(files.Saved, abc.ABC):
     """Measures over trials, with named axes. `result[name]` is a measure's NumPy array.
 
     An array has the result's `axes`, then the trial, and then any axes of the measure's own.
 
     Attributes:
         arrays: every measure, by name.
-        settings: the experiment's other arguments.
+        settings: the experiment's other arguments. Its "revision", by default 1, is raised where
+            a correction alters the numbers, so that no checkpoint mixes old ones with new.
         grid: the values along each axis of the grid, by name.
 
     >>> result = jaxcap.capacity_curve(n=20, alphas=[1, 4], trials=20, grid={"kappa": [0, 2]})
@@ -37,7 +37,6 @@ class Result(abc.ABC):
     settings: dict[str, Any]
     grid: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
-    _KIND: ClassVar[str]  # its name in a file
     _MEASURE: ClassVar[str]  # the one that is meant if none is named
     _TRIAL: ClassVar[str] = "trial"  # the axis that means are taken over
     _UNIT: ClassVar[str] = "trial"  # the axis along which a run proceeds, and resumes
@@ -68,8 +67,17 @@ class Result(abc.ABC):
         return self._estimate(name or self._main_measure()).error
 
     @abc.abstractmethod
-    def plot(self) -> Any:
-        """Draw the result. Each kind has its own picture and options."""
+    def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Any:
+        """Draw the result. Each kind has its own picture, and some have more options.
+
+        Args:
+            name: the measure; by default the one of `mean()`.
+            ax: the axes to draw on; by default new ones.
+            label: a name for this result in the legend, among others on the same axes.
+
+        Returns:
+            The axes, or a list of them if the picture has several panels.
+        """
 
     def to_xarray(self) -> "xarray.Dataset":
         """All measures, with named dimensions. It needs the `xarray` extra.
@@ -83,10 +91,6 @@ class Result(abc.ABC):
             coords=self.axes | {self._TRIAL: np.arange(self.trials)},
             attrs=self._attributes(),
         )
-
-    def save(self, path: files.PathLike) -> None:
-        """Write an `.npz` file, to exactly this path, that `jaxcap.load` opens."""
-        files.write(path, self._KIND, self._content())
 
     # What an experiment may change.
 
@@ -104,14 +108,6 @@ class Result(abc.ABC):
     def _has_broken_down(self, name: str) -> np.ndarray:
         """Which of a measure's entries are missing because a fit diverged."""
         return np.zeros(self[name].shape, bool)
-
-    def _positions(self, axis: str, at: Mapping[str, Any]) -> np.ndarray:
-        """Where a curve's points lie along this axis, at these indices of the others."""
-        return self.axes[axis]
-
-    def _theory(self, name: str, at: Mapping[str, int], alphas: np.ndarray) -> np.ndarray | None:
-        """A measure's predicted mean at these loads, and these indices of the other axes."""
-        return None
 
     def _attributes(self) -> dict[str, Any]:
         return {name: v for name, v in self.settings.items() if isinstance(v, int | float | str)}
@@ -148,16 +144,8 @@ class Result(abc.ABC):
     def _identity(self) -> dict[str, Any]:
         """All that decides a trial's outcome, under names that a user would recognise."""
         fields = {{"rules": "labels"}.get(k, k): getattr(self, k) for k in self._DECIDED_BY}
-        return fields | self.settings | {"grid": [*self.grid.items(), self.settings.get("grid")]}
-
-    def _content(self) -> dict[str, Any]:
-        """A private field holds the user's functions, which no file or pickle keeps."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        grid = [*self.grid.items(), self.settings.get("grid")]
+        return fields | {"revision": 1} | self.settings | {"grid": grid}
 
     def __getstate__(self) -> dict[str, Any]:
-        return Result._content(self)
-
-    @classmethod
-    def _from_saved(cls, content: dict[str, Any]) -> Self:
-        fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in content.items()}
-        return cls(**fields)
+        return files.Saved._content(self)

@@ -11,12 +11,13 @@ import numpy as np
 from jax import Array
 
 from jaxcap.compiling.snapshots import is_in_snapshot
-from jaxcap.core.checks import Check, as_key, is_traced
+from jaxcap.core.checks import Check
 from jaxcap.core.fit import Fit, Status
-from jaxcap.core.labels import labels_of
+from jaxcap.core.labels import as_training_set, labels_of
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import in_precision_of
-from jaxcap.core.tables import as_training_set
+from jaxcap.core.precision import in_float64
+from jaxcap.core.random import as_key
+from jaxcap.core.types import is_traced
 from jaxcap.engine.failures import has_failed
 from jaxcap.rules._definition import DEFINITIONS, Definition
 from jaxcap.rules._rule import Rule
@@ -47,7 +48,7 @@ def rule(
     """
 
     def decorate(learn: Callable[..., Fit]) -> Any:
-        @in_precision_of("x")
+        @in_float64(unless_narrow="x")
         def public(
             x: Any, y: Any, mask: Any = None, key: Any = None, fit_bias: bool = False, **given: Any
         ) -> Fit:
@@ -56,7 +57,7 @@ def rule(
             fit = bound.fit_data(x, targets, mask, as_key(key))
             if not is_traced(fit.status) and has_failed(np.asarray(fit.status)):
                 status = Status(int(fit.status))
-                message = f"{bound.name} ended as {status.name}: {status.remedy}"
+                message = f"{bound.name} ended as {status.name}: {bound.remedy(status)}"
                 warnings.warn(message, RuntimeWarning, stacklevel=4)
             if is_real or (is_in_snapshot() and is_traced(y)):  # an experiment's labels are ±1
                 return fit

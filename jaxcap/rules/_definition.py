@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from jax import Array
 
 from jaxcap.core.checks import Check
-from jaxcap.core.fit import Fit
-from jaxcap.rules._theory import Theory
+from jaxcap.core.fit import Fit, Status
+from jaxcap.theory.by_rule import THEORIES, Theory
 
 # The status of a fit that needs the code which a first attempt has left out.
 LEFT_OUT = -(2**31)
@@ -35,8 +35,13 @@ class Facts(NamedTuple):
         starts_at_random: unless `initial` is given, with standard normal weights.
         is_stepwise: its weights change in steps with the patterns and the options.
         has_scale: given the options, whether the size of a field means something.
-        revision: given the options, a number to raise when a change alters the answers, so that no
-            checkpoint mixes old ones with new.
+        step_limit: the option that caps its steps.
+        if_diverged: the remedy, where there is a better one than a lower rate.
+        revision: given the options, that of the last correction which altered its answers.
+        makes_memory: `learn` gives a whole memory, and not the fit of one unit.
+        keeps_patterns: that memory has no matrix of couplings.
+        has_real_states: its nodes take real values.
+        sleep: given the options, that of the dreaming kernel which its memory is, if it is one.
     """
 
     all_loads: Callable[..., tuple[Fit, Array | None]] | None = None
@@ -51,7 +56,13 @@ class Facts(NamedTuple):
     starts_at_random: bool = False
     is_stepwise: bool = False
     has_scale: Callable[[Mapping[str, Any]], bool] = lambda options: False
+    step_limit: str = "max_steps"
+    if_diverged: str = Status.DIVERGED.remedy
     revision: Callable[[Mapping[str, Any]], int] = lambda options: 1
+    makes_memory: bool = False
+    keeps_patterns: bool = False
+    has_real_states: bool = False
+    sleep: Callable[[Mapping[str, Any]], float | None] = lambda options: None
 
 
 @dataclasses.dataclass(eq=False)
@@ -73,7 +84,7 @@ class Definition:
         return {name: self.checks[name](name, value) for name, value in given.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self.learn.__name__,)
+        return definition_named, (self.learn.__name__,)
 
 
 # By public function. An attribute would be copied to a user's wrapper by `functools.wraps`.
@@ -86,7 +97,9 @@ def definition_of(function: Callable[..., Fit]) -> Definition | None:
 
 def declare(rule: Any, facts: Facts) -> None:
     DEFINITIONS[rule].facts = facts
+    if facts.theory:
+        THEORIES[rule] = facts.theory
 
 
-def _named(name: str) -> Definition:
+def definition_named(name: str) -> Definition:
     return next(each for each in DEFINITIONS.values() if each.learn.__name__ == name)

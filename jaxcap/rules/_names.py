@@ -22,13 +22,15 @@ def bind(rule: RuleLike, **more: Any) -> Rule:
     return _suited(Rule.of(function, options | more), is_real=False)
 
 
-def bind_all(rules: Rules, is_real: bool = False) -> dict[str, Rule]:
-    """`{label: rule}` from a rule, a list of rules or such a mapping."""
+def bind_all(
+    rules: Rules, is_real: bool = False, named: Callable[[Any], Any] = lambda rule: rule
+) -> dict[str, Rule]:
+    """`{label: rule}` from a rule, a list of rules or such a mapping. `named` looks each up."""
     if isinstance(rules, Mapping):
-        labels, parts = list(map(str, rules)), list(map(unwrapped, rules.values()))
+        labels, parts = list(map(str, rules)), [unwrapped(named(each)) for each in rules.values()]
     else:
         listed: Any = [rules] if isinstance(rules, str) or not hasattr(rules, "__iter__") else rules
-        parts = list(map(unwrapped, listed))
+        parts = [unwrapped(named(each)) for each in listed]
         names = [function_name(function) for function, _ in parts]
         labels = [
             _spelled_out(name, options) if options and names.count(name) > 1 else name

@@ -5,10 +5,11 @@ import numpy as np
 from jax import Array
 
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import is_transformed, seed_key
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import unit_length
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.random import seed_key
+from jaxcap.core.types import is_transformed
 from jaxcap.rules._rule import Rule
 
 

@@ -11,7 +11,7 @@ from jaxcap.numerics.least_squares import closed_form_status, is_precise, least_
 from jaxcap.numerics.loads import Blocks, Loads
 from jaxcap.numerics.span import is_wide
 from jaxcap.rules._definition import Facts
-from jaxcap.rules._theory import Theory
+from jaxcap.theory.by_rule import Theory
 
 
 def fit_ridge(patterns: Patterns, ridge: Scalar | None, unit: str) -> Fit:

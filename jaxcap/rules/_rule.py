@@ -14,11 +14,12 @@ from jax import Array, ShapeDtypeStruct
 from jaxcap import objectives
 from jaxcap.compiling.programs import call, is_small
 from jaxcap.compiling.snapshots import has_nan, shapes_of, snapshot
-from jaxcap.core.checks import flag, function_name, is_transformed, keywords_of, seed_key
+from jaxcap.core.checks import flag, function_name, keywords_of
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.patterns import Patterns, clean
+from jaxcap.core.random import seed_key
 from jaxcap.core.steps import decisive
-from jaxcap.core.types import static
+from jaxcap.core.types import is_transformed, pytree, static
 from jaxcap.objectives.potential import Potential
 from jaxcap.rules._definition import LEFT_OUT, Definition, Facts, definition_of
 
@@ -26,8 +27,7 @@ T = TypeVar("T")
 _SUPPLIED = ("x", "y", "mask", "key")
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Rule:
     """Once `traced`, it is a pytree, and rules that differ only in numbers share their code.
 
@@ -53,6 +53,10 @@ class Rule:
     def of(cls, function: Callable[..., Fit], options: dict[str, Any]) -> "Rule":
         if (definition := definition_of(function)) is None:
             return cls({}, functools.partial(function)).with_options(**options)
+        return cls.built_in(definition, options)
+
+    @classmethod
+    def built_in(cls, definition: Definition, options: dict[str, Any]) -> "Rule":
         defaults = definition.learn.__kwdefaults__ or {}
         return cls({}, None, definition).with_options(**defaults | options)
 
@@ -63,6 +67,9 @@ class Rule:
     @property
     def facts(self) -> Facts:
         return self.definition.facts if self.definition else Facts()
+
+    def remedy(self, status: Status) -> str:
+        return self.facts.if_diverged if status == Status.DIVERGED else status.remedy
 
     @property
     def options(self) -> dict[str, Any]:

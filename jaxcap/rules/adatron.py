@@ -19,7 +19,7 @@ from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import Facts, declare
 from jaxcap.rules._embedding import Goal, State
-from jaxcap.rules._theory import Theory, optimal_curve
+from jaxcap.theory.by_rule import Theory, optimal_curve
 
 _PASSES_PER_CHECK = 4
 
@@ -137,4 +137,9 @@ def _one_pass_in_blocks(problem: _Problem, weights: Array, strengths: Array) -> 
 
 _ADATRON = Iteration(_prepare, _init, functools.partial(_step, _one_pass), _finish)
 _IN_BLOCKS = _ADATRON._replace(step=functools.partial(_step, _one_pass_in_blocks))
-declare(adatron, Facts(all_loads=_IN_BLOCKS.fit_all_loads, theory=Theory(optimal_curve)))
+declare(
+    adatron,
+    Facts(
+        step_limit="max_passes", all_loads=_IN_BLOCKS.fit_all_loads, theory=Theory(optimal_curve)
+    ),
+)

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap import theory
 from jaxcap.core.checks import choice, number_that, positive, step_count
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.patterns import Patterns
@@ -11,9 +10,10 @@ from jaxcap.core.types import Count, Scalar
 from jaxcap.rules._all_loads import side_by_side
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import Facts, declare
-from jaxcap.rules._theory import Setting, Theory
 from jaxcap.solvers.message_passing import messages, posterior
 from jaxcap.theory._tools import Floats
+from jaxcap.theory.by_rule import Setting, Theory
+from jaxcap.theory.learning import bayes_errors
 
 _PRIORS = {"gaussian": messages.gaussian_beliefs, "binary": messages.binary_beliefs}
 
@@ -89,7 +89,14 @@ def _curve(setting: Setting) -> Floats | None:
     is_matched = (options["prior"], options["noise"]) == (data.weights, data.noise)
     if not is_matched or setting.measure != "generalization_error":
         return None
-    return theory.generalization_error("bayes", setting.alphas, task=data)
+    return bayes_errors(data, setting.alphas).generalization_error
 
 
-declare(bayes, Facts(all_loads=side_by_side(bayes), theory=Theory(_curve, ("prior", "noise"))))
+declare(
+    bayes,
+    Facts(
+        all_loads=side_by_side(bayes),
+        theory=Theory(_curve, ("prior", "noise")),
+        if_diverged="whiten the inputs",
+    ),
+)

@@ -22,9 +22,10 @@ from jaxcap.numerics.loads import Blocks, Loads
 from jaxcap.numerics.spectrum import weakest_feature, weakest_projector
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import Facts, declare
-from jaxcap.rules._theory import Setting, Theory, errors_from, least_squares_curve
 from jaxcap.theory._tools import Floats
+from jaxcap.theory.by_rule import Setting, Theory, errors_from, least_squares_curve
 from jaxcap.theory.learning import feature_matrix_errors
+from jaxcap.theory.memory.hebb import ENDLESS_SLEEP
 
 
 @rule()
@@ -136,6 +137,7 @@ declare(
         theory=Theory(_curve),
         couplings=_couplings,
         has_field_scale=True,
+        sleep=lambda options: ENDLESS_SLEEP,
         ignores_zero_columns=True,
     ),
 )

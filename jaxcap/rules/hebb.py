@@ -9,7 +9,7 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.rules._all_loads import side_by_side
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import Facts, declare
-from jaxcap.rules._theory import Theory, errors_from
+from jaxcap.theory.by_rule import Theory, errors_from
 from jaxcap.theory.learning import hebb_errors
 
 
@@ -58,6 +58,7 @@ declare(
         theory=Theory(errors_from(hebb_errors)),
         couplings=_couplings,
         has_field_scale=True,
+        sleep=lambda options: 0,
         ignores_zero_columns=True,
     ),
 )

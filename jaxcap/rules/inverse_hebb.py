@@ -19,7 +19,7 @@ from jaxcap.numerics.linalg import solve_normal
 from jaxcap.numerics.loads import Blocks, Loads
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import Facts, declare
-from jaxcap.rules._theory import Theory, least_squares_curve
+from jaxcap.theory.by_rule import Theory, least_squares_curve
 
 
 @rule()

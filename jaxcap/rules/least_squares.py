@@ -9,8 +9,8 @@ from jaxcap.core.types import Scalar
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import declare
 from jaxcap.rules._ridge import fit_ridge, ridge_facts
-from jaxcap.rules._theory import Setting, Theory
 from jaxcap.theory._tools import Floats
+from jaxcap.theory.by_rule import Setting, Theory
 from jaxcap.theory.ridge import modes_of, ridge_curve
 
 
@@ -39,7 +39,7 @@ def least_squares(patterns: Patterns, key: Array, *, ridge: Scalar = 0.0) -> Fit
 
 def _curve(setting: Setting) -> Floats | None:
     data, ridge = setting.data, setting.options["ridge"]
-    if setting.measure not in ("training_mse", "test_mse"):
+    if setting.measure not in ("training_mse", "test_mse") or setting.n is None:
         return None
     modes = modes_of(data.covariance, data.teacher, setting.n)
     curve = ridge_curve(setting.alphas * setting.n, *modes, data.noise, ridge, setting.fit_bias)

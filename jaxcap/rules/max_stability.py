@@ -20,10 +20,10 @@ from jaxcap.numerics.least_squares import least_squares
 from jaxcap.numerics.loads import Loads
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import LEFT_OUT, Facts, declare
-from jaxcap.rules._theory import Theory, optimal_curve
 from jaxcap.solvers import margin
 from jaxcap.solvers.margin.ascent import least_negative
 from jaxcap.solvers.margin.bounds import Gap
+from jaxcap.theory.by_rule import Theory, optimal_curve
 
 
 class _Optimum(NamedTuple):

@@ -123,4 +123,4 @@ def _is_impossible(patterns: Patterns) -> Array:
     return frame.checked(frame.patterns, margin.solve(frame.patterns, kappa=0.0).gap).is_impossible
 
 
-declare(min_errors, Facts(is_stepwise=True, ignores_zero_columns=True))
+declare(min_errors, Facts(step_limit="steps", is_stepwise=True, ignores_zero_columns=True))

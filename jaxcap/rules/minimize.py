@@ -9,35 +9,19 @@ import numpy as np
 from jax import Array
 
 from jaxcap import objectives
-from jaxcap.core.checks import (
-    as_numbers,
-    check_finite,
-    finite_vector,
-    is_traced,
-    non_negative,
-    one_per_row,
-    optional,
-    whole_number,
-)
+from jaxcap.core.checks import as_optimizer, finite_vector, non_negative, optional, whole_number
+from jaxcap.core.data import as_numbers, check_finite, one_per_row
 from jaxcap.core.fit import Fit, first_status
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.types import ArrayLike, Scalar, is_traced
 from jaxcap.numerics.loads import Loads
 from jaxcap.objectives.potential import as_potential
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT, Facts, declare
-from jaxcap.rules._theory import Theory, potential_curve
 from jaxcap.solvers import smooth
+from jaxcap.theory.by_rule import Theory, potential_curve
 
 _EXPONENTIAL = objectives.exponential()
-
-
-def _as_optimizer(name: str, value: Any) -> Any:
-    if not (hasattr(value, "init") and hasattr(value, "update")):
-        raise ValueError(
-            f"{name} must be an optax optimiser, such as optax.adam(0.01), not {value!r}"
-        )
-    return value
 
 
 def as_row_weights(name: str, value: ArrayLike) -> np.ndarray | Array:
@@ -54,7 +38,7 @@ def as_row_weights(name: str, value: ArrayLike) -> np.ndarray | Array:
 @rule(
     ("max_steps", "optimizer", "record"),
     potential=as_potential,
-    optimizer=optional(_as_optimizer),
+    optimizer=optional(as_optimizer),
     initial=optional(finite_vector),
     max_steps=optional(whole_number),
     record=lambda _, value: bool(value),
@@ -109,17 +93,9 @@ def minimize(
         Bouten, Schietse and Van den Broeck, Phys. Rev. E 52, 1958 (1995); Cortes and Vapnik,
         Mach. Learn. 20, 273 (1995).
     """
-    return _fit(
-        patterns,
-        key,
-        potential=potential,
-        optimizer=optimizer,
-        initial=initial,
-        max_steps=max_steps,
-        record=record,
-        penalty=penalty,
-        sample_weight=sample_weight,
-    )
+    search = {"optimizer": optimizer, "initial": initial, "max_steps": max_steps, "record": record}
+    loss = {"potential": potential, "penalty": penalty, "sample_weight": sample_weight}
+    return _fit(patterns, key, **loss, **search)
 
 
 def _fit(
@@ -182,6 +158,7 @@ declare(
         ),
         ignores_zero_columns=True,
         has_scale=lambda options: options["penalty"] is not None,
+        if_diverged="look for a pole in the potential, or lower your optimiser's rate",
         revision=_revision,
     ),
 )

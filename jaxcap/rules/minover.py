@@ -15,8 +15,8 @@ from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import Facts, declare
 from jaxcap.rules._embedding import Goal, State
-from jaxcap.rules._theory import Theory, optimal_curve
 from jaxcap.solvers.margin.bounds import weakest_pair
+from jaxcap.theory.by_rule import Theory, optimal_curve
 
 _STEPS_PER_CHECK = 50
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core import random
-from jaxcap.core.checks import finite_vector, non_negative, one_per_input, optional, step_count
+from jaxcap.core.checks import finite_vector, non_negative, optional, step_count
+from jaxcap.core.data import one_per_input
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import norm
 from jaxcap.core.patterns import ConstantInput, Patterns
@@ -172,5 +173,11 @@ def _all_loads(
 
 declare(
     perceptron,
-    Facts(is_stepwise=True, all_loads=_all_loads, ignores_zero_columns=True, starts_at_random=True),
+    Facts(
+        step_limit="max_passes",
+        is_stepwise=True,
+        all_loads=_all_loads,
+        ignores_zero_columns=True,
+        starts_at_random=True,
+    ),
 )

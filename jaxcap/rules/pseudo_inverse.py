@@ -9,7 +9,7 @@ from jaxcap.core.types import Scalar
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import declare
 from jaxcap.rules._ridge import fit_ridge, ridge_facts
-from jaxcap.rules._theory import Theory, least_squares_curve
+from jaxcap.theory.by_rule import Theory, least_squares_curve
 
 
 @rule(ridge=optional(non_negative))

@@ -18,12 +18,13 @@ from jaxcap.numerics.span import in_span, is_wide
 from jaxcap.rules import _eq_6
 from jaxcap.rules._contract import rule
 from jaxcap.rules._definition import DEFINITIONS, Facts, declare
-from jaxcap.rules._theory import Setting, Theory, potential_curve
 from jaxcap.rules.inverse_hebb import all_loads, inverse_hebb
 from jaxcap.rules.perceptron import start_weights
 from jaxcap.theory._tools import Floats
+from jaxcap.theory.by_rule import Setting, Theory, potential_curve
 
 _DEFAULT_CAP = 1_000_000  # the step shrinks as exp(−λκ), so α = 0.05 needs about half of this
+_IF_DIVERGED = "lower the rate; beyond capacity, use rules.minimize"
 _CHECKS = {"rate": positive, "sharpness": positive, "max_steps": optional(step_count)}
 
 
@@ -181,6 +182,7 @@ declare(
         splits_at_saturation=True,
         is_quick=True,
         theory=Theory(_curve, ("sharpness",)),
+        if_diverged=_IF_DIVERGED,
     ),
 )
 declare(
@@ -189,5 +191,6 @@ declare(
         theory=Theory(_curve, ("sharpness", "initial")),
         ignores_zero_columns=True,
         starts_at_random=True,
+        if_diverged=_IF_DIVERGED,
     ),
 )

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import seed_key
 from jaxcap.core.fit import Fit
+from jaxcap.core.random import seed_key
 from jaxcap.core.task import Sample, Task
 from jaxcap.sweeps.design import Design
 from jaxcap.sweeps.trial import Plan, each_fit
@@ -29,10 +29,10 @@ class Replay(NamedTuple):
     fit: Fit
 
 
-def replay(design: Design, load: int, seed: int, trial: int, dtype: np.dtype) -> Replay:
+def replay(design: Design, load: int, trial: int) -> Replay:
     """For a design of one rule. All loads are fitted, as a fast path may need the others."""
-    (layout,), (sizes,) = design.layouts(dtype), design.sizes.values()
-    arguments = layout.plan, layout.tasks[0], seed_key(seed), trial, layout.places[-1][load]
+    (layout,), sizes = design.layouts(), design.counts(design.n)
+    arguments = layout.plan, layout.tasks[0], seed_key(design.seed), trial, layout.places[-1][load]
     sample, key, fit = call(_replay, *arguments)
     (x, y, teacher), fit = jax.device_get((sample, fit))
     fit = dataclasses.replace(fit, status=int(fit.status), steps=int(fit.steps))

@@ -1,5 +1,6 @@
 """`sweep`, and the pure function inside it."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,25 +12,24 @@ from jax import Array, lax
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import has_nan, tracing_once
-from jaxcap.core.checks import as_key, as_seed, whole_number
+from jaxcap.core.checks import whole_number
 from jaxcap.core.fit import Status
-from jaxcap.core.precision import computing_in, float_dtype
-from jaxcap.core.random import released_streams
+from jaxcap.core.precision import float_dtype
+from jaxcap.core.random import as_key, released_streams
 from jaxcap.core.steps import counted
 from jaxcap.core.target import target
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, warn_of_failures
 from jaxcap.engine.mapping import over
-from jaxcap.engine.run import refuse_traced, run
-from jaxcap.experiments.retrying import with_retry
-from jaxcap.experiments.settings import rule_settings, task_settings
+from jaxcap.engine.run import run
+from jaxcap.experiments.experiment import with_retry
+from jaxcap.experiments.measures import OwnMeasures
 from jaxcap.results.files import PathLike
 from jaxcap.rules._names import Rules
 from jaxcap.sweeps.design import Design, Layout
-from jaxcap.sweeps.measures import MEASURES, OwnMeasures
 from jaxcap.sweeps.result import NOTED, Sweep
-from jaxcap.sweeps.trial import Plan, run_trial
+from jaxcap.sweeps.trial import MEASURES, Plan, run_trial
 
 
 def sweep(
@@ -80,30 +80,41 @@ def sweep(
     >>> result["training_error"].shape, result.mean("stored")
     ((1, 2, 20), array([[1., 0.]]))
     """
-    design = Design.checked(rules, n, alphas, task, nested, measures, grid)
-    result = run_sweep(design, trials, seed, dtype, checkpoint)
-    warn_of_failures(result._statuses(), LEFT_OUT_OF_MEANS, also=NOTED)
+    design = Design.of(
+        rules,
+        task,
+        nested,
+        n=n,
+        alphas=alphas,
+        grid=grid,
+        measures=measures,
+        seed=seed,
+        dtype=dtype,
+    )
+    result = run_sweep(design, trials, checkpoint)
+    warn_of_failures(result._failures(NOTED), LEFT_OUT_OF_MEANS)
     return result
 
 
 def run_sweep(
-    design: Design,
-    trials: int,
-    seed: int,
-    dtype: Any = None,
-    checkpoint: PathLike | None = None,
-    one_program: bool = False,
+    design: Design, trials: int, checkpoint: PathLike | None = None, one_program: bool = False
 ) -> Sweep:
     """`sweep`, without its warning.
 
     On CPU each kind of rule is a program of its own, unless `one_program` is set. They then
     compile side by side, and serve again in any other list of rules.
     """
-    trials, seed, dtype = whole_number("trials", trials), as_seed(seed), float_dtype(dtype)
+    trials, seed, dtype, grid = (
+        whole_number("trials", trials),
+        design.seed,
+        design.dtype,
+        design.grid,
+    )
     parts = design.by_kind_of_rule() if target().is_cpu and not one_program else [design]
-    with computing_in(dtype), released_streams(), tracing_once():
-        layouts = [part.layouts(dtype, trials) for part in parts]
-    refuse_traced([layout.plan for each in layouts for layout in each])
+    with design.tracing():
+        layouts = [part.layouts(trials) for part in parts]
+    revision = max(grid.task_at(design.task, at)._revision(design.n) for at in grid.points())
+    settings = design.settings(design.in_order(layouts), revision) | {"nested": design.nested}
     programs = [
         [with_retry(run_trial, at.plan, seed, at.plan.n, dtype) for at in each] for each in layouts
     ]
@@ -114,36 +125,15 @@ def run_sweep(
         placed = (list(map(Layout.placed, *pair)) for pair in zip(layouts, results, strict=True))
         return jax.tree.map(lambda *each: np.concatenate(each)[order], *map(design.joined, placed))
 
-    empty = _empty_result(design, seed, dtype, design.own_code(layouts))
-    return run(empty, programs, assemble, trials, checkpoint)
-
-
-def _empty_result(design: Design, seed: int, dtype: np.dtype, own_code: str | None) -> Sweep:
-    grid, first = design.grid, (0,) * len(design.grid.axes)
-    settings = {
-        "rules": [rule_settings(grid.rule_at(rule, first)) for rule in design.rules.values()],
-        "task": task_settings(design.task),
-        "seed": seed,
-        "nested": design.nested,
-        "dtype": dtype.name,
-        "measures": sorted(design.measures),
-        "grid": grid.meanings,
-        "program": own_code,
-    }
-    least_n = min(design.sizes)
-    revision = max(grid.task_at(design.task, at)._revision(least_n) for at in grid.points())
-    settings |= {"task_revision": revision} if revision > 1 else {}
-    return Sweep(
+    names = [*MEASURES[design.task._has_real_targets()], *design.measures]
+    empty = Sweep(
         rules=tuple(design.rules),
-        alphas=design.alphas,
-        n=grid.values.get("n", next(iter(design.sizes))),
-        arrays=dict.fromkeys(
-            [*MEASURES[design.task._has_real_targets()], *design.measures], np.empty(0)
-        ),
+        arrays=dict.fromkeys(names, np.empty(0)),
         settings=settings,
-        grid=grid.values,
-        _design=design,
+        _experiment=design,
+        **design.fields(),
     )
+    return run(empty, programs, assemble, trials, checkpoint)
 
 
 def make_sweep(
@@ -173,9 +163,9 @@ def make_sweep(
     (1, 3, 4)
     """
     width = None if dtype is None else float_dtype(dtype)
-    design = Design.checked(rules, n, alphas, task, nested, measures, grid)
+    design = Design.of(rules, task, nested, n=n, alphas=alphas, grid=grid, measures=measures)
     trials = whole_number("trials", trials)
-    fits = len(design.rules) * len(design.alphas) * trials
+    fits = len(design.rules) * len(design.counts(design.n)) * trials
     memory.check(16.0 * fits, "the results need", "use fewer trials or loads")
 
     def swept(key: Array) -> dict[str, Array]:
@@ -183,12 +173,14 @@ def make_sweep(
         if width is not None and width.itemsize > default.itemsize:
             raise ValueError("dtype float64 needs jax.config.update('jax_enable_x64', True)")
         with released_streams(), tracing_once():
-            layouts = design.layouts(default if width is None else width, key=key)
+            layouts = dataclasses.replace(
+                design, dtype=default if width is None else width
+            ).layouts(key=key)
             results = design.joined(
                 [call(_all_trials, each.plan, each.places, key, trials=trials) for each in layouts]
             )
         plans = [each.plan for each in layouts]
-        is_counted = design.task._counts_errors(min(design.sizes))
+        is_counted = design.task._counts_errors(design.n)
         for name in ("training_error", "generalization_error")[: 1 + is_counted]:
             if name in results:
                 results[name] = counted(name, results[name], plans)

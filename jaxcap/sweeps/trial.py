@@ -1,6 +1,5 @@
 """One trial of a sweep: draw the patterns, fit every rule at every load, and measure."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,16 +10,25 @@ from jax import Array
 
 from jaxcap.compiling.snapshots import Snapshot
 from jaxcap.core.fit import Fit
+from jaxcap.core.measures import error_share, pattern_stabilities
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.task import Draw, Task
-from jaxcap.core.types import PyTree, static
+from jaxcap.core.task import Draw, Task, squared_error
+from jaxcap.core.types import PyTree, pytree, static
+from jaxcap.engine.failures import has_broken_down
 from jaxcap.engine.mapping import Stack, map_stacks
 from jaxcap.engine.program import trial_keys
+from jaxcap.experiments.measures import measured_fit, where_sound
 from jaxcap.numerics.loads import Loads
 from jaxcap.rules._all_loads import fit_loads
 from jaxcap.rules._definition import LEFT_OUT
 from jaxcap.rules._rule import Rule
-from jaxcap.sweeps.measures import measure
+
+SQUARED_ERRORS = ("training_mse", "test_mse")
+# By whether the targets are real.
+MEASURES = {
+    False: ("training_error", "stored", "min_stability", "status", "steps", "generalization_error"),
+    True: (*SQUARED_ERRORS, "status", "steps"),
+}
 
 
 class Learner(NamedTuple):
@@ -31,8 +39,7 @@ class Learner(NamedTuple):
     measures: dict[str, Snapshot]
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Plan:
     """Everything but the key and the trial. Its leaves change without compiling again."""
 
@@ -98,4 +105,23 @@ def each_fit(
 
 
 def _measured(fitted: Fitted) -> dict[str, Array]:
-    return measure(fitted.learner.measures, fitted.drawn, fitted.fit, fitted.rows)
+    """Every measure of a fit."""
+    learner, _, drawn, rows, fit = fitted
+    x, y, _teacher = drawn.sample
+    patterns = Patterns.of(x, y).first(rows)
+    results = {"status": jnp.asarray(fit.status), "steps": jnp.asarray(fit.steps)}
+    if drawn.is_real:
+        results["training_mse"] = squared_error(fit, x, y, patterns.mask)
+    else:
+        gamma = pattern_stabilities(fit, patterns)
+        results["training_error"] = error = error_share(gamma, patterns)
+        results["stored"] = (error == 0) & ~has_broken_down(results["status"])
+        # See `stabilities` on the derivative of `min`.
+        results["min_stability"] = gamma[gamma.argmin()]
+    if drawn.test is not None:
+        results["test_mse" if drawn.is_real else "generalization_error"] = drawn.test(fit, rows)
+    if drawn.is_valid is not True:
+        results["is_valid"] = jnp.asarray(drawn.is_valid)
+    return where_sound(
+        fit.status, results | measured_fit(learner.measures, fit, drawn.sample, rows)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxcap.core.checks import whole_number
-from jaxcap.core.tables import as_two_classes
+from jaxcap.core.labels import as_two_classes
 from jaxcap.tasks.data import Data
 
 _MOST_BITS = 20

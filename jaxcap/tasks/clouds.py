@@ -1,6 +1,5 @@
 """Two Gaussian clouds, one for each label."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +14,7 @@ from jaxcap.core.fit import ON_INTERVALS, Fit
 from jaxcap.core.norms import norm, unit_length
 from jaxcap.core.random import normal, signs
 from jaxcap.core.task import DataModel, Draw, Sample, Task
-from jaxcap.core.types import Scalar
+from jaxcap.core.types import Scalar, pytree
 from jaxcap.tasks.gaussian_fields import chance_above
 
 
@@ -43,8 +42,7 @@ def mixture(separation: Scalar = 1.0) -> Task:
     return Mixture(non_negative("separation", separation))
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Mixture(Task):
     separation: Scalar
 

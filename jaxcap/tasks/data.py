@@ -1,6 +1,5 @@
 """A task made from the user's own patterns."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -11,17 +10,13 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxcap.core.checks import choice, flag
+from jaxcap.core.data import as_real_targets, as_table, check_same_order
 from jaxcap.core.fit import Fit
+from jaxcap.core.groups import Groups, as_groups
+from jaxcap.core.labels import as_two_classes
 from jaxcap.core.random import normal, signs
-from jaxcap.core.tables import (
-    as_categories,
-    as_real_targets,
-    as_table,
-    as_two_classes,
-    check_same_order,
-)
 from jaxcap.core.task import IS_REAL, Draw, Sample, Task, squared_error
-from jaxcap.core.types import ArrayLike, Count, static
+from jaxcap.core.types import ArrayLike, Count, pytree, static
 
 _NEEDS_Y = {"true": True, "shuffled": True, "random": False, "balanced": False}
 
@@ -31,7 +26,7 @@ def from_data(
     y: ArrayLike | None = None,
     *,
     labels: str | None = None,
-    groups: ArrayLike | None = None,
+    groups: Groups = None,
     subsample_columns: bool = False,
     project: bool = False,
     targets: str = "labels",
@@ -49,8 +44,8 @@ def from_data(
         labels: "true" (the default with `y`), "shuffled" (`y` permuted in each trial),
             "random" (independent, equally likely labels; the default without `y`) or "balanced" (+1
             for a random half).
-        groups: a name for each row. All rows of a group then share one random or balanced label,
-            and `capacity_curve` runs over the number of features, in groups per feature.
+        groups: as in `manifolds.capacity`. All rows of a group then share one random or balanced
+            label, and `capacity_curve` runs over the number of features, in groups per feature.
         subsample_columns: let a sweep's `n` be less than the number of columns. Each trial then
             keeps a random choice of them.
         project: give each trial `n` random projections of the rows in place of their columns, on
@@ -84,7 +79,7 @@ def from_data(
     values = None
     if needs_y:
         values = np.array((as_real_targets if is_real else as_two_classes)(y, len(table)))
-    members = None if groups is None else as_categories("groups", groups, len(table))[1]
+    members = None if groups is None else as_groups(groups, len(table))[1]
     return Data(table, values, members, labels, subsample_columns, project, is_real)
 
 
@@ -96,8 +91,7 @@ def balanced_signs(key: Array, size: int, count: Count, dtype: DTypeLike) -> Arr
     return jnp.where(ranks < count // 2, 1, -1).astype(dtype) * signs(odd_key, (1,), dtype)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Data(Task):
     """A task of fixed rows `x`, with their ±1 labels or real targets `y` if it has any.
 

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jaxcap.compiling.snapshots import Snapshot, snapshot
-from jaxcap.core.checks import is_traced, positive
-from jaxcap.core.precision import standard_arithmetic
+from jaxcap.compiling.snapshots import Snapshot, check_elementwise, snapshot
+from jaxcap.core.checks import positive
 from jaxcap.core.random import normal
 from jaxcap.core.steps import decisive
 from jaxcap.core.task import TEST_ROWS, DataModel, Draw, Sample, Task, held_out
-from jaxcap.core.types import Scalar, static
+from jaxcap.core.types import Scalar, is_traced, pytree, static
 from jaxcap.tasks.labels import LabelNoise
 
 _BLOCK = 32  # latent inputs are drawn this many at a time
@@ -54,30 +53,13 @@ def random_features(
     References:
         Gerace, Loureiro, Krzakala, Mézard and Zdeborová, ICML (2020).
     """
-    _check_activation(activation)
+    check_elementwise("activation", activation, (2, 3))
     return RandomFeatures(
         positive("ratio", ratio), LabelNoise.checked(noise, sharpness), activation
     )
 
 
-@standard_arithmetic
-def _check_activation(activation: Callable[[Array], Array]) -> None:
-    if not callable(activation):
-        raise ValueError(f"activation must be a function, such as jnp.tanh, not {activation!r}")
-    try:
-        result = jax.eval_shape(lambda u: activation(u), jax.ShapeDtypeStruct((2, 3), jnp.float32))
-    except (TypeError, ValueError) as error:
-        error.add_note("activation gets a JAX array: use jnp.tanh, jnp.sign and jnp.where.")
-        raise
-    if getattr(result, "shape", None) != (2, 3):
-        raise ValueError(
-            "activation must act on each number by itself, but for shape (2, 3) it gave "
-            f"{getattr(result, 'shape', type(result).__name__)}"
-        )
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class RandomFeatures(Task):
     ratio: Scalar
     labels: LabelNoise
@@ -92,10 +74,8 @@ class RandomFeatures(Task):
 
     def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
         layer_key, train_key, test_key, noise_key = jax.random.split(key, 4)
-        latent = jnp.maximum(jnp.round(decisive("ratio", jnp.float32(self.ratio)) * n), 1).astype(
-            jnp.int32
-        )
-
+        ratio = decisive("ratio", jnp.float32(self.ratio))
+        latent = jnp.maximum(jnp.round(ratio * n), 1).astype(jnp.int32)
         train = _fields(layer_key, train_key, p, n + 1, latent)
         test = _fields(layer_key, test_key, TEST_ROWS, n + 1, latent)
         activation = self.activation if self.traced is None else jnp.vectorize(self.traced)

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
-from jaxcap.core.checks import choice, function_name, keywords_of, seed_key, whole_number
+from jaxcap.core.checks import choice, function_name, keywords_of, whole_number
 from jaxcap.core.fit import Fit
+from jaxcap.core.random import seed_key
 from jaxcap.core.task import IS_REAL, Draw, Sample, Task, squared_error
-from jaxcap.core.types import Count, OwnCode, static
+from jaxcap.core.types import Count, OwnCode, pytree, static
 
 _SHUFFLE_STREAM = 2**31 - 1  # far from the keys that the user's function splits off
 
@@ -93,8 +94,7 @@ class Function(Task):
         return needed
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class _Traced(Task):
     """The user's function at one size, and at half of it to see whether its sets are nested."""
 

@@ -1,17 +1,17 @@
 """Distributions of the inputs."""
 
-import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxcap.core import random
-from jaxcap.core.checks import as_matrix, check_finite, choice, is_traced, number_that, real
+from jaxcap.core.checks import choice, number_that, real
+from jaxcap.core.data import as_numbers, as_table
 from jaxcap.core.steps import decisive
-from jaxcap.core.types import ArrayLike, Scalar, static
+from jaxcap.core.types import ArrayLike, Scalar, is_traced, pytree, static
+from jaxcap.numerics.linalg import symmetric_root
 
 signed_mean = number_that(lambda mean: abs(mean) < 1, "between −1 and 1")
 _MEAN_CHECKS = {
@@ -23,8 +23,7 @@ _MEAN_CHECKS = {
 }
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@pytree
 class Inputs:
     """Independent ±1, 0/1 or Gaussian inputs of a given mean; Gaussian ones may be correlated."""
 
@@ -45,8 +44,8 @@ class Inputs:
             return cls(kind, mean)
         if kind != "gaussian":
             raise ValueError(f"covariance needs gaussian inputs, not {kind}")
-        matrix = np.array(as_matrix("covariance", covariance), float)
-        return cls(kind, mean, matrix, _square_root(matrix))
+        matrix = _as_covariance(covariance)
+        return cls(kind, mean, matrix, symmetric_root(matrix))
 
     def is_skewed(self) -> bool:
         """Whether a field may be far from Gaussian unless N is large."""
@@ -85,12 +84,13 @@ def biased_signs(key: Array, shape: tuple[int, ...], mean: Scalar) -> Array:
     return 2 * random.coin(key, shape, (1 + jnp.float32(mean)) / 2).astype(jnp.float32) - 1
 
 
-def _square_root(covariance: np.ndarray) -> np.ndarray:
-    check_finite("covariance", covariance)
-    rounding = 1e-6 * np.abs(covariance).max()
-    if covariance.shape != covariance.T.shape or np.abs(covariance - covariance.T).max() > rounding:
+def _as_covariance(given: ArrayLike) -> np.ndarray:
+    """From a matrix or its diagonal."""
+    numbers = as_numbers("covariance", given)
+    matrix = as_table(np.diag(numbers) if numbers.ndim == 1 else numbers, "covariance")
+    rounding = 1e-6 * np.abs(matrix).max()
+    if matrix.shape != matrix.T.shape or np.abs(matrix - matrix.T).max() > rounding:
         raise ValueError("covariance must be a square, symmetric matrix")
-    values, vectors = np.linalg.eigh(covariance)
-    if values[0] < -rounding:
-        raise ValueError(f"covariance has the negative eigenvalue {values[0]:.3g}")
-    return (vectors * np.sqrt(values.clip(0))) @ vectors.T
+    if (least := np.linalg.eigvalsh(matrix)[0]) < -rounding:
+        raise ValueError(f"covariance has the negative eigenvalue {least:.3g}")
+    return matrix

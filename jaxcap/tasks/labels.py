@@ -1,22 +1,18 @@
 """How a teacher's field becomes a training label."""
 
-import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.core.checks import is_traced, number_that, positive
+from jaxcap.core.checks import positive, probability
 from jaxcap.core.random import coin
 from jaxcap.core.steps import decisive
-from jaxcap.core.types import Scalar
-
-_chance = number_that(lambda value: (value >= 0) & (value <= 1), "a probability, from 0 to 1")
+from jaxcap.core.types import Scalar, is_traced, pytree
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
+@pytree
 class LabelNoise:
     """The sign of the field, flipped at a fixed rate or more often near the boundary."""
 
@@ -25,7 +21,7 @@ class LabelNoise:
 
     @classmethod
     def checked(cls, noise: Scalar, sharpness: Scalar | None) -> "LabelNoise":
-        noise = _chance("noise", noise)
+        noise = probability("noise", noise)
         if sharpness is None:
             return cls(noise, None)
         if is_traced(noise) or noise != 0:

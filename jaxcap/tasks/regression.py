@@ -1,21 +1,19 @@
 """Gaussian inputs with the real targets of a linear teacher."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxcap.core.checks import as_numbers, finite_vector, non_negative
+from jaxcap.core.checks import finite_vector, non_negative
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import norm
 from jaxcap.core.random import normal
 from jaxcap.core.task import DataModel, Draw, Sample, Task
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.types import ArrayLike, Scalar, pytree
 from jaxcap.tasks.inputs import Inputs
 
 
@@ -40,8 +38,6 @@ def linear(
     >>> bool(jnp.allclose(x @ teacher, y, atol=1e-5))
     True
     """
-    if covariance is not None and (diagonal := as_numbers("covariance", covariance)).ndim == 1:
-        covariance = np.diag(diagonal)
     inputs = Inputs.checked("gaussian", 0.0, covariance)
     if inputs.root is not None and not inputs.root.any():
         raise ValueError("covariance is zero, so the inputs carry no signal")
@@ -53,8 +49,7 @@ def linear(
     return Linear(inputs, non_negative("noise", noise), weights)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Linear(Task):
     inputs: Inputs
     noise: Scalar

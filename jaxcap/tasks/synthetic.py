@@ -18,7 +18,7 @@ from jaxcap.core.precision import tolerance
 from jaxcap.core.random import normal, signs
 from jaxcap.core.steps import decisive
 from jaxcap.core.task import TEST_ROWS, DataModel, Draw, Sample, Task, held_out, refuse_even
-from jaxcap.core.types import ArrayLike, Scalar, static
+from jaxcap.core.types import ArrayLike, Scalar, pytree, static
 from jaxcap.tasks.gaussian_fields import both_above, standardised
 from jaxcap.tasks.inputs import Inputs, biased_signs, signed_mean
 from jaxcap.tasks.labels import LabelNoise
@@ -42,7 +42,7 @@ def random(
         inputs: "binary" (±1, the default), "gaussian" (unit variance) or "sparse" (0/1).
         input_mean: the mean of every input; by default 0, or 0.1 for sparse inputs.
         label_mean: the mean of the ±1 labels. Gardner's biased patterns set both means to m.
-        covariance: an (N, N) matrix, which makes the inputs Gaussian and correlated.
+        covariance: an (N, N) matrix or its diagonal. It makes the inputs Gaussian.
 
     Returns:
         A task for `sweep`, `capacity_curve` and the functions in `theory`.
@@ -118,8 +118,7 @@ class _Synthetic(Task):
             raise ValueError(f"n is {n}, but the covariance is for {self._own_n()} inputs")
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class RandomLabels(_Synthetic):
     label_mean: Scalar
 
@@ -139,8 +138,7 @@ class RandomLabels(_Synthetic):
         return DataModel("random", **self._options())
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Teacher(_Synthetic):
     labels: LabelNoise
     weights: str = static()

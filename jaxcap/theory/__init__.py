@@ -7,6 +7,7 @@ the number of inputs, and the load α is the number of patterns per input.
 from jaxcap.theory import memory
 from jaxcap.theory.balls import ball_capacity
 from jaxcap.theory.bayes import Thresholds, binary_teacher_thresholds
+from jaxcap.theory.by_rule import generalization_error, training_error
 from jaxcap.theory.counting import (
     cover_count,
     cover_fraction,
@@ -23,7 +24,7 @@ from jaxcap.theory.gardner import (
     optimal_stabilities,
 )
 from jaxcap.theory.held_out import held_out_mse
-from jaxcap.theory.learning import feature_matrix_stability, generalization_error, training_error
+from jaxcap.theory.learning import feature_matrix_stability
 from jaxcap.theory.potentials import Prediction, predict
 from jaxcap.theory.ridge import RidgeCurve, ridge_curve
 from jaxcap.theory.saturation import gardner_min_error

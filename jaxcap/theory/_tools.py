@@ -7,15 +7,16 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from jaxcap.core.checks import as_numbers
+from jaxcap.core.data import as_numbers
 from jaxcap.core.types import ArrayLike
+from jaxcap.numerics.quadrature import gauss_legendre
 
 Floats: TypeAlias = NDArray[np.float64]
 # What a formula returns: a Python number for scalar arguments, and an array otherwise.
 Values: TypeAlias = Any
 
 GAUSSIAN_REACH = 9.0  # the normal density is below 1e-18 beyond this
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
+_NODES, _WEIGHTS = gauss_legendre(96)
 
 
 def density(t: Floats) -> Floats:
@@ -41,8 +42,8 @@ def integrate(
     function: Callable[[Floats], Floats], low: Floats | float, high: Floats | float
 ) -> Floats:
     """Elementwise integrals. `function` gets the nodes along a new first axis."""
-    half = (np.asarray(high) - low) / 2
-    return half * np.tensordot(_WEIGHTS, function(low + np.multiply.outer(_NODES + 1, half)), 1)
+    width = np.asarray(high) - low
+    return width * np.tensordot(_WEIGHTS, function(low + np.multiply.outer(_NODES, width)), 1)
 
 
 def gaussian_mean(

@@ -10,15 +10,7 @@ import numpy as np
 import scipy
 
 from jaxcap.core.types import ArrayLike
-from jaxcap.theory._tools import (
-    Floats,
-    Values,
-    bisect,
-    checked,
-    density,
-    gaussian_mean,
-    result,
-)
+from jaxcap.theory._tools import Floats, Values, bisect, checked, density, gaussian_mean, result
 
 _LEAST_LOG = -80.0  # of q̂
 _AROUND_PEAK = (-3.0, 3.0)  # ln q̂ at a ±1 teacher's peak lies between these, at any noise

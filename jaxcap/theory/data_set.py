@@ -12,27 +12,11 @@ import numpy as np
 import scipy
 
 from jaxcap.compiling import memory
-from jaxcap.core.checks import (
-    as_matrix,
-    as_numbers,
-    check_finite,
-    choice,
-    flag,
-    is_narrow,
-    is_traced,
-    nan_if_blurred,
-    nan_unless,
-    positive,
-    whole_number,
-)
-from jaxcap.core.tables import (
-    as_categories,
-    as_two_classes,
-    check_same_order,
-    without_last_bits,
-    without_rounding,
-)
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.checks import choice, flag, nan_unless, positive, real, whole_number
+from jaxcap.core.data import as_array, as_matrix, as_numbers, check_finite, check_same_order
+from jaxcap.core.labels import as_categories, as_two_classes
+from jaxcap.core.tables import nan_if_blurred, without_last_bits, without_rounding
+from jaxcap.core.types import ArrayLike, is_narrow, is_traced
 
 _KERNELS = dict.fromkeys(["linear", "rbf", "precomputed"])
 _KERNEL_COPIES = 7  # the most that an eigendecomposition or a prediction holds at once
@@ -93,7 +77,8 @@ class DataSet(NamedTuple):
         return cls(matrix, targets, is_kernel, fit_bias, rounding, labels)
 
     def checked_size(self, name: str, size: Any) -> int:
-        rows, size = len(self.y), whole_number(name, size)
+        """Rounded, so that sizes may come from `np.geomspace`."""
+        rows, size = len(self.y), whole_number(name, round(real(name, size)))
         if size >= rows:
             raise ValueError(
                 f"training on {size} rows leaves none of the {rows} to test on, and a curve cannot "
@@ -152,15 +137,15 @@ def _as_labels(targets: Any) -> np.ndarray | None:
 
 def as_targets(y: Any, rows: int) -> Any:
     """Numbers stay as they are. Booleans or two names become ±1."""
-    if not is_traced(y) and np.shape(y) in ((rows,), (rows, 1)):
-        values = np.asarray(y).ravel()
-        if values.dtype.kind in "bUS" or (rows and isinstance(values[0], str | bool)):
-            if (count := len(as_categories("y", y, rows)[0])) > 2:
-                raise ValueError(
-                    f"y must hold numbers or two labels, but has {count} names; give each a "
-                    "column, as pandas.get_dummies does"
-                )
-            return as_two_classes(y, rows)[:, None]
+    cells = as_array("y", y)
+    is_column = not is_traced(cells) and cells.shape in ((rows,), (rows, 1))
+    if is_column and (cells.dtype == bool or isinstance(cells.ravel()[0], str | bool)):
+        if (count := len(as_categories("y", y, rows)[0])) > 2:
+            raise ValueError(
+                f"y must hold numbers or two labels, but has {count} names; give each a column, "
+                "as pandas.get_dummies does"
+            )
+        return as_two_classes(y, rows)[:, None]
     targets = as_numbers("y", y)
     if targets.ndim not in (1, 2) or len(targets) != rows or not targets.size:
         raise ValueError(f"y must have shape ({rows},) or ({rows}, targets), not {targets.shape}")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from jaxcap.core.checks import weight_signs
+from jaxcap.core.checks import is_binary, weight_signs
 from jaxcap.core.task import DataModel
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory import fields
@@ -31,7 +31,7 @@ from jaxcap.theory.model import (
     refuse,
     white_model,
 )
-from jaxcap.theory.volumes import binary_capacity, is_binary
+from jaxcap.theory.volumes import binary_capacity
 
 
 def gardner_capacity(

@@ -4,6 +4,7 @@ Training on a random fraction f of the rows acts like training on all of them wi
 ν. The spectral prediction gives all rows one ν, and the row-wise prediction gives each its own.
 """
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,11 +15,13 @@ import numpy as np
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import choice, is_traced, nan_unless, non_negative
+from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative
+from jaxcap.core.data import as_array
 from jaxcap.core.precision import epsilon, standard_arithmetic
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.types import ArrayLike, Scalar, is_traced
 from jaxcap.numerics.implicit import differentiated_as
 from jaxcap.numerics.iterate import iterate
+from jaxcap.theory._tools import result
 from jaxcap.theory.caveats import FATAL, caveats, rests_on_few_rows
 from jaxcap.theory.data_set import DataSet, frozen
 from jaxcap.theory.resolvent import (
@@ -48,7 +51,7 @@ class HeldOut(NamedTuple):
 def held_out_mse(
     x: ArrayLike,
     y: ArrayLike,
-    size: int,
+    size: ArrayLike,
     ridge: Scalar = 0.0,
     kernel: str = "linear",
     fit_bias: bool = True,
@@ -65,12 +68,13 @@ def held_out_mse(
 
     Args:
         x, y, ridge, kernel, fit_bias, gamma: as in `learning_curve`.
-        size: the number of training rows.
+        size: the number of training rows, or a list of such numbers.
         method: "rowwise", "leverage" or "spectral", from the most accurate to the least.
 
     Returns:
-        The error, summed over the targets. It is NaN if the equations cannot be solved, and under a
-        transformation also where a plain call is refused or the precision is too low.
+        The error at each size, summed over the targets. It is NaN if the equations cannot be
+        solved, and under a transformation also where a plain call is refused or the precision is
+        too low.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 10))
     >>> y = x[:, 0] + np.sin(100 * x[:, 1])
@@ -84,20 +88,24 @@ def held_out_mse(
     """
     choice("method", method, METHODS)
     ridge, data = non_negative("ridge", ridge), DataSet.checked(x, y, kernel, gamma, fit_bias)
-    size, is_plain = data.checked_size("size", size), not is_traced(data.matrix, data.y, ridge)
-    check_memory(data, method, is_plain)
+    sizes, shape = flat_list("size", size, data.checked_size).tolist(), as_array("size", size).shape
+    check_memory(data, method, is_plain := not is_traced(data.matrix, data.y, ridge))
     if is_plain:
-        return _plain_mse(data, size, ridge, method)
+        at_size = functools.partial(_plain_mse, data, Spectrum.of(data), ridge, method)
+        return result(np.reshape(list(map(at_size, sizes)), shape))
     if data.is_kernel:  # how small its eigenvalues may be depends on the precision to come
         matrix = data.matrix.astype(jnp.result_type(float))
         data = data._replace(matrix=matrix, rounding=data.rounding + jnp.finfo(matrix.dtype).eps)
     spectrum = None if is_traced(data.matrix) else Spectrum.of(data)
-    static: Any = {"form": (data.is_kernel, data.fit_bias), "size": size, "method": method}
-    return call(_traced_mse, data.matrix, data.y, data.rounding, spectrum, ridge, **static)
+    arguments = data.matrix, data.y, data.rounding, spectrum, ridge
+    static: Any = {"form": (data.is_kernel, data.fit_bias), "method": method}
+    return jnp.stack([call(_traced_mse, *arguments, size=k, **static) for k in sizes]).reshape(
+        shape
+    )
 
 
-def _plain_mse(data: DataSet, size: int, ridge: float, method: str) -> float:
-    found, holds = predict_with_caveats(data, Spectrum.of(data), size, ridge, method)
+def _plain_mse(data: DataSet, spectrum: Spectrum, ridge: float, method: str, size: int) -> float:
+    found, holds = predict_with_caveats(data, spectrum, size, ridge, method)
     for name, reason in FATAL.items():
         if holds[name]:
             raise ValueError(f"{reason}, or measure the error with jaxcap.learning_curve")

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from jaxcap.core.checks import choice
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory import fields
 from jaxcap.theory._tools import Floats, Values, bisect, density, loads, result
@@ -17,63 +16,6 @@ from jaxcap.theory.model import Model, TaskLike, data_model, model_of, refuse, w
 class Errors(NamedTuple):
     training_error: Floats
     generalization_error: Floats
-
-
-def training_error(rule: str, alpha: ArrayLike, task: TaskLike = "random") -> Values:
-    """The fraction of its training labels that a rule gets wrong. Asymptotic.
-
-    Args:
-        rule: "hebb", "clipped_hebb", "pseudo_inverse", which also describes Inverse-Hebb,
-            "feature_matrix" or "max_stability". The result is NaN where no formula is known: for
-            the Feature Matrix between saturation and its transition, and where "max_stability"
-            cannot store the set (see `gardner_min_error`).
-        alpha: the loads.
-        task: a task with unbiased inputs and labels, or its name. "clipped_hebb" and
-            "max_stability" need uncorrelated inputs. Beyond α = 1 "feature_matrix" needs them
-            too, and a teacher whose labels may be flipped.
-
-    Returns:
-        The error, with the shape of `alpha`.
-
-    >>> round(jaxcap.theory.training_error("pseudo_inverse", 2.0), 4)
-    0.1587
-
-    References:
-        Engel and Van den Broeck, Statistical Mechanics of Learning (2001).
-    """
-    return result(choice("rule", rule, _RULES)(task, loads(alpha)).training_error)
-
-
-def generalization_error(rule: str, alpha: ArrayLike, *, task: TaskLike = "teacher") -> Values:
-    """The probability that a rule's student disagrees with the noiseless teacher. Asymptotic.
-
-    It is arccos(R)/π, where R is the overlap of student and teacher. For a mixture it is the error
-    on fresh patterns.
-
-    Args:
-        rule: one of `training_error`'s, "gibbs" or "bayes". "pseudo_inverse" also describes
-            Inverse-Hebb for α ≥ 1. "gibbs" is a student drawn from
-            the posterior, and "bayes" is the posterior's mean. For a ±1 teacher that is the mean
-            which message passing reaches: see `binary_teacher_thresholds`.
-        alpha: the loads.
-        task: as in `training_error`. "gibbs" and "bayes" need a teacher on uncorrelated inputs,
-            whose labels may be flipped.
-
-    Returns:
-        The error, with the shape of `alpha`.
-
-    >>> error = jaxcap.theory.generalization_error
-    >>> [round(error(rule, 2), 4) for rule in ("max_stability", "bayes")]
-    [0.1885, 0.1745]
-    >>> error("bayes", [1, 1.6], task=jaxcap.tasks.teacher(weights="binary")).round(4)
-    array([0.2306, 0.    ])
-
-    References:
-        Opper, Kinzel, Kleinz and Nehl, J. Phys. A 23, L581 (1990). Opper and Haussler,
-        Phys. Rev. Lett. 66, 2677 (1991).
-    """
-    errors = choice("rule", rule, {**_RULES, "gibbs": _gibbs, "bayes": _bayes})
-    return result(errors(task, loads(alpha)).generalization_error)
 
 
 def feature_matrix_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> Values:
@@ -146,11 +88,6 @@ def least_squares(model: Model, alpha: Floats, ridge: float = 0.0) -> LeastSquar
     )
 
 
-def _pseudo_inverse(task: TaskLike, alpha: Floats) -> Errors:
-    fit = least_squares(model_of(task), alpha)
-    return Errors(fit.training_error, fit.generalization_error)
-
-
 def feature_matrix_errors(task: TaskLike, alpha: Floats) -> Errors:
     """Up to saturation it is the pseudo-inverse, and beyond it a spiked covariance model.
 
@@ -217,23 +154,14 @@ def _posterior(rule: str, task: TaskLike, alpha: Floats) -> tuple[Floats, Floats
     return posterior_overlap(alpha, noise, data.weights == "binary")
 
 
-def _gibbs(task: TaskLike, alpha: Floats) -> Errors:
+def gibbs_errors(task: TaskLike, alpha: Floats) -> Errors:
     """The overlap with the teacher is q."""
     refuse(data_model(task), "the theory of gibbs", "weights")
     q, gap = _posterior("gibbs", task, alpha)
     return Errors(np.full_like(q, np.nan), np.arctan2(np.sqrt(gap * (1 + q)), q) / np.pi)
 
 
-def _bayes(task: TaskLike, alpha: Floats) -> Errors:
+def bayes_errors(task: TaskLike, alpha: Floats) -> Errors:
     """The overlap with the teacher is √q."""
     q, gap = _posterior("bayes", task, alpha)
     return Errors(np.full_like(q, np.nan), np.arctan2(np.sqrt(gap), np.sqrt(q)) / np.pi)
-
-
-_RULES = {
-    "hebb": hebb_errors,
-    "pseudo_inverse": _pseudo_inverse,
-    "feature_matrix": feature_matrix_errors,
-    "max_stability": max_stability_errors,
-    "clipped_hebb": clipped_hebb_errors,
-}

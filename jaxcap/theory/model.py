@@ -14,9 +14,11 @@ import numpy as np
 from jax import Array
 
 from jaxcap import tasks
-from jaxcap.core.checks import choice, is_traced
+from jaxcap.core.checks import choice
 from jaxcap.core.precision import epsilon, exactly, standard_arithmetic
 from jaxcap.core.task import DataModel, Task
+from jaxcap.core.types import is_traced
+from jaxcap.numerics.quadrature import gauss_legendre
 from jaxcap.theory._tools import GAUSSIAN_REACH, Floats, density
 
 # A task, the name of one with its default options, or what the theory knows of one.
@@ -173,8 +175,8 @@ def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> S
     """
     linear, rest = _activation_powers(activation)
     xp = _library(ratio, linear)
-    nodes, weights = np.polynomial.legendre.leggauss(96)
-    angles, spacings = np.pi * ((nodes + 1) / 2) ** 3, 3 * np.pi * (nodes + 1) ** 2 / 8 * weights
+    nodes, weights = gauss_legendre(96)
+    angles, spacings = np.pi * nodes**3, 3 * np.pi * nodes**2 * weights
     bulk = (1 - ratio**-0.5) ** 2 + 4 * ratio**-0.5 * np.sin(angles / 2) ** 2
     shares = 2 / np.pi * np.sin(angles) ** 2 * spacings / bulk
     shares, eigenvalues = xp.append(shares, 1 - shares.sum()), xp.append(bulk, 0)
@@ -184,9 +186,9 @@ def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> S
 def _activation_powers(activation: Callable[[Array], Array]) -> tuple[Numbers, Numbers]:
     """The variance of σ(u) that is linear in a standard normal u, and the rest of it."""
     # Many short pieces, since σ may have kinks.
-    width, (nodes, weights) = 1 / 256, np.polynomial.legendre.leggauss(3)
-    u = np.add.outer(np.arange(0, GAUSSIAN_REACH, width), width * (nodes + 1) / 2)
-    u, weights = u.ravel(), (width * weights * density(u)).ravel()
+    nodes, weights = gauss_legendre(3, panels=int(256 * GAUSSIAN_REACH))
+    u = GAUSSIAN_REACH * nodes
+    weights = 2 * GAUSSIAN_REACH * weights * density(u)
     # Scoped float64 cannot be entered from inside a transformation.
     with contextlib.nullcontext() if is_traced(activation(jnp.ones(1))) else exactly():
         values: Numbers = activation(jnp.asarray(np.stack([u, -u])))

@@ -2,22 +2,20 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
 from jaxcap.core.precision import epsilon
 from jaxcap.numerics.iterate import scan_first
-from jaxcap.objectives.potential import Potential, narrowest
+from jaxcap.numerics.quadrature import gauss_legendre
+from jaxcap.objectives.potential import Potential
 from jaxcap.theory import replica
 from jaxcap.theory._tools import Values
 from jaxcap.theory.model import Labels, Model
 from jaxcap.theory.proximal import forces, kink_width, moving_shifts
 from jaxcap.theory.replica import Problem, Unknowns
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(96)
-# Where convexity is checked: from −110 to 110, in steps of 0.0007 near 0 and of 1.4% far out.
-_CHECKED = np.sinh(np.linspace(-8.4, 8.4, 1201)) / 20
+_NODES, _WEIGHTS = gauss_legendre(96)
 
 
 def at_loads(
@@ -27,7 +25,7 @@ def at_loads(
 
     With a `count` it solves only so many, one by one, and has no derivative.
     """
-    is_convex = _is_convex(potential, alpha.dtype)
+    is_convex = potential.is_convex(alpha.dtype)
 
     def at_load(place: Array) -> dict[str, Values]:
         problem = Problem(
@@ -56,20 +54,6 @@ def distribution(
     if cumulative:
         return _cdf(potential, labels, unknowns, gamma)
     return length * _density(potential, labels, unknowns, gamma)
-
-
-def _is_convex(potential: Potential, dtype: np.dtype) -> Array:
-    """Whether V′ never falls, and V never jumps against its slope, from one point to the next."""
-    gamma = jnp.asarray(_CHECKED, dtype)
-    _, slopes, curvatures = potential.derivatives(gamma, 0.0)
-    slack = narrowest(gamma) * jnp.abs(slopes)
-    if potential.is_log:
-        return ~jnp.any(curvatures < -slack)
-    values, spans = potential.raw(gamma), jnp.diff(gamma)
-    chords = jnp.diff(values) / spans
-    slack = slack[1:] + slack[:-1] + 100 * epsilon(gamma) * (1 + jnp.abs(values[1:])) / spans
-    is_bent = (chords < slopes[:-1] - slack) | (chords > slopes[1:] + slack)
-    return ~jnp.any(is_bent & jnp.isfinite(chords))
 
 
 def _one_load(problem: Problem, is_convex: Array, with_derivatives: bool) -> dict[str, Values]:
@@ -125,10 +109,10 @@ def _cdf(potential: Potential, labels: Labels, unknowns: Unknowns, gamma: Array)
     # A point mass at γ itself counts towards the fraction.
     t, _ = _left_out(potential, unknowns, gamma + 4 * epsilon(gamma) * (1 + jnp.abs(gamma)))
     cosines, sines = replica.term_angles(labels, unknowns.alignment)
-    angles, along = jnp.arctan2(sines, cosines), ((_NODES + 1) / 2).astype(t.dtype)
+    angles, along = jnp.arctan2(sines, cosines), _NODES.astype(t.dtype)
     # The nodes crowd at the angle 0, where the integrand is steep for small t.
     ratios = t[..., None, None] / jnp.sin(angles[..., None] * along**3)
-    tails = jnp.sum(jnp.exp(-(ratios**2) / 2) * 1.5 * along**2 * _WEIGHTS.astype(t.dtype), axis=-1)
+    tails = jnp.sum(jnp.exp(-(ratios**2) / 2) * 3 * along**2 * _WEIGHTS.astype(t.dtype), axis=-1)
     taught = (tails * angles / jnp.pi) @ labels.shares + jnp.where(t > 0, 2 * ndtr(t) - 1, 0)
     random = ndtr(t - labels.separation * jnp.tanh(unknowns.alignment))
     return (1 - 2 * labels.noise) * taught + 2 * labels.noise * random

@@ -1,7 +1,5 @@
 """What the minimiser of any convex potential does at large N. `replica` has the equations."""
 
-import concurrent.futures
-import dataclasses
 import warnings
 from collections.abc import Callable
 
@@ -10,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcap.compiling.programs import call, inherited_settings
-from jaxcap.core.checks import is_traced, is_transformed
-from jaxcap.core.precision import exactly
-from jaxcap.core.types import ArrayLike, PyTree
+from jaxcap.compiling.programs import Threads, call
+from jaxcap.core.precision import in_float64
+from jaxcap.core.types import ArrayLike, PyTree, is_traced, is_transformed, pytree
 from jaxcap.engine.threads import cores
 from jaxcap.objectives.potential import Potential, as_potential
+from jaxcap.results.plotting import stretches
 from jaxcap.theory import outcomes
 from jaxcap.theory._tools import Floats, Values, loads, stability_levels, zero_or_above
 from jaxcap.theory.model import Labels, Model, NotCoveredError, TaskLike, model_of, white_model
@@ -27,8 +25,7 @@ _LOADS_AT_ONCE = 8
 _FEW_LOADS = 32  # this many loads take less time than optimising the program would
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Prediction:
     """Large-N predictions for the minimiser of a potential. Every array has the shape of `alpha`.
 
@@ -79,21 +76,19 @@ class Prediction:
 
     def _distribution(self, gamma: ArrayLike, cumulative: bool) -> Values:
         levels = gamma if is_traced(gamma) else stability_levels(gamma)
+        return self._at_levels(levels, cumulative)
 
-        def evaluate() -> Array:
-            dtype = jnp.result_type(float)
-            # A trace of V holds for one floating-point precision only.
-            is_same = self.log_step.dtype == dtype
-            potential = self._solved_for if is_same else self.potential.traced(dtype)
-            numbers = _as_floats((self._labels, self._unknowns, self.weight_norm, levels))
-            return call(
-                outcomes.distribution, potential, *numbers, cumulative=cumulative, optimise=False
-            )
-
-        if is_transformed(self, levels):
-            return evaluate()
-        with exactly():
-            return np.asarray(evaluate())[()]
+    @in_float64()
+    def _at_levels(self, levels: Values, cumulative: bool) -> Values:
+        dtype = jnp.result_type(float)
+        # A trace of V holds for one floating-point precision only.
+        potential = (
+            self._solved_for if self.log_step.dtype == dtype else self.potential.traced(dtype)
+        )
+        numbers = _as_floats((self._labels, self._unknowns, self.weight_norm, levels))
+        return call(
+            outcomes.distribution, potential, *numbers, cumulative=cumulative, optimise=False
+        )
 
     def __repr__(self) -> str:
         shown = ("alpha", "training_error", "generalization_error", "mean_stability", "is_exact")
@@ -152,26 +147,30 @@ def predict(
         penalty = penalty if is_traced(penalty) else zero_or_above("penalty", penalty)
         alpha, penalty = _broadcast(alpha, penalty)
 
-    # Scoped float64 cannot be entered from inside a transformation.
-    traced = potential.traced(jnp.result_type(float))
-    if is_transformed(traced, model, alpha, penalty):
-        arrays = _in_users_program(traced, *_as_floats((model, alpha, penalty)))
-        return Prediction(
-            alpha, **arrays, potential=potential, _labels=model.labels, _solved_for=traced
-        )
-    del traced  # while that trace lives, JAX takes the NumPy arrays in it for float32
-    with exactly():
-        traced = potential.traced(np.float64)
-        arrays, is_convex = _on_host(traced, model, np.asarray(alpha), penalty)
+    arrays, traced, is_convex = _solved(potential, model, alpha, penalty)
+    found = Prediction(
+        alpha, **arrays, potential=potential, _labels=model.labels, _solved_for=traced
+    )
+    if is_convex is None:
+        return found
     if penalty is not None and not is_convex:
         raise NotCoveredError(
             f"the potential {potential} is not convex, and the theory of a penalty needs that"
         )
-    found = Prediction(
-        alpha, **arrays, potential=potential, _labels=model.labels, _solved_for=traced
-    )
     _warn(found, is_convex)
     return found
+
+
+@in_float64(reads=lambda potential, *_: potential.traced(jnp.result_type(float)))
+def _solved(
+    potential: Potential, model: Model, alpha: Values, penalty: Values
+) -> tuple[dict[str, Values], Potential, bool | None]:
+    """The arrays, V's trace, and whether V is convex, which under a transformation is unknown."""
+    traced = potential.traced(jnp.result_type(float))
+    if is_transformed(traced, model, alpha, penalty):
+        return _in_users_program(traced, *_as_floats((model, alpha, penalty))), traced, None
+    arrays, is_convex = _on_host(traced, model, np.asarray(alpha), penalty)
+    return arrays, traced, is_convex
 
 
 def _broadcast(alpha: Values, penalty: Values) -> tuple[Values, Values]:
@@ -199,20 +198,19 @@ def _on_host(
     # Padding with zero-weight eigenvalues lets covariances of different sizes share a program.
     spectrum = jax.tree.map(lambda part: np.pad(part, (0, -len(part) % 128)), model.spectrum)
     model = _as_floats(model._replace(spectrum=spectrum))
-    optimise, inherit = alpha.size > _FEW_LOADS, inherited_settings()
+    optimise = alpha.size > _FEW_LOADS
 
     def solve(places: np.ndarray) -> tuple[dict[str, Values], Array]:
         batch = jax.tree.map(
             lambda a: np.resize(a.ravel()[places], _LOADS_AT_ONCE), (alpha, penalty)
         )
-        with inherit():
-            arrays, is_convex = call(
-                outcomes.at_loads, potential, model, *batch, len(places), optimise=optimise
-            )
+        arrays, is_convex = call(
+            outcomes.at_loads, potential, model, *batch, len(places), optimise=optimise
+        )
         return jax.tree.map(lambda array: np.asarray(array)[: len(places)], arrays), is_convex
 
     batches = max(-(-alpha.size // _LOADS_AT_ONCE), min(alpha.size, cores()), 1)
-    with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
+    with Threads(cores()) as pool:
         parts, are_convex = zip(
             *pool.map(solve, np.array_split(np.arange(alpha.size), batches)), strict=True
         )
@@ -256,18 +254,11 @@ def _warn(found: Prediction, is_convex: bool) -> None:
     if not is_convex:
         everywhere = np.ones_like(is_unsolved)
         problems = {"the potential is not convex, so the theory does not apply": everywhere}
+    alphas = np.unique(found.alpha)
     named = [
-        f"for alpha {_stretches(found.alpha, where)}, {problem}"
+        f"for alpha {stretches(alphas, np.isin(alphas, np.extract(where, found.alpha)))}, {problem}"
         for problem, where in problems.items()
         if where.any()
     ]
     if named:
         warnings.warn("; ".join(named), RuntimeWarning, stacklevel=3)
-
-
-def _stretches(alpha: Floats, is_affected: np.ndarray) -> str:
-    """The affected loads, as ranges that hold no other load."""
-    values = np.unique(alpha)
-    steps = np.diff(np.isin(values, alpha[is_affected]).astype(int), prepend=0, append=0)
-    ends = zip(values[steps[:-1] > 0], values[steps[1:] < 0], strict=True)
-    return " and ".join(f"from {first:g} to {last:g}" for first, last in ends)

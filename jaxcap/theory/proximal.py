@@ -14,10 +14,11 @@ from jax.typing import DTypeLike
 from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon, tolerance
 from jaxcap.numerics.iterate import iterate
+from jaxcap.numerics.quadrature import gauss_legendre
 from jaxcap.objectives.potential import Potential
 
 _SPLITS = 40
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
+_NODES, _WEIGHTS = gauss_legendre(8)
 _LONGEST_SHIFT = 1e6  # in units of the fields' spread
 _MOST_STEPS = 120
 
@@ -70,7 +71,7 @@ def build_mesh(
     gammas = edges + _solve(potential, log_step, edges, -longest, longest, 0 * edges, spread)
     panels = _refine(potential, log_step, _Panels(_pairs(edges), _pairs(gammas), importance))
 
-    along, weights = ((_NODES + 1) / 2).astype(edges.dtype), (_WEIGHTS / 2).astype(edges.dtype)
+    along, weights = _NODES.astype(edges.dtype), _WEIGHTS.astype(edges.dtype)
     (first, last), (low, high) = panels.fields.T[..., None], panels.gammas.T[..., None]
     fields = first + (last - first) * along
     # γ rises with h, so the panel's ends bracket it. Rounding may have moved them a little.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from jaxcap.core.checks import choice
+from jaxcap.core.checks import is_binary
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import (
     Floats,
@@ -59,10 +59,6 @@ def entropy(alpha: ArrayLike, *, weights: str = "real", kappa: ArrayLike = 0.0) 
     log_conjugate = bisect(lambda at: _saddle(at, kappa, binary).alpha - alpha, *_LOG_RANGE)
     value = _saddle(log_conjugate, kappa, binary).entropy
     return result(np.where(log_conjugate < _LOG_RANGE[1] - 1, value, -np.inf))
-
-
-def is_binary(weights: str) -> bool:
-    return choice("weights", weights, {"real": False, "binary": True})
 
 
 def binary_capacity(kappa: Floats) -> Floats:

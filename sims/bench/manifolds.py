@@ -101,8 +101,8 @@ def our_geometry(source: Source, decorrelate: bool) -> np.ndarray:
 
 def capacity_draws(source: Source, draws: int) -> tuple[np.ndarray, np.ndarray]:
     """The signs and the vectors t that `capacity` uses, given at most two features per point."""
-    from jaxcap.core.checks import seed_key
     from jaxcap.core.precision import computing_in
+    from jaxcap.core.random import seed_key
     from jaxcap.manifolds.draws import Labelling
 
     x, groups = activations(source)
@@ -113,8 +113,8 @@ def capacity_draws(source: Source, draws: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def geometry_draws(source: Source) -> np.ndarray:
-    from jaxcap.core.checks import seed_key
     from jaxcap.core.precision import computing_in
+    from jaxcap.core.random import seed_key
     from jaxcap.manifolds.mean_field import gaussian_vectors
 
     x, groups = activations(source)

@@ -139,7 +139,7 @@ def test_scaling_extrapolates_and_everything_saves_and_plots():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"alphas": [-1]}, "alphas must be positive"),
+        ({"alphas": [-1]}, "alphas must be a positive"),
         ({"kappa": np.nan}, "kappa must be"),
         ({"features": [3]}, "features needs a task"),
         ({"unit": "hyper_ridge", "kappa": 1}, "perceptron only"),

@@ -45,7 +45,7 @@ def test_differences_that_float32_drops_get_a_warning_under_jit(origin):
 
 def test_a_potential_written_for_numpy_is_told_what_to_use():
     for potential in (lambda g: np.exp(-g), lambda g: max(0, 1 - g)):
-        with pytest.raises((TypeError, ValueError), match=r"use jnp\.exp, jnp\.maximum"):
+        with pytest.raises((TypeError, ValueError), match=r"use jax\.numpy, with jnp\.where"):
             rules.minimize(X, Y, potential=potential)
 
 

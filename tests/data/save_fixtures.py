@@ -40,7 +40,7 @@ RESUMABLE = {
 
 
 def later_kinds():
-    """Those that format 2 did not have."""
+    """Those that format 2 did not have, and that are not resumed."""
     rows, groups = CLOUDS.reshape(20, 12), np.arange(20) // 5
     regression = partial(jaxcap.sweep, "least_squares", n=8, alphas=[0.5, 3], trials=3)
     return {
@@ -53,6 +53,10 @@ def later_kinds():
             "dense", n=20, patterns=[2, 9], temperatures=[0, 1], trials=2
         ),
         "online": online.simulate(online.oja(), n=10, alphas=[1, 2], trials=3),
+        "online_grid": online.simulate(online.oja(), alphas=[1, 2], trials=3, grid={"n": [5, 8]}),
+        "trajectory": online.predict(online.oja(), [1, 2]),
+        "few_shot": manifolds.few_shot(CLOUDS),
+        "comparison": manifolds.compare(CLOUDS, CLOUDS**3, draws=20),
     }
 
 

@@ -13,11 +13,11 @@ from sklearn.datasets import load_digits
 import jaxcap
 from jaxcap import manifolds
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import seed_key
 from jaxcap.core.precision import computing_in, standard_arithmetic
+from jaxcap.core.random import seed_key
 from jaxcap.manifolds import correlated
 from jaxcap.manifolds.draws import Labelling, as_labelling
-from jaxcap.manifolds.groups import as_groups
+from jaxcap.manifolds.groups import Manifolds
 from tests.helpers import SIGMAS, assert_mean, reference
 from tests.manifolds.clouds import as_rows, clouds, nearest
 
@@ -159,7 +159,7 @@ def test_what_the_gram_matrix_cannot_resolve_is_redone_from_the_rows(monkeypatch
     with computing_in(np.float64):
         labelling = as_labelling("balanced", GROUPS, np.arange(6), 10, center=True)
         question = correlated._Draws(
-            points(rows, labelling, True, True), labelling, 0.0, None, (30,), False
+            points(rows, labelling, True, True), labelling, 0.0, None, None, False
         )
         trial = partial(call, correlated._one_draw, question, seed_key(0), vectorize=False)
         assert any(trial(index)["is_unsure"] for index in range(10))
@@ -238,7 +238,7 @@ def test_a_checkpoint_extends_its_own_run_and_refuses_another():
 )
 def test_bad_points_name_their_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
-        as_groups(*(*arguments, None)[:2])
+        Manifolds.checked(*(*arguments, None)[:2])
 
 
 @pytest.mark.parametrize(

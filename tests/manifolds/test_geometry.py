@@ -8,8 +8,8 @@ from sklearn.datasets import load_digits
 
 import jaxcap
 from jaxcap import manifolds
-from jaxcap.core.checks import seed_key
 from jaxcap.core.precision import computing_in
+from jaxcap.core.random import seed_key
 from jaxcap.manifolds import centres, mean_field
 from tests.helpers import SIGMAS, reference
 from tests.manifolds.clouds import clouds, nearest

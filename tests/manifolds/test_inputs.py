@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 from jaxcap import manifolds
 from jaxcap.manifolds.draws import with_narrow_gaps
-from jaxcap.manifolds.groups import as_groups
+from jaxcap.manifolds.groups import Manifolds
 
 
 def clouds(groups, points, features, scatter=0.4):
@@ -46,7 +46,7 @@ def test_rounding_is_not_structure():
     assert narrow.shared_directions == wide.shared_directions
     assert narrow.mean_radius == pytest.approx(wide.mean_radius, abs=3 * wide.mean_radius_error)
     full = np.float32(clouds(6, 8, 30))
-    assert np.array_equal(as_groups(full, None).rows, full.reshape(48, 30))
+    assert np.array_equal(Manifolds.checked(full, None).rows, full.reshape(48, 30))
 
 
 @pytest.mark.slow
@@ -91,7 +91,7 @@ def test_groups_in_any_form():
         (dict(zip(kind, x, strict=True)), None),
         (cells, None),
     ]:
-        found = as_groups(*given)
+        found = Manifolds.checked(*given)
         assert np.array_equal(found.rows, rows)
         assert found.members.tolist() == members
 
@@ -105,4 +105,4 @@ def test_columns_of_nothing_but_rounding_are_not_raised():
 def test_an_outlier_does_not_make_the_other_rows_rounding():
     x = np.float32(clouds(6, 10, 4))
     x[0, 0] = 1e9
-    assert np.array_equal(as_groups(x, None).rows, x.reshape(60, 4))
+    assert np.array_equal(Manifolds.checked(x, None).rows, x.reshape(60, 4))

@@ -199,9 +199,9 @@ def test_a_phase_diagram_resumes_and_draws_its_theory(tmp_path):
     loaded = jaxcap.load(tmp_path / "run.npz")
     assert_array_equal(loaded["overlap"], run(trials=3)["overlap"])
     assert loaded.to_xarray()["overlap"].dims == ("memory", "alpha", "temperature", "trial")
-    lines = loaded.plot().axes[0].lines
+    lines = loaded.plot().lines
     assert_allclose([line.get_xdata()[0] for line in lines], [0.1379, 0.0519, 0], atol=1e-4)
-    temperatures, overlaps = loaded.plot(at={"alpha": 0.04}).axes[0].lines[-1].get_data()
+    temperatures, overlaps = loaded.plot(at={"alpha": 0.04}).lines[-2].get_data()
     assert_allclose(temperatures[overlaps > 0].max(), 0.59, atol=0.03)
 
 
@@ -266,7 +266,7 @@ def test_softmax_basins_are_the_published_models():
 def test_the_projectors_line_ends_where_its_patterns_span_all_nodes():
     options = {"n": 20, "alphas": [0.5, 1.2], "temperatures": [0], "trials": 1, "sweeps": 2}
     found = networks.phase_diagram("feature_matrix", **options)
-    loads, overlaps = found.plot().axes[0].lines[-1].get_data()
+    loads, overlaps = found.plot().lines[-2].get_data()
     assert 0.95 < loads[overlaps > 0].max() < 1
 
 

@@ -125,7 +125,7 @@ def test_hebb_fails_near_its_capacity():
     result.save("basins.npz")
     loaded = jaxcap.load("basins.npz")
     assert_array_equal(loaded.overlap, result.overlap)
-    loaded.plot().savefig(io.BytesIO())
+    np.ravel(loaded.plot())[0].figure.savefig(io.BytesIO())
 
 
 @pytest.mark.parametrize(
@@ -137,7 +137,7 @@ def test_hebb_fails_near_its_capacity():
         (lambda: recall(Z, Z), "couplings must be a square matrix"),
         (lambda: recall(np.eye(3), Z), "20 columns, but the network has 3 nodes"),
         (lambda: recall(np.eye(N), Z, dynamics="glauber"), "choose from asynchronous"),
-        (lambda: networks.basins("hebb", alphas=[1], noise=[2]), "noise must hold probabilities"),
+        (lambda: networks.basins("hebb", alphas=[1], noise=[2]), "noise must be a probability"),
     ],
 )
 def test_bad_input_names_its_cause(call, message):

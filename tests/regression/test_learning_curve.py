@@ -169,7 +169,7 @@ def test_float32_copes_with_no_ridge_and_dependent_columns(kernel):
 
 
 @pytest.mark.parametrize(
-    ("values", "revision"), [((-1, 1), None), (("no", "yes"), None), ((0, 1), 2), ((0, 2), 2)]
+    ("values", "revision"), [((-1, 1), 1), (("no", "yes"), 1), ((0, 1), 2), ((0, 2), 2)]
 )
 def test_a_checkpoint_is_revised_where_it_had_no_error_rate(values, revision):
     y = np.array(values)[np.arange(len(X)) % 2]

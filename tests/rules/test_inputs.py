@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 
 import jaxcap
 from jaxcap import Status, objectives, rules
-from jaxcap.core.checks import as_numbers
+from jaxcap.core.data import as_numbers
 
 X = np.random.default_rng(0).normal(size=(4, 6))
 
@@ -93,7 +93,7 @@ def test_an_index_in_another_order_is_refused(use):
 
 
 def test_odd_number_types_are_converted_as_a_whole(monkeypatch):
-    monkeypatch.delattr("jaxcap.core.checks._numbers_from_objects")
+    monkeypatch.delattr("jaxcap.core.data._numbers_from_objects")
     frame = pd.get_dummies(pd.DataFrame({"size": [0.5, 2], "kind": ["a", "b"]}))
     assert as_numbers("x", frame).tolist() == [[0.5, 1, 0], [2, 0, 1]]
     narrow = np.eye(2).astype(jnp.bfloat16)

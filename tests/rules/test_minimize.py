@@ -119,11 +119,11 @@ def test_hopeless_potentials_get_a_status(potential, options, status):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: fit(jnp.sum), r"must return V\(γ\) for each stability.* gave \(\)"),
+        (lambda: fit(jnp.sum), r"must return one number for each number.* gave \(\)"),
         (lambda: fit(lambda g: (g, g)), "gave tuple"),
         (lambda: fit(objectives.exponential), r"objectives\.exponential\(\)"),
-        (lambda: fit("exponential"), "must be a function"),
-        (lambda: fit(jnp.exp, optimizer=optax.adam), "must be an optax optimiser"),
+        (lambda: fit("exponential"), "must be a JAX function"),
+        (lambda: fit(jnp.exp, optimizer=optax.adam), "must come from optax"),
         (lambda: fit(jnp.exp, max_steps=10**9, record=True), "lower max_steps"),
         (lambda: objectives.exponential(-1), "sharpness must be a positive number"),
         (lambda: objectives.gardner_derrida(power=0), "error_count"),

@@ -82,11 +82,17 @@ def test_a_wrong_answer_fails_the_check(fault):
 
 @slow
 @pytest.mark.parametrize("with_gram", [False, True])
-def test_shortlists_and_growing_slots_change_nothing(with_gram):
+def test_shortlists_change_nothing(with_gram):
     rows, groups = as_rows(np.maximum(clouds(3, 20, 20, 100, axes=10, radius=1.0), 0))
     assert len(rows) >= 2 * search.SHORTLIST
-    found = [each for _, each in assert_as_nnls(rows - rows.mean(0), groups, with_gram, count=8)]
-    assert max(np.sum(each.multipliers > 0) for each in found) > projection.GRAM_SLOTS[0]
+    assert len(list(assert_as_nnls(rows - rows.mean(0), groups, with_gram, count=8))) == 8
+
+
+def test_too_few_slots_give_no_answer_rather_than_a_wrong_one():
+    points = projection.prepare(jnp.asarray(GENERIC), False)
+    signs, t = next(problems(GROUPS, 12, 1))
+    assert np.sum(project(points, signs, t, 0.0).multipliers > 0) > 2
+    assert np.isnan(jax.jit(projection.project, static_argnums=4)(points, signs, t, 0.0, 2).square)
 
 
 @slow

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxcap
 from jaxcap import Status, rules
 from jaxcap.core.precision import computing_in
-from jaxcap.experiments import retrying
+from jaxcap.experiments.experiment import with_retry
 from jaxcap.numerics import blocks
 from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT
 from jaxcap.sweeps import design
@@ -40,10 +40,12 @@ DIFFERENTIABLE = [
 ]
 
 
+def quiet_sweep(chosen, n, alphas, task, trials, **more):
+    return run_sweep(Design.of(chosen, task, n=n, alphas=alphas, **more), trials)
+
+
 def probed(chosen, n, alphas, task, trials=4, nested=True, dtype=None):
-    return run_sweep(
-        Design.checked(chosen, n, alphas, task, nested, PROBE), trials, seed=0, dtype=dtype
-    )
+    return quiet_sweep(chosen, n, alphas, task, trials, nested=nested, measures=PROBE, dtype=dtype)
 
 
 @pytest.fixture
@@ -51,7 +53,7 @@ def without_the_plain_rule(monkeypatch):
     """Fits that a fast path cannot vouch for then keep the status LEFT_OUT."""
 
     def lean(trial, plan, seed, *_):
-        program = retrying.with_retry(trial, plan, seed, 100, np.dtype(float))
+        program = with_retry(trial, plan, seed, 100, np.dtype(float))
         return dataclasses.replace(program, retry=None)
 
     monkeypatch.setattr(sweeping, "with_retry", lean)
@@ -71,7 +73,7 @@ def test_a_plain_sweep_equals_the_plain_rule_on_its_patterns(name, fit_bias):
     """With no measure or rule of one's own, so that its shapes are rounded as a user's are."""
     task, trials = jaxcap.tasks.teacher(inputs="gaussian", input_mean=0.2 * fit_bias), 3
     rule = partial(getattr(rules, name), fit_bias=fit_bias)
-    result = run_sweep(Design.checked(rule, 10, ALPHAS, task), trials, seed=0)
+    result = quiet_sweep(rule, 10, ALPHAS, task, trials)
     with computing_in(np.float64):
         for trial in range(trials):
             pattern_key, key = jax.random.split(jax.random.fold_in(jax.random.key(0), trial))
@@ -100,9 +102,9 @@ def test_a_plain_sweep_equals_the_plain_rule_on_its_patterns(name, fit_bias):
 def test_rounded_shapes_change_no_answer(name, alphas, monkeypatch):
     task = jaxcap.tasks.teacher(inputs="gaussian", noise=0.1)
     both = {str(bias): partial(getattr(rules, name), fit_bias=bias) for bias in (False, True)}
-    rounded = run_sweep(Design.checked(both, 20, alphas, task), 3, seed=0)
+    rounded = quiet_sweep(both, 20, alphas, task, 3)
     monkeypatch.setattr(design, "_SHORT_TRIAL", 0)
-    exact = run_sweep(Design.checked(both, 20, alphas, task), 3, seed=0)
+    exact = quiet_sweep(both, 20, alphas, task, 3)
     assert np.all(rounded["status"] == Status.OK)
     for measure, values in exact.arrays.items():
         assert_allclose(rounded[measure], values, rtol=1e-7, atol=1e-9)
@@ -161,10 +163,10 @@ def test_so_do_the_accelerators_blocks(name, monkeypatch, imitate, own_programs)
 @pytest.mark.usefixtures("without_the_plain_rule")
 def test_float32_feature_matrices_seldom_need_the_plain_rule_and_agree_with_float64():
     weights = {"weights": lambda fit, x, y, mask: fit.weights}
-    asked = Design.checked("feature_matrix", 100, np.arange(1, 41) / 10, "random", True, weights)
-    found = run_sweep(asked, 50, 0, "float32")
+    asked = partial(quiet_sweep, "feature_matrix", 100, np.arange(1, 41) / 10, "random", 50)
+    found = asked(measures=weights, dtype="float32")
     assert np.any(found["status"] == LEFT_OUT, axis=1).mean() < 0.15
-    narrow, wide = found["weights"][0], run_sweep(asked, 50, 0, "float64")
+    narrow, wide = found["weights"][0], asked(measures=weights, dtype="float64")
     is_ok = (found["status"][0] == Status.OK) & (wide["status"][0] == Status.OK)
     cosines = np.vecdot(narrow, wide["weights"][0]) / np.linalg.norm(narrow, axis=-1)
     assert (cosines / np.linalg.norm(wide["weights"][0], axis=-1))[is_ok].min() > 0.999
@@ -194,7 +196,7 @@ def test_the_shortcut_does_not_hide_what_eq_6_does(options):
 @pytest.mark.usefixtures("without_the_plain_rule")
 def test_a_late_divergence_needs_no_plain_rule():
     printed = partial(rules.stabilized_inverse_hebb, rate=2.0, sharpness=0.1)
-    found = run_sweep(Design.checked(printed, 100, [0.95, 1], "random"), 100, seed=1)
+    found = quiet_sweep(printed, 100, [0.95, 1], "random", 100, seed=1)
     assert np.all(found["status"] == Status.DIVERGED)
     assert found["steps"].max() > 16
 

@@ -170,7 +170,7 @@ def test_a_new_default_or_method_refuses_the_checkpoint(monkeypatch):
         with pytest.raises(ValueError, match="pocket > options > max_steps was 5000 and is now 7"):
             plain("pocket")
     monkeypatch.setattr(definition, "facts", definition.facts._replace(revision=lambda _: 9))
-    with pytest.raises(ValueError, match="revision was 1 and is now 9"):
+    with pytest.raises(ValueError, match="an upgrade of jaxcap has corrected"):
         plain("pocket")
 
 

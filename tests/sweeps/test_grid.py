@@ -68,8 +68,9 @@ def test_curves_and_heat_maps_show_the_right_means(result):
     assert ax.get_xscale() == "log"
     ax = result.plot(y="ridge", at={"noise": 0.2, "rule": "pseudo_inverse"})
     assert_allclose(ax.collections[0].get_array(), means[0, :, 1, ::-1])
+    assert len(result.plot(y="ridge", at={"noise": 0.2})) == len(result.rules)
     with pytest.raises(ValueError, match="one value of rule"):
-        result.plot(y="ridge", at={"noise": 0.2})
+        result.plot(y="ridge", at={"noise": 0.2}, ax=ax)
     with pytest.raises(ValueError, match=r"no noise = 0\.3; the nearest is 0\.2"):
         result.plot(at={"noise": 0.3})
 
@@ -135,8 +136,8 @@ def test_make_sweep_takes_a_grid(result):
     [
         ({"grid": {"rigde": [1]}}, "'rigde' is no option.*ridge"),
         ({"grid": {"ridge": [1, -1]}}, "ridge must be"),
-        ({"grid": {"ridge": []}}, "flat list"),
-        ({"grid": {"ridge": [np.nan]}}, "NaN"),
+        ({"grid": {"ridge": []}}, "is empty"),
+        ({"grid": {"ridge": [np.nan]}}, "not nan"),
         ({"grid": {"ridge": [1], "rule.ridge": [2]}}, "twice"),
         ({"grid": [1, 2]}, "must map names"),
         ({"grid": {"ridge": np.ones(400), "label_mean": np.zeros(400)}}, "160,000 points"),
@@ -144,7 +145,7 @@ def test_make_sweep_takes_a_grid(result):
             {"rules": "minimize", "task": "teacher", "grid": {"sharpness": [1]}},
             "ambiguous; write 'task.sharpness' or 'potential.sharpness'",
         ),
-        ({"rules": "hebb", "measures": MEASURES}, "asks for the teacher, but this task has none"),
+        ({"rules": "hebb", "measures": MEASURES}, "asks for the teacher, but there is none"),
     ],
 )
 def test_bad_grids_name_their_cause(arguments, message):

@@ -10,7 +10,7 @@ from jaxcap import objectives, tasks, theory
 from jaxcap.capacity.result import large_n_capacity
 from jaxcap.core.task import DataModel
 from jaxcap.rules._names import bind
-from jaxcap.rules._theory import Setting
+from jaxcap.theory.by_rule import Setting
 from tests.helpers import CLASSIFIERS
 
 ALPHAS = np.array([0.5, 1.5, 4])

@@ -126,8 +126,8 @@ def test_failures_are_counted_in_one_warning():
     ("arguments", "message"),
     [
         ({"alphas": []}, "alphas is empty"),
-        ({"alphas": [1, -2]}, "alphas must be positive.* -2"),
-        ({"alphas": [np.nan]}, "alphas must be positive"),
+        ({"alphas": [1, -2]}, "alphas must be a positive.* -2"),
+        ({"alphas": [np.nan]}, "alphas must be a positive"),
         ({"alphas": [0.01]}, "rounds to no patterns at n = 10"),
         ({"alphas": [1e9]}, "one trial needs about .* GiB"),
         ({"n": 10**6}, "one trial needs about .* GiB"),

@@ -88,8 +88,8 @@ def test_sets_are_nested_and_alike_in_both_widths_and_under_jit(task):
         (lambda: tasks.teacher(weights="ternary"), "choose from gaussian, binary"),
         (lambda: tasks.mixture(-1), "separation must be a number, zero or above"),
         (lambda: tasks.random_features(ratio=0), "ratio must be a positive number"),
-        (lambda: tasks.random_features(activation="tanh"), "must be a function"),
-        (lambda: tasks.random_features(activation=jnp.sum), "each number by itself"),
+        (lambda: tasks.random_features(activation="tanh"), "must be a JAX function"),
+        (lambda: tasks.random_features(activation=jnp.sum), "one number for each number"),
         (lambda: tasks.random_features(ratio=1e9).sample(KEY, 5, 5), "latent inputs; the most"),
     ],
 )

@@ -121,7 +121,7 @@ def test_fractions_equal_the_exact_counts_far_into_the_tail(d):
         (lambda: t.cover_count(2.5, 1), "p must be a whole number"),
         (lambda: t.gardner_stability([1, -1]), "alpha must be positive"),
         (lambda: t.gardner_min_error(3, rsb=2), "rsb must be 0 or 1"),
-        (lambda: t.training_error("gibbs", 1), "choose from hebb, pseudo_inverse"),
+        (lambda: t.training_error("gibbs", 1), "choose from adatron, bayes"),
         (lambda: t.optimal_stabilities(3), "alpha must be at most 2"),
     ],
 )

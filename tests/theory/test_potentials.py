@@ -17,7 +17,7 @@ from tests.helpers import assert_mean, compilations, reference
 OUR_NAMES = {"sd_stability": "std_stability", "generalisation_error": "generalization_error"}
 
 
-@pytest.mark.filterwarnings("ignore:for alpha from 3 to 3, the convexity index")
+@pytest.mark.filterwarnings("ignore:for alpha 3, the convexity index")
 @pytest.mark.parametrize("task", ["random", "teacher"])
 def test_matches_the_reference(task):
     for row in reference("theory")[f"exponential_potential_{task}"]:
@@ -127,8 +127,8 @@ def test_a_warning_names_only_the_affected_loads():
     with pytest.warns(RuntimeWarning) as caught:
         theory.predict(objectives.gardner_derrida(0.5, 2), [9, 0.3, 1, 0.5, 20])
     assert re.findall(r"for alpha (.*?), the (\w+)", str(caught[0].message))[:2] == [
-        ("from 0.3 to 0.5", "equations"),
-        ("from 9 to 20", "convexity"),
+        ("0.3 to 0.5", "equations"),
+        ("9 to 20", "convexity"),
     ]
     hinge = objectives.gardner_derrida(1, 1)
     with pytest.warns(RuntimeWarning, match="from 0.5 to 0.5 and from 1.5 to 1.5, the equations"):

@@ -3,19 +3,19 @@
 from jaxcap.capacity.binary.count import count_solutions
 from jaxcap.capacity.binary.decision import (
     MOST_INPUTS,
+    asks_for_binary,
     check_size,
     critical_sizes,
     decide,
-    is_binary,
     method,
 )
 
 __all__ = [
     "MOST_INPUTS",
+    "asks_for_binary",
     "check_size",
     "count_solutions",
     "critical_sizes",
     "decide",
-    "is_binary",
     "method",
 ]

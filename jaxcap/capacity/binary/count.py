@@ -5,7 +5,8 @@ import numpy as np
 from jaxcap.capacity.binary import exhaustive
 from jaxcap.capacity.binary.fields import level_for
 from jaxcap.core.checks import real
-from jaxcap.core.tables import as_table, as_two_classes
+from jaxcap.core.data import as_table, check_same_order
+from jaxcap.core.labels import as_two_classes
 from jaxcap.core.types import ArrayLike
 
 
@@ -37,6 +38,7 @@ def count_solutions(
         Krauth and Opper, J. Phys. A 22, L519 (1989).
         Derrida, Griffiths and Prügel-Bennett, J. Phys. A 24, 4907 (1991).
     """
+    check_same_order(x=x, y=y)
     table = as_table(x)
     p, n = table.shape
     labels, level = as_two_classes(y, p), level_for(real("kappa", kappa), n)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxcap.capacity.binary import exhaustive, integer_program
 from jaxcap.capacity.binary.fields import exact_fields, level_for
 from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
-from jaxcap.core.checks import choice
+from jaxcap.core.checks import is_binary
 from jaxcap.core.types import ArrayLike
 
 MOST_INPUTS = 45
@@ -23,7 +23,7 @@ class Decision(NamedTuple):
     method: str
 
 
-def is_binary(
+def asks_for_binary(
     weights: str,
     *,
     fit_bias: bool = False,
@@ -31,7 +31,7 @@ def is_binary(
     unit: str = "perceptron",
 ) -> bool:
     """Whether ±1 weights are asked for. Options that cannot go with them are refused."""
-    if not choice("weights", weights, {"real": False, "binary": True}):
+    if not is_binary(weights):
         return False
     if unit != "perceptron":
         raise ValueError(f"weights='binary' applies to a perceptron only, not to unit={unit!r}")

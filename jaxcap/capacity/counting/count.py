@@ -9,8 +9,8 @@ from jaxcap.capacity.counting import generic
 from jaxcap.capacity.counting.degenerate import Arrangement
 from jaxcap.capacity.counting.integers import eliminate, exact_rows, spanning_columns
 from jaxcap.core.checks import choice, flag
-from jaxcap.core.fit import ON_INTERVALS
-from jaxcap.core.tables import as_table
+from jaxcap.core.data import as_table
+from jaxcap.core.fit import CLASSIFYING_UNITS
 from jaxcap.core.types import ArrayLike
 
 _MOST_COORDINATES = 20_000
@@ -44,7 +44,7 @@ def count_dichotomies(
     References:
         Cover, IEEE Trans. Electron. Comput. 14, 326 (1965); Flake, The Capacity of a Bump.
     """
-    choice("unit", unit, ON_INTERVALS)
+    choice("unit", unit, CLASSIFYING_UNITS)
     labellings = flag("labellings", labellings)
     is_ridge, table = unit == "hyper_ridge", as_table(points, "points", may_round=True)
     _refuse_past(table.size, _MOST_COORDINATES, "coordinates", table.shape)

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxcap.core.data import as_array, is_frame
 from jaxcap.engine.progress import progress
 
 
 def exact_rows(points: Any) -> np.ndarray:
     """Python integers (1, x), after shifting and scaling each column, which changes no count."""
     columns = []
-    for column in np.asarray(points, object).T:
+    is_mixed = isinstance(points, list) or is_frame(points)  # one array would round its integers
+    for column in np.asarray(points if is_mixed else as_array("points", points), object).T:
         values = list(map(_fraction, column))
         middle, scale = sorted(values)[len(values) // 2], math.lcm(*(v.denominator for v in values))
         whole = [int((value - middle) * scale) for value in values]

@@ -40,7 +40,7 @@ def _draw_stabilities(figure: Any, arrays: Arrays) -> None:
     for mean, error, label, look in _simulations(arrays, "min_stability"):
         plotting.markers(ax, mean, arrays["alphas"], None, label, look, x_error=error)
     ax.set(title="random labels", ylim=(0, 2.05))
-    plotting.finish(ax, plotting.measure_label("min_stability"), plotting.LOAD, "upper right")
+    plotting.finish(ax, plotting.axis_label("min_stability"), plotting.LOAD, "upper right")
 
 
 def _against_load(task: str, measure: str, legend_at: Any, **curves: tuple[str, str]) -> Any:
@@ -55,7 +55,7 @@ def _against_load(task: str, measure: str, legend_at: Any, **curves: tuple[str, 
         for mean, error, label, look in _simulations(arrays, measure):
             plotting.markers(ax, arrays["alphas"], mean, error, label, look)
         ax.set(title=task, xlim=(0, 1.02 * np.max(arrays["alphas"])))
-        plotting.finish(ax, plotting.LOAD, plotting.measure_label(measure), legend_at)
+        plotting.finish(ax, plotting.LOAD, plotting.axis_label(measure), legend_at)
 
     return draw
 

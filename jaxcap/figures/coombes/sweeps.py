@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,7 +12,8 @@ from jaxcap import rules, tasks, theory
 from jaxcap.core.fit import Fit
 from jaxcap.core.norms import unit_length
 from jaxcap.core.task import Draw, Sample, Task
-from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, warn_of_failures
+from jaxcap.core.types import pytree
+from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, count_failures, warn_of_failures
 from jaxcap.figures.figure import Arrays, Settings
 from jaxcap.sweeps.design import Design
 from jaxcap.sweeps.result import NOTED, Sweep
@@ -30,8 +30,7 @@ STABLE_RULES: dict[str, Any] = {
 _TO_SATURATION, _BEYOND_SATURATION = np.arange(1, 21) / 20, np.arange(1, 41) / 10
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class _EitherTask(Task):
     """The teacher task or the random one, by a traced switch, so that both share one program."""
 
@@ -54,14 +53,16 @@ class _EitherTask(Task):
 def _sweep(settings: Settings, by_label: dict[str, Any], grid: np.ndarray, task: Any) -> Sweep:
     # At small n, loads that round to no patterns or to the same number are left out.
     alphas = np.setdiff1d(np.round(grid * settings.n), 0) / settings.n
-    design = Design.checked(by_label, settings.n, alphas, task)
-    return run_sweep(design, settings.trials, settings.seed, settings.dtype, one_program=True)
+    design = Design.of(
+        by_label, task, n=settings.n, alphas=alphas, seed=settings.seed, dtype=settings.dtype
+    )
+    return run_sweep(design, settings.trials, one_program=True)
 
 
 def _arrays(result: Sweep) -> Arrays:
-    statuses = result._statuses()
+    statuses = dict(zip(result.rules, result["status"], strict=True))
     statuses.pop("as_printed", None)  # it is meant to diverge
-    warn_of_failures(statuses, LEFT_OUT_OF_MEANS, also=NOTED)
+    warn_of_failures(count_failures(statuses, NOTED), LEFT_OUT_OF_MEANS)
     axes = {"rules": np.array(result.rules), "alphas": result.alphas, "n": np.array(result.n)}
     return axes | result.arrays
 

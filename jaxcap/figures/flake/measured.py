@@ -1,9 +1,7 @@
 """The experiment that Flake's paper lacks: what a hyper-ridge really stores."""
 
-import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +11,7 @@ from jaxcap.capacity.counting.count import count_dichotomies
 from jaxcap.capacity.curve import capacity_curve
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.core.task import Draw, Sample, Task
+from jaxcap.core.types import pytree
 from jaxcap.figures.claims import Claim, over_trials
 from jaxcap.figures.figure import Arrays, Settings
 
@@ -24,8 +23,7 @@ _CONVEX_FOUR = np.array([[0, 0], [5, 1], [7, 6], [-1, 3]])
 _SHATTERED_FIVE = np.array([[0, 10], [9, 4], [6, -8], [-5, -9], [-10, 3]])
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class _FirstInputs(Task):
     """Gaussian points whose inputs beyond the first d are zero, so that all d share one program."""
 

@@ -10,17 +10,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import as_key, as_matrix, choice, whole_number
+from jaxcap.core.checks import choice, whole_number
+from jaxcap.core.data import as_matrix, as_table, check_same_order
 from jaxcap.core.fit import Status
-from jaxcap.core.labels import labels_of
+from jaxcap.core.labels import as_two_classes, labels_of
 from jaxcap.core.precision import computing_in, float_dtype
-from jaxcap.core.tables import (
-    as_table,
-    as_two_classes,
-    check_same_order,
-    first_equal_rows,
-    without_last_bits,
-)
+from jaxcap.core.random import as_key
+from jaxcap.core.tables import first_equal_rows, without_last_bits
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine.progress import progress
 from jaxcap.networks.constructive.network import ALGORITHMS, Network, lifted

@@ -2,21 +2,19 @@
 
 import dataclasses
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import as_matrix, check_finite, is_traced, is_transformed
+from jaxcap.core.data import as_matrix, check_finite
 from jaxcap.core.fit import Status, activation
-from jaxcap.core.labels import Labels, as_labels
-from jaxcap.core.precision import computing_in, float_dtype
+from jaxcap.core.labels import Labels, as_labels, storable
+from jaxcap.core.precision import in_float64
 from jaxcap.core.steps import counted
-from jaxcap.core.tables import storable
-from jaxcap.core.types import ArrayLike, static
+from jaxcap.core.types import ArrayLike, is_traced, pytree, static
 from jaxcap.networks.constructive import cascade, offset, sequential, target_switch, upstart
 from jaxcap.results import files
 
@@ -36,9 +34,8 @@ def lifted(x: Any, origin: Any, scale: Any, lift: Any) -> Any:
     return (np if isinstance(scaled, np.ndarray) else jnp).hstack([scaled, (squares - 1) * lift])
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Network:
+@pytree
+class Network(files.Saved):
     """A grown network: threshold units and their read-out. It is a pytree of arrays.
 
     Attributes:
@@ -61,7 +58,7 @@ class Network:
     _unit: str = static()
     _labels: Labels | None = static(None)
 
-    _KIND: ClassVar[str] = "network"
+    _KIND = "network"
 
     @property
     def n_units(self) -> int:
@@ -77,17 +74,11 @@ class Network:
         if x.shape[1] != (n := len(self._inputs["origin"])):
             raise ValueError(f"x has {x.shape[1]} columns, but the network was grown on {n}")
         unlabelled = dataclasses.replace(self, _labels=None)  # so that no program holds them
-        if is_transformed(x, self._default):
-            return as_labels(call(_predict, unlabelled, x), self._labels)
-        with computing_in(float_dtype(None)):
-            answers = call(_predict, unlabelled, np.asarray(x, float))
-            return np.asarray(as_labels(answers, self._labels))
+        return as_labels(_answers(unlabelled, x), self._labels)
 
-    def save(self, path: files.PathLike) -> None:
-        """Write an `.npz` file that `jaxcap.load` opens."""
+    def _content(self) -> dict[str, Any]:
         content = {name.lstrip("_"): value for name, value in vars(self).items()}
-        content["labels"] = self._labels and storable(np.asarray(self._labels))
-        files.write(path, self._KIND, content)
+        return content | {"labels": self._labels and storable(np.asarray(self._labels))}
 
     @classmethod
     def _from_saved(cls, content: dict[str, Any]) -> "Network":
@@ -103,6 +94,11 @@ class Network:
             f"Network({self.algorithm}, {self.n_units} units, "
             f"training error {float(self.training_error):.3g}{cut_short})"
         )
+
+
+@in_float64()
+def _answers(network: Network, x: Any) -> Array:
+    return call(_predict, network, x.astype(float))
 
 
 def _predict(network: Network, x: Array) -> Array:

@@ -1,6 +1,5 @@
 """Softmax memories, which are also called modern Hopfield networks."""
 
-import dataclasses
 import warnings
 from typing import Any
 
@@ -9,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import as_inputs, choice, is_traced, positive
+from jaxcap.core.checks import choice, positive
 from jaxcap.core.precision import standard_arithmetic, tolerance
-from jaxcap.core.types import ArrayLike, Scalar
+from jaxcap.core.tables import as_inputs
+from jaxcap.core.types import ArrayLike, Scalar, is_traced, pytree
 from jaxcap.networks._states import Cues, as_cues, flattened, signed_if_boolean
 from jaxcap.networks.memories.base import Memory, Update
 
@@ -66,8 +66,7 @@ def as_similarity(name: str, value: str) -> str:
     return value
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Softmax(Memory):
     """What `softmax` makes.
 

@@ -3,10 +3,8 @@
 Both ways of updating the nodes one by one follow exactly the trajectory of a plain loop.
 """
 
-import dataclasses
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,7 +12,7 @@ from jax import Array, lax
 from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon
 from jaxcap.core.target import target
-from jaxcap.core.types import Scalar
+from jaxcap.core.types import Scalar, pytree
 from jaxcap.networks.memories.base import Memory, Update, respond
 from jaxcap.networks.memories.blocks import in_blocks, rows_at, settled
 from jaxcap.numerics.iterate import iterate
@@ -28,8 +26,7 @@ class _Flips(NamedTuple):
     turn: Array  # that of the next node to flip
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Pairwise(Memory):
     """Nodes of ±1 with the fields J s."""
 
@@ -100,8 +97,7 @@ class Pairwise(Memory):
         return Update(step)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Sparse(Pairwise):
     """The covariance rule's memory. A node of 0 or 1 fires if its field passes the threshold.
 

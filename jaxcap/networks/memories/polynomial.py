@@ -1,15 +1,13 @@
 """Dense associative memories, which keep their patterns in place of a matrix."""
 
-import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.checks import whole_number
 from jaxcap.core.precision import epsilon
-from jaxcap.core.types import ArrayLike, static
+from jaxcap.core.types import ArrayLike, pytree, static
 from jaxcap.networks._states import as_states
 from jaxcap.networks.memories.base import Memory, Update, respond
 from jaxcap.networks.memories.blocks import in_blocks, rows_at, settled
@@ -43,8 +41,7 @@ def as_degree(name: str, value: Any) -> int:
     return whole_number(name, value, least=2)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@pytree
 class Dense(Memory):
     """What `dense` makes.
 

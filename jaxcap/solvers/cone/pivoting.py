@@ -15,7 +15,7 @@ from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon
 from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.linalg import cholesky_solve, inverse_cholesky
-from jaxcap.solvers.cone.problem import ROUNDINGS, Problem, mix
+from jaxcap.solvers.cone.problem import ROUNDINGS, Problem
 
 
 class Active(NamedTuple):
@@ -27,12 +27,9 @@ class Active(NamedTuple):
     whitening: Array  # makes the members' rows orthonormal; 0 in an idle slot's row and column
 
     @classmethod
-    def empty(cls, dtype: DTypeLike) -> "Active":
-        nothing = jnp.zeros(0, dtype)
-        return cls(jnp.zeros(0, jnp.int32), nothing, nothing, jnp.diag(nothing))
-
-    def with_slots(self, slots: int) -> "Active":
-        return Active(*(jnp.pad(array, (0, slots - len(self.members))) for array in self))
+    def empty(cls, slots: int, dtype: DTypeLike) -> "Active":
+        zeros = jnp.zeros(slots, dtype)
+        return cls(jnp.zeros(slots, jnp.int32), zeros, zeros, jnp.zeros((slots, slots), dtype))
 
     @property
     def is_full(self) -> Array:
@@ -129,10 +126,10 @@ def _let_go(move: _Move) -> _Move:
     column = active.whitening[:, slot]
     size = jnp.copysign(jnp.sqrt(jnp.sum(column**2)), column[slot])
     mirror = column / size + is_freed
-    reflected = mix(mirror, active.whitening) / mirror[slot]
+    reflected = mirror @ active.whitening / mirror[slot]
     whitening = active.whitening - mirror[:, None] * reflected
     # That row is the direction which is set free. It joins the rest of the entering row.
-    freed = reflected * mirror[slot] - active.whitening[slot]
+    freed = -whitening[slot]
     part = move.falls[slot] / size
 
     return _move(
@@ -140,7 +137,7 @@ def _let_go(move: _Move) -> _Move:
             members=active.members,
             signs=without(active.signs),
             multipliers=without(jnp.maximum(active.multipliers - length * move.falls, 0)),
-            whitening=jnp.where(is_freed[:, None], 0, without(whitening)),
+            whitening=whitening.at[slot].set(0).at[:, slot].set(0),
         ),
         falls=without(move.falls - part * active.signs[slot] * active.signs * freed),
         square=move.square + part**2,

@@ -14,18 +14,6 @@ from jaxcap.core.precision import epsilon
 ROUNDINGS = 16
 # Rows of the Gram matrix that are added in one pass, which saves copying them out.
 _ROWS_PER_PASS = 8
-# Up to this length a product is written as a sum, which XLA fuses with its neighbours.
-_SHORT = 32
-
-
-def times(matrix: Array, vector: Array) -> Array:
-    return jnp.sum(matrix * vector, axis=1) if len(vector) <= _SHORT else matrix @ vector
-
-
-def mix(weights: Array, matrix: Array) -> Array:
-    """The weighted sum of the rows."""
-    is_short = len(weights) <= _SHORT
-    return jnp.sum(weights[:, None] * matrix, axis=0) if is_short else weights @ matrix
 
 
 class Split(NamedTuple):
@@ -97,8 +85,8 @@ class Gram(NamedTuple):
         )
 
     def split(self, members: Array, whitening: Array, row: Array) -> Split:
-        coordinates = times(whitening, self.between(row[None], members)[0])
-        spanned = mix(coordinates, whitening)
+        coordinates = whitening @ self.between(row[None], members)[0]
+        spanned = coordinates @ whitening
         square = self.between(row[None], row[None])[0, 0] - jnp.sum(coordinates**2)
         rounding = ROUNDINGS * epsilon(square) * (1 + jnp.sum(spanned**2))
         return Split(spanned, jnp.where(square > rounding, square, 0))

@@ -1,9 +1,7 @@
 """The cone projection's entry point, and the check that every answer must pass."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,11 +12,6 @@ from jaxcap.solvers.cone import search
 from jaxcap.solvers.cone.pivoting import from_guess
 from jaxcap.solvers.cone.problem import Gram, Move, Problem, Rows
 
-# The numbers of slots that a search goes through. Each is compiled, so only the method that does
-# the heavy work has fine steps.
-GRAM_SLOTS = (64, 128, 192, 256, 320, 400, 512, 768, 1280, 2560)
-ROW_SLOTS = (64, 256, 1024)
-SIDE_BY_SIDE_SLOTS = (8, 16, 64, 256)
 # The Gram matrix is stored where the rows are long enough for it to pay, and it takes under 1.2 GB.
 _LEAST_RANK_FOR_GRAM, _MOST_ROWS_FOR_GRAM = 160, 12_000
 
@@ -64,52 +57,27 @@ def moved(points: Points, origin: Array, along: Array, lengths: Array) -> Points
     return Points(directions, lengths, points.gram, move)
 
 
-def ladder(points: Points, most: int | None = None, side_by_side: bool = False) -> tuple[int, ...]:
-    """The numbers of slots to go through: up to the rank, or to the first that reaches `most`."""
-    rank = min(points.directions.shape)
-    slots = SIDE_BY_SIDE_SLOTS if side_by_side else ROW_SLOTS if points.gram is None else GRAM_SLOTS
-    rungs = (*(rung for rung in slots if 1.2 * rung < rank), rank)
-    return rungs if most is None else rungs[: 1 + sum(rung < most for rung in rungs)]
-
-
 @standard_arithmetic
 def project(
     points: Points,
     signs: Array,
     t: Array,
     kappa: Scalar,
-    slots: Sequence[int] | None = None,
+    slots: int | None = None,
     guess: Array | None = None,
 ) -> Projection:
     """The v nearest to `t` with sign · row · v ≤ −κ for every row. It has no derivative.
 
-    An answer that fails with the Gram matrix, or with a short `ladder` of `slots`, may still be
-    found without. `guess` holds the multipliers of a similar problem, to start from.
+    An answer that fails with the Gram matrix, or with few `slots` for active constraints, may
+    still be found without. `guess` holds the multipliers of a similar problem, to start from.
     """
-    problem, slots, active = _problem(points, signs, t, kappa), slots or ladder(points), None
+    problem, rank, active = _problem(points, signs, t, kappa), min(points.directions.shape), None
+    slots = min(slots or rank, rank)
     if guess is not None:
         is_guessed = (guess > 0) & jnp.isfinite(points.lengths)
-        members = jnp.flatnonzero(is_guessed, size=slots[0]).astype(jnp.int32)
-        active = from_guess(problem, members, jnp.arange(slots[0]) < is_guessed.sum())
-    found = search.solve(problem, slots, min(points.directions.shape), guess=active)
-    return _checked(points, problem, found)
-
-
-@standard_arithmetic
-def project_each(points: Points, ts: Array, kappa: Scalar, one_rung: bool = False) -> Projection:
-    """`project` for several t of a small problem side by side, with all signs +1.
-
-    `one_rung` compiles in a third of the time, and runs half as fast.
-    """
-    slots = ladder(points, side_by_side=True)[-1 if one_rung else 0 :]
-
-    def one(t: Array) -> Projection:
-        problem = _problem(points, jnp.ones_like(points.lengths), t, kappa)
-        return _checked(
-            points, problem, search.solve(problem, slots, min(points.directions.shape), lanes="t")
-        )
-
-    return jax.vmap(one, axis_name="t")(ts)
+        members = jnp.flatnonzero(is_guessed, size=slots).astype(jnp.int32)
+        active = from_guess(problem, members, jnp.arange(slots) < is_guessed.sum())
+    return _checked(points, problem, search.solve(problem, slots, rank, active))
 
 
 def _problem(points: Points, signs: Array, t: Array, kappa: Scalar) -> Problem:

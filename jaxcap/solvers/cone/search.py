@@ -5,7 +5,6 @@ which keeps track of a shortlist only.
 """
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from jax import Array, lax
 
 from jaxcap.numerics.iterate import iterate
 from jaxcap.solvers.cone.pivoting import Active, meet
-from jaxcap.solvers.cone.problem import Problem, mix, times
+from jaxcap.solvers.cone.problem import Problem
 
 # The constraints on a round's shortlist. A problem with under twice as many has no rounds.
 SHORTLIST = 128
@@ -44,29 +43,8 @@ class _Round(NamedTuple):
     table: Array  # the members' products with the shortlist
 
 
-def solve(
-    problem: Problem,
-    ladder: Sequence[int],
-    rank: int,
-    lanes: str | None = None,
-    guess: Active | None = None,
-) -> Unchecked:
-    """A pivot costs the square of the number of slots, so that goes up a `ladder` as they fill.
-
-    `rank` is the most rows that can be independent. A ladder that ends below it may leave violated
-    constraints. Under `vmap`, name its axis in `lanes`, to skip a rung that no lane needs.
-    """
-    no = jnp.array(False)
-    start = State(Active.empty(problem.signs.dtype), problem.violations, no, no, jnp.int32(0))
-    if guess is not None:
-        start = _with_all_violations(problem, start._replace(active=guess))
-    return _climb(problem, ladder, rank, lanes, start)
-
-
-def _climb(
-    problem: Problem, ladder: Sequence[int], rank: int, lanes: str | None, state: State
-) -> Unchecked:
-    slots, *higher = ladder
+def solve(problem: Problem, slots: int, rank: int, guess: Active | None = None) -> Unchecked:
+    """A pivot costs the square of the `slots`. With fewer than the `rank`, they may run out."""
     advance = _round if len(problem.signs) >= 2 * SHORTLIST else _step
     cap = _PIVOTS_PER_SLOT * slots
 
@@ -74,17 +52,11 @@ def _climb(
         needs_slots = state.active.is_full & (slots < rank)
         return _is_done(problem, state) | needs_slots | (state.pivots >= cap)
 
-    state = state._replace(active=state.active.with_slots(slots))
-    state, _ = iterate(functools.partial(advance, problem), state, is_over, cap)
-    if not higher:
-        return _candidate(problem, state)
-    unfinished = jnp.int32(~_is_done(problem, state))
-    return lax.cond(
-        (unfinished if lanes is None else lax.psum(unfinished, lanes)) > 0,
-        functools.partial(_climb, problem, higher, rank, lanes),
-        functools.partial(_candidate, problem),
-        state,
-    )
+    no, empty = jnp.array(False), Active.empty(slots, problem.signs.dtype)
+    state = State(empty, problem.violations, no, no, jnp.int32(0))
+    if guess is not None:
+        state = _with_all_violations(problem, state._replace(active=guess))
+    return _candidate(problem, iterate(functools.partial(advance, problem), state, is_over, cap)[0])
 
 
 def _step(problem: Problem, state: State) -> State:
@@ -104,7 +76,7 @@ def _round(problem: Problem, state: State) -> State:
         state, slot = _entered(problem, now.state, row)
         table = now.table.at[slot].set(problem.products.between(row[None], shortlist)[0])
         weights = state.active.signs * state.active.multipliers
-        return _Round(state._replace(violations=at_start - signs * mix(weights, table)), table)
+        return _Round(state._replace(violations=at_start - signs * (weights @ table)), table)
 
     def is_over(now: _Round) -> Array:
         is_spent = (now.state.violations.max() <= enough) | now.state.active.is_full
@@ -142,7 +114,7 @@ def _candidate(problem: Problem, state: State) -> Unchecked:
 
     def with_products(targets: Array) -> Array:
         """The mix of the active constraints that has these products with them."""
-        return signs * mix(times(whitening, signs * targets), whitening)
+        return signs * (whitening @ (signs * targets) @ whitening)
 
     # The active constraints drift from equality over many pivots. One correction puts them back.
     multipliers = jnp.maximum(multipliers + with_products(state.violations[members]), 0)

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxcap.core.norms import norm, or_one, wide_norm
 from jaxcap.core.precision import epsilon
-from jaxcap.core.types import Scalar
+from jaxcap.core.types import Scalar, pytree
 from jaxcap.numerics.least_squares import pseudo_invert
 from jaxcap.objectives.potential import Potential
 
@@ -96,8 +96,7 @@ class Landscape(abc.ABC):
         return epsilon(unit) * (jnp.abs(slopes) * lost) @ jnp.abs(self.rows)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Sphere(Landscape):
     """Weights of length 1.
 
@@ -139,8 +138,7 @@ class Sphere(Landscape):
         return along + (unit[:-1] @ unit[:-1] - 1) * unit * self.is_weight
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Penalised(Landscape):
     """Weights of any length, at the price `decay` |w|²/2. The threshold is free."""
 

@@ -38,14 +38,13 @@ def shape_of(potential: Potential, dtype: DTypeLike) -> Shape:
     # Comparisons are written so that the NaN of an overflow decides nothing.
     never_rises = ~jnp.any(slopes > 0)
     if potential.is_log:
-        is_convex = ~jnp.any(curvatures < -slack * slopes**2)
-        return Shape(is_convex, no, never_rises & (slopes[-1] < 0), no)
+        return Shape(potential.is_convex(dtype), no, never_rises & (slopes[-1] < 0), no)
     changes, is_straight = jnp.diff(slopes), curvatures == 0
     rounding = slack * jnp.abs(slopes[1:]) + float(limits.tiny) ** 0.5
     # A slope that underflows passes through tiny values first, unlike one that ends at a kink.
     fades = jnp.any((slopes < 0) & (slopes > -(float(limits.tiny) ** 0.5)))
     return Shape(
-        ~jnp.any(changes < -rounding),
+        potential.is_convex(dtype),
         jnp.any(is_straight[1:] & is_straight[:-1] & (changes > rounding)),
         never_rises & (fades | (slopes[-1] < 0)),
         ~slopes.any() & (jnp.ptp(potential.raw(grid)) > 0),
