@@ -1,6 +1,5 @@
 """The trials of a capacity curve that counts the sets which a rule stores."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from jax import Array
 from jaxcap.capacity.question import Question
 from jaxcap.capacity.verdicts import verdict
 from jaxcap.compiling.snapshots import Snapshot
+from jaxcap.core.checks import warn
 from jaxcap.core.fit import Fit
 from jaxcap.core.measures import pattern_stabilities
 from jaxcap.core.patterns import Patterns
@@ -33,11 +33,9 @@ def aimed(rule: Rule, question: Question, has_own_kappa: bool) -> Rule:
         try:
             return rule.with_options(kappa=question.kappa)
         except ValueError:
-            warnings.warn(
+            warn(
                 f"this rule cannot aim at kappa = {question.kappa:g}: it trains at 0, and kappa "
-                "is only used to test the result; leave rule out for a better bound",
-                RuntimeWarning,
-                stacklevel=5,
+                "is only used to test the result; leave rule out for a better bound"
             )
     return rule
 
@@ -75,11 +73,9 @@ def _trial(plan: _Plan, key: Array, trial: Array, vectorize: bool) -> dict[str, 
     def judged(fit: Fit, rows: Array) -> dict[str, Array]:
         least, sizes = pattern_stabilities(fit, patterns.first(rows)).min(), jnp.abs(fit.weights)
         # Zero weights have stability 0, which must not pass for meeting a negative κ.
-        is_unit = (
-            sizes.any() & jnp.all(sizes == sizes[0])
-            if question.is_binary
-            else sizes.any() | (least > 0)
-        )
+        is_unit = sizes.any() & jnp.all(sizes == sizes[0])
+        if not question.is_binary:
+            is_unit = sizes.any() | (least > 0)
         is_stored = (least >= kappa) & ((least > 0) | (kappa < 0)) & is_unit
         own = where_sound(fit.status, measured_fit(measures, fit, sample, rows))
         return own | {"verdicts": verdict(is_stored, ~is_stored), "status": jnp.asarray(fit.status)}

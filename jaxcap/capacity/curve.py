@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.separability import checked_signs
 from jaxcap.capacity.sizes import Sizes, column_sizes, row_sizes
 from jaxcap.compiling import memory
-from jaxcap.core.checks import flag, optional, real, step_count, whole_number
+from jaxcap.core.checks import flag, optional, real, step_count, warn, whole_number
 from jaxcap.core.precision import exactly
 from jaxcap.core.target import target
 from jaxcap.core.task import Task, refuse_even
@@ -96,20 +95,8 @@ def capacity_curve(
         Cover, IEEE Trans. Electron. Comput. 14, 326 (1965); Gardner, J. Phys. A 21, 257 (1988).
     """
     unit_options = kappa, unit, fit_bias, signs, weights
-    asked = Request(
-        n,
-        alphas,
-        features,
-        seed,
-        dtype,
-        task,
-        grid,
-        measures,
-        *unit_options,
-        rule,
-        exact,
-        max_steps,
-    )
+    shared = n, alphas, features, seed, dtype, task, grid, measures
+    asked = Request(*shared, *unit_options, rule, exact, max_steps)
     with on_suitable_device(asked, checkpoint) as checkpoint:
         empty, programs = plan_curve(asked, trials)
         curve = run(empty, programs, empty._assemble, trials, checkpoint)
@@ -269,9 +256,7 @@ def _is_exact(given: Request, question: Question, kappas: np.ndarray) -> bool:
 
 
 def _warn_of_single_classes(groups: int) -> None:
-    warnings.warn(
+    warn(
         f"with {groups} groups, {2.0 ** (1 - groups):.0%} of the random labellings give all groups "
-        'one label, which a bias alone stores; use tasks.from_data(..., labels="balanced")',
-        RuntimeWarning,
-        stacklevel=5,
+        'one label, which a bias alone stores; use tasks.from_data(..., labels="balanced")'
     )

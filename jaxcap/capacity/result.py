@@ -117,10 +117,8 @@ class CapacityCurve(OverLoads):
         is_plain = kappa == 0 and settings["signs"] is None and "weights" not in settings
         if is_plain and _has_fair_random_labels(task):
             (asked, inputs, _), (name, formula) = self._sizes(at), _FORMULAS[settings["unit"]]
-            p, d = (
-                np.arange(asked.min(), asked.max() + 1),
-                self._n_at(at) - 1 + settings["fit_bias"],
-            )
+            p = np.arange(asked.min(), asked.max() + 1)
+            d = self._n_at(at) - 1 + settings["fit_bias"]
             ax.plot(
                 p / inputs, formula(p, d), c=color, lw=1, label=name * plotting.is_new(ax, name)
             )
@@ -146,11 +144,7 @@ class CapacityCurve(OverLoads):
     def _is_covers_problem(self) -> bool:
         """Exact verdicts on plain random labels, where counting gives α_c at every N."""
         settings, task = self.settings, task_from_settings(self.settings["task"])
-        is_plain = (
-            settings["kappa"] == 0
-            and settings["unit"] == "perceptron"
-            and "weights" not in settings
-        )
+        is_plain = settings["kappa"] == 0 and not self._is_ridge and "weights" not in settings
         return self.exact and is_plain and task is not None and _has_fair_random_labels(task)
 
     def _sizes(self, at: Selection) -> Sizes:
@@ -175,16 +169,15 @@ class CapacityCurve(OverLoads):
     def _assemble(self, results: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The arrays, from the results of each point of the grid."""
         if self.exact:
-            ends = [each["critical"] for each in results]
             results = [
-                {
-                    "verdicts": _verdicts_at(self._sizes(at).asked, *end),
-                    "last_stored": end[0],
-                    "first_failed": end[1],
-                }
-                for at, end in zip(self._points(), ends, strict=True)
+                self._from_ends(at, *each["critical"])
+                for at, each in zip(self._points(), results, strict=True)
             ]
         return Grid.of(self).stack(results)
+
+    def _from_ends(self, at: Selection, stored: np.ndarray, failed: np.ndarray) -> dict[str, Any]:
+        verdicts = _verdicts_at(self._sizes(at).asked, stored, failed)
+        return {"verdicts": verdicts, "last_stored": stored, "first_failed": failed}
 
     def _with_trials(self, arrays: dict[str, np.ndarray]) -> Self:
         curve = super()._with_trials(arrays)
@@ -197,10 +190,8 @@ class CapacityCurve(OverLoads):
     def _half_load(self, at: Selection) -> np.ndarray:
         sizes, point = self._sizes(at), tuple(at.values())
         if self.exact:  # at every size, so that α_c does not depend on the loads that are reported
-            every, ends = (
-                sizes.every_size,
-                (self["last_stored"][point], self["first_failed"][point]),
-            )
+            every = sizes.every_size
+            ends = self["last_stored"][point], self["first_failed"][point]
             return sizes.load(half_size(every, _verdicts_at(every, *ends)))
         distinct, places = np.unique(sizes.asked, return_index=True)
         return sizes.load(half_size(distinct, self.verdicts[point][places]))
@@ -210,7 +201,7 @@ class CapacityCurve(OverLoads):
         if not self.exact:
             statuses = np.where(self["status"] == Status.MAX_STEPS, Status.OK, self["status"])
             remedies = {"the rule": remedy_if_diverged(self.settings["rules"][0])}
-            warn_of_failures(count_failures({"the rule": statuses}, (), remedies), consequence, 4)
+            warn_of_failures(count_failures({"the rule": statuses}, (), remedies), consequence)
 
     def _summary(self, point: Point) -> str:
         alpha_c, low, high = (

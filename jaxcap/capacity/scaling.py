@@ -76,14 +76,8 @@ class CapacityScaling(Curves):
         largest = [_largest_loads(curve) for curve in curves if curve.arrays]
         arrays = {"largest_load": np.array(largest)} if largest else {}
         settings = {name: value for name, value in curves[0].settings.items() if name != "seed"}
-        return cls(
-            curves=curves,
-            alpha_c=alpha_c,
-            alpha_c_interval=interval,
-            slope=slope,
-            arrays=arrays,
-            settings=settings,
-        )
+        fit = {"alpha_c": alpha_c, "alpha_c_interval": interval, "slope": slope}
+        return cls(curves=curves, arrays=arrays, settings=settings, **fit)
 
     def _subject(self) -> str:
         return "measured"

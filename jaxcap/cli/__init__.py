@@ -53,10 +53,8 @@ def _say(message: str) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="jaxcap",
-        description="Capacity, stability and generalisation of single-layer networks.",
-    )
+    about = "Capacity, stability and generalisation of single-layer networks."
+    parser = argparse.ArgumentParser(prog="jaxcap", description=about)
     parser.add_argument("--version", action="version", version=f"jaxcap {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     reproduce.add_to(commands)

@@ -33,12 +33,7 @@ def add_to(commands: Any) -> None:
     )
     parser.set_defaults(run=_sweep)
     option = parser.add_argument
-    option(
-        "rules",
-        nargs="+",
-        metavar="RULE",
-        help="a name from jaxcap.rules, with any numeric options",
-    )
+    option("rules", nargs="+", metavar="RULE", help="a name from jaxcap.rules, with any options")
     option("--alphas", nargs="+", required=True, metavar="LOAD", help="numbers, or FIRST:LAST:STEP")
     option("--n", type=int, help="the number of inputs (default: 100, or 101 if it must be odd)")
     option("--trials", type=int, default=100, help="pattern sets per load (default: 100)")
@@ -46,12 +41,7 @@ def add_to(commands: Any) -> None:
     option("--grid", nargs="+", action="extend", metavar="NAME=VALUES", help="options to vary")
     option("--seed", type=int, default=0, help="the random seed (default: 0)")
     option("--dtype", choices=("float32", "float64"), help="default: float64, except on TPU")
-    option(
-        "--no-nested",
-        dest="nested",
-        action="store_false",
-        help="draw an independent set for each load",
-    )
+    option("--no-nested", dest="nested", action="store_false", help="draw each load's set afresh")
     option("--out", type=Path, metavar="FILE", help="write an .npz file at the end")
     option("--checkpoint", type=Path, metavar="FILE", help="keep finished trials here, and resume")
 
@@ -139,13 +129,8 @@ def _join_the_others(arguments: argparse.Namespace) -> None:
     if not address.rpartition(":")[2].isdigit() or ":" not in address:
         raise ValueError(f"--coordinator is ADDRESS:PORT, not {address!r}")
     # By default JAX would listen on every interface.
-    _initialize(
-        address,
-        count,
-        index,
-        coordinator_bind_address=address,
-        cluster_detection_method="deactivate",
-    )
+    options = {"coordinator_bind_address": address, "cluster_detection_method": "deactivate"}
+    _initialize(address, count, index, **options)
 
 
 def _initialize(*arguments: Any, **options: Any) -> None:

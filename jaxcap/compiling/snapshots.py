@@ -174,11 +174,8 @@ def has_nan(options: PyTree) -> Any:
 
 def own_code_digest(tree: PyTree) -> str | None:
     """One text for all the snapshots in `tree` and the values that they read; None if none."""
-    parts = [
-        part
-        for each in snapshots_in(tree)
-        for part in (each.code.digest, *map(fingerprint, each.captured))
-    ]
+    traces = snapshots_in(tree)
+    parts = [each.code.digest + "".join(map(fingerprint, each.captured)) for each in traces]
     return _digest("".join(parts)) if parts else None
 
 
@@ -208,11 +205,8 @@ def _snapshot(
     options = jax.tree.map(lambda o: shapes_of(as_array(o)) if varies(o) else o, options)
     leaves, structure = jax.tree.flatten((options, call))
     plain = (ShapeDtypeStruct, int, float, str)
-    key: tuple[Any, ...] = (
-        id(function),
-        structure,
-        *((type(x), x if isinstance(x, plain) else id(x)) for x in leaves),
-    )
+    identities = [(type(x), x if isinstance(x, plain) else id(x)) for x in leaves]
+    key: Any = id(function), structure, *identities
     if (known := _known.get()) is None:
         known = {}
     if key not in known:

@@ -2,6 +2,9 @@
 
 import inspect
 import numbers
+import sys
+import traceback
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -118,3 +121,12 @@ def keywords_of(function: Callable[..., Any], after: int) -> list[str]:
     parameters = list(inspect.signature(function).parameters.values())
     named = [p for p in parameters[after:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     return list(dict.fromkeys([*(p.name for p in named), *getattr(function, "keywords", ())]))
+
+
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """A warning that points at the user's own line, however deep in jaxcap it arises."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    depth = next((k for k, name in enumerate(modules) if name.split(".")[0] != "jaxcap"), 0)
+    warnings.warn(message, category, stacklevel=depth + 1)

@@ -58,13 +58,8 @@ def _holds_special_arrays(value: Any) -> bool:
     """Whether it is a list with masked arrays, tracers or tensors, which NumPy would mistreat."""
     if not isinstance(value, list | tuple) or set(map(type, value)) <= {int, float, bool, str}:
         return False
-    return any(
-        np.ma.isMA(item)
-        or is_traced(item)
-        or hasattr(item, "detach")
-        or _holds_special_arrays(item)
-        for item in value
-    )
+    has_special = any(np.ma.isMA(item) or hasattr(item, "detach") for item in value)
+    return has_special or is_traced(*value) or any(map(_holds_special_arrays, value))
 
 
 def as_numbers(name: str, value: Any) -> Any:

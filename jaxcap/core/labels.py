@@ -198,11 +198,8 @@ def as_training_set(x: Any, y: Any, mask: Any, is_real: bool = False) -> tuple[A
     is_on = mask.astype(bool)
     check_finite("x", x, is_on)
     if is_real or is_traced(mask, *jax.tree.leaves(y)):
-        y = (
-            as_real_targets(y, len(x), is_on)
-            if is_real
-            else one_per_row("y", as_numbers("y", y), len(x))
-        )
+        y = as_real_targets(y, len(x), is_on) if is_real else as_numbers("y", y)
+        one_per_row("y", y, len(x))
         if mask.dtype != bool:  # a bad mask cannot raise here, but can spoil the labels
             y = jnp.where(mask == is_on, y, np.nan)
         return as_inputs(x, finite=False), y, is_on

@@ -9,7 +9,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxcap.core.types import PyTree, is_traced
+from jaxcap.core.types import PyTree, is_float, is_traced
 
 _ADVICE = "differentiate jaxcap.theory.predict or a smooth measure, or take differences over a grid"
 
@@ -31,11 +31,7 @@ def counted(name: str, count: Array, causes: PyTree) -> Array:
     Results that stand beside it keep their derivatives, so the error has to wait for the
     backward pass, which alone shows whether the count is used.
     """
-    moving = [
-        leaf
-        for leaf in jax.tree.leaves(causes)
-        if is_traced(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
-    ]
+    moving = [leaf for leaf in jax.tree.leaves(causes) if is_traced(leaf) and is_float(leaf)]
     return _counted(name, count, moving) if moving else count
 
 

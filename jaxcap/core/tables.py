@@ -1,7 +1,6 @@
 """Tables in floating point: their precision, and what rounding has put into them or taken out."""
 
 import contextlib
-import warnings
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import nan_unless
+from jaxcap.core.checks import nan_unless, warn
 from jaxcap.core.data import as_matrix, check_finite
 from jaxcap.core.types import is_narrow
 
@@ -97,11 +96,9 @@ def _warn_if_blurred(x: np.ndarray) -> None:
         # A column that is constant but for rounding has nothing to lose.
         is_blurred = (loss > 1e-3 * spread) & (spread > 1e-13 * np.abs(wide[0]))
     if is_blurred.any():
-        warnings.warn(
+        warn(
             f"float32 blurs the differences in column {is_blurred.argmax()} of x; subtract an "
-            "origin first, or call jax.config.update('jax_enable_x64', True)",
-            RuntimeWarning,
-            stacklevel=5,
+            "origin first, or call jax.config.update('jax_enable_x64', True)"
         )
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcap.compiling import memory
-from jaxcap.compiling.snapshots import fingerprint
 from jaxcap.core.checks import choice, whole_number
 from jaxcap.core.groups import Groups, Rows
 from jaxcap.core.random import as_seed
@@ -105,6 +104,7 @@ def abstraction(
     # The null is isotropic in the units that the decoder sees.
     table = standardised(recording.x) if decoder.standardize else recording.x
     plan = _Plan(table, recording.members, chosen.signs, decoder, is_pair, is_matched, seed)
+    held_out = {"pairs": is_pair.any(axis=0) if is_matched else pairs}
     empty = Abstraction(
         conditions=recording.names,
         dichotomies=chosen.signs,
@@ -112,14 +112,7 @@ def abstraction(
         ccgp=np.full(len(is_pair), np.nan),
         parallelism=_parallelism(plan),
         arrays=dict.fromkeys(["null_ccgp", "null_parallelism"], np.empty((len(is_pair), 0))),
-        settings={
-            **{
-                "data": fingerprint(recording.x, recording.members, recording.trials),
-                "seed": seed,
-                "dtype": "float64",
-            },
-            **{"pairs": is_pair.any(axis=0) if is_matched else pairs, **decoder._asdict()},
-        },
+        settings=recording.settings(seed) | decoder._asdict() | held_out,
     )
 
     def observe() -> Abstraction:
@@ -175,10 +168,8 @@ def _pair_accuracy(plan: _Plan, one: int, two: int) -> np.ndarray:
     flips = trained[:, np.flatnonzero(trained[0])[0], None]
     distinct, places = np.unique(trained * flips, axis=0, return_inverse=True)
     basis, tested = plan.decoder.basis(plan.x, is_test), plan.members[is_test]
-    fields = (
-        flips
-        * plan.decoder.fields(basis, distinct, plan.members[None, ~is_test])[0, places.ravel()]
-    )
+    fields = plan.decoder.fields(basis, distinct, plan.members[None, ~is_test])
+    fields = flips * fields[0, places.ravel()]
     accuracy = np.zeros(len(applies))
     accuracy[applies] = correctness(signs[:, tested] * fields) @ (0.5 / np.bincount(tested)[tested])
     return accuracy / plan.is_pair.sum(axis=(1, 2))

@@ -110,10 +110,8 @@ def decode(
     check_same_order(x=x, folds=folds)
     recording = Recording.checked(x, conditions, trial_ids, variables, decoder.standardize)
     decoder.check_scale(recording.x)
-    chosen, of_trial = (
-        Dichotomies.checked(dichotomies, recording, seed),
-        _folds(folds, recording, seed),
-    )
+    chosen = Dichotomies.checked(dichotomies, recording, seed)
+    of_trial = _folds(folds, recording, seed)
     (rows, neurons), count = recording.x.shape, int(of_trial.max()) + 1
     strata = _strata(of_trial, within, recording)
     conditions_of_trials = recording.per_trial("conditions", recording.members, recording.names)
@@ -130,15 +128,8 @@ def decode(
     )
 
     plan = _Folds(recording, chosen.signs, decoder, of_trial, strata, {}, seed, block)
-    settings = {
-        **{
-            "data": fingerprint(recording.x, recording.members, recording.trials),
-            "folds": count,
-            "seed": seed,
-            "dtype": "float64",
-        },
-        **{"shuffled among": fingerprint(strata), **decoder._asdict()},
-    }
+    settings = recording.settings(seed) | decoder._asdict()
+    settings |= {"folds": count, "shuffled among": fingerprint(strata)}
     empty = Decoding(
         conditions=recording.names,
         dichotomies=chosen.signs,

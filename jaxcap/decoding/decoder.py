@@ -1,11 +1,10 @@
 """The linear decoder: how it scales the neurons, weighs the rows, and is scored."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcap.core.checks import choice, flag, positive
+from jaxcap.core.checks import choice, flag, positive, warn
 from jaxcap.core.norms import power_of_two
 from jaxcap.engine.progress import report
 from jaxcap.solvers.readouts import ROUNDING, Basis, fit_readouts
@@ -44,10 +43,8 @@ class Decoder(NamedTuple):
 
         Each row of `members` assigns the training rows to conditions.
         """
-        counts, weights = (
-            np.array([np.bincount(each)[each] for each in members]),
-            condition_weights(signs),
-        )
+        counts = np.array([np.bincount(each)[each] for each in members])
+        weights = condition_weights(signs)
         fits = np.arange(len(members) * len(signs))
         fields = []
         for some in np.array_split(fits, max(1, len(fits) // SIDE_BY_SIDE)):
@@ -86,5 +83,4 @@ def working_bytes(rows: int, columns: int) -> int:
 
 def warn_if_unconverged(failed: int) -> None:
     if failed:
-        message = f"{failed} scores are NaN, as a fit did not converge; standardise, or lower C"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn(f"{failed} scores are NaN, as a fit did not converge; standardise, or lower C")

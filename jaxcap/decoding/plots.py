@@ -57,15 +57,8 @@ def _draw_column(
         rows = column.labels == name
         faces = np.where(column.p_familywise[rows] > 0.05, "white", look.color)
         size, layer = (45, 4) if name else (16, 3)
-        ax.scatter(
-            across[rows],
-            column.scores[rows],
-            size,
-            marker=look.marker,
-            facecolors=faces,
-            edgecolors=look.color,
-            zorder=layer,
-        )
+        style: Any = {"marker": look.marker, "facecolors": faces, "edgecolors": look.color}
+        ax.scatter(across[rows], column.scores[rows], size, zorder=layer, **style)
     is_accuracy = column.title != "parallelism score"
     ax.axhline(0.5 if is_accuracy else 0, color=_OTHERS, lw=0.8, ls="--")
     lowest = min(ax.get_ylim()[0], 0.2 if is_accuracy else -0.3)

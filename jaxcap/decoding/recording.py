@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcap.compiling.snapshots import fingerprint
 from jaxcap.core.data import check_same_order, columns_of
 from jaxcap.core.groups import Groups, Rows, as_groups, as_rows, for_each_group
 from jaxcap.core.labels import as_categories, storable
@@ -67,6 +68,10 @@ class Recording(NamedTuple):
                 f"and {both[1]!r}; trial_ids must not repeat between {what}"
             )
         return of_trial
+
+    def settings(self, seed: int) -> dict[str, Any]:
+        data = fingerprint(self.x, self.members, self.trials)
+        return {"data": data, "seed": seed, "dtype": "float64"}
 
     def _check_finite(self) -> None:
         if (bad := np.argwhere(~np.isfinite(self.x))).size:

@@ -6,7 +6,6 @@ import hashlib
 import io
 import re
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -14,6 +13,7 @@ from typing import Any, TypeVar, cast
 import jax
 
 from jaxcap.compiling import memory
+from jaxcap.core.checks import warn
 from jaxcap.core.types import PyTree
 from jaxcap.engine import hosts
 from jaxcap.engine.program import joined
@@ -71,8 +71,10 @@ class Checkpoint:
                 hosts.on_first(self._write)
             except OSError as error:
                 # All the work is done, and an exception would throw it away.
-                message = f"{error.strerror}; the checkpoint holds only {self._written} trials"
-                warnings.warn(message, UnsavedWarning, stacklevel=5)
+                warn(
+                    f"{error.strerror}; the checkpoint holds only {self._written} trials",
+                    UnsavedWarning,
+                )
 
     def _append(self, arrays: PyTree) -> None:
         self._parts.append(arrays)
@@ -103,7 +105,7 @@ def saved_or_begun(path: files.PathLike | None, empty: R, begin: Callable[[], R]
     try:
         hosts.on_first(lambda: file.save(begun))
     except OSError as error:  # it may be all the work that there is
-        warnings.warn(f"{error.strerror}; there is no checkpoint", UnsavedWarning, stacklevel=3)
+        warn(f"{error.strerror}; there is no checkpoint", UnsavedWarning)
     return begun
 
 

@@ -2,12 +2,12 @@
 
 import functools
 import operator
-import warnings
 from collections.abc import Collection, Mapping
 
 import numpy as np
 from jax import Array
 
+from jaxcap.core.checks import warn
 from jaxcap.core.fit import Status
 
 # These are answers. Any other code, even one that a user's rule makes up, is a failure.
@@ -48,8 +48,6 @@ def count_failures(
     )
 
 
-def warn_of_failures(failures: str, consequence: str, stacklevel: int = 3) -> None:
-    """One warning, which points at the caller of the public function that calls this."""
+def warn_of_failures(failures: str, consequence: str) -> None:
     if failures:
-        message = f"some fits did not end OK, and {consequence}. {failures}"
-        warnings.warn(message, RuntimeWarning, stacklevel)
+        warn(f"some fits did not end OK, and {consequence}. {failures}")

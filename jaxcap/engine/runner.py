@@ -85,11 +85,8 @@ class Runner:
 
     def _compile(self, places: int) -> None:
         self._places, devices = places, self._where.devices
-        static: Any = {
-            "trial": self._program.trial,
-            "devices": devices,
-            "vectorize": self._vectorize,
-        }
+        static: Any = {"trial": self._program.trial, "vectorize": self._vectorize}
+        static["devices"] = devices
         self._compiled = compiled(_chunk, *self._arguments([np.arange(0)] * len(devices)), **static)
         self.size = self._compiled.size
         self.width = jax.tree.leaves(self._compiled.shapes)[0].shape[0] // len(devices)

@@ -1,11 +1,11 @@
 """A grown network as a classifier."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from jaxcap.core.checks import warn
 from jaxcap.core.fit import Status
 from jaxcap.core.tables import first_equal_rows
 from jaxcap.core.types import ArrayLike
@@ -67,11 +67,12 @@ class ConstructiveClassifier(Classifier):
         ]
         self.n_units_ = sum(network.n_units for network in self.networks_)
         if outvoted := np.sum(indices != given):
-            message = f"{outvoted} rows equal others that have another label, and took that label"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(
+                f"{outvoted} rows equal others that have another label, and took that label",
+                ConvergenceWarning,
+            )
         if any(network.status != Status.OK for network in self.networks_):
-            message = f"training errors remain at max_units={self.max_units}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(f"training errors remain at max_units={self.max_units}", ConvergenceWarning)
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:

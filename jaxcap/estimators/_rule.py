@@ -1,6 +1,5 @@
 """One unit, trained by any rule, as a classifier."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +7,7 @@ from jax import Array
 from sklearn.exceptions import ConvergenceWarning
 
 from jaxcap import objectives
+from jaxcap.core.checks import warn
 from jaxcap.core.data import check_same_order
 from jaxcap.core.fit import Fit, Status, activation
 from jaxcap.core.labels import as_categories
@@ -119,9 +119,7 @@ class RuleClassifier(Classifier):
             if status not in (Status.OK, Status.RANK_DEFICIENT) and not is_softened:
                 message = f"the fit for class {self.classes_[k]} ended as {status.name}: "
                 hint = f"; for a soft margin, {_SOFT_MARGIN}" * (status == Status.NOT_SEPARABLE)
-                warnings.warn(
-                    message + rule.remedy(status) + hint, ConvergenceWarning, stacklevel=2
-                )
+                warn(message + rule.remedy(status) + hint, ConvergenceWarning)
         return self
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:

@@ -138,11 +138,7 @@ def as_task(task: str | Task, may_be_real: bool = False) -> Task:
             f"task must be a name or come from jaxcap.tasks, not a {type(task).__name__}; "
             "for your own patterns, use tasks.from_data(x, y) or tasks.from_function(draw)"
         )
-    named: dict[str, Callable[[], Task]] = {
-        "random": tasks.random,
-        "teacher": tasks.teacher,
-        "linear": tasks.linear,
-    }
+    named: dict[str, Any] = {name: getattr(tasks, name) for name in ("random", "teacher", "linear")}
     return as_task(choice("task", task, named)(), may_be_real)
 
 

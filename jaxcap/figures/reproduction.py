@@ -67,14 +67,8 @@ class Reproduction:
         width, height = definition.size
         # Fixed margins, in inches: a layout engine would draw everything twice.
         figure = new_figure(figsize=definition.size)
-        figure.subplots_adjust(
-            0.75 / width,
-            0.55 / height,
-            1 - 0.15 / width,
-            1 - 0.3 / height,
-            wspace=0.22,
-            hspace=0.3,
-        )
+        edges = 0.75 / width, 0.55 / height, 1 - 0.15 / width, 1 - 0.3 / height
+        figure.subplots_adjust(*edges, wspace=0.22, hspace=0.3)
         definition.draw(figure, self.arrays)
         return figure
 

@@ -1,7 +1,5 @@
 """The capacity with all correlations, from projections of Gaussian vectors on a cone."""
 
-import warnings
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,7 +7,7 @@ from jax import Array, lax
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import fingerprint
-from jaxcap.core.checks import flag, non_negative, whole_number
+from jaxcap.core.checks import flag, non_negative, warn, whole_number
 from jaxcap.core.data import check_same_order
 from jaxcap.core.groups import Groups, Rows
 from jaxcap.core.precision import computing_in, float_dtype
@@ -125,7 +123,7 @@ def capacity(
         program = Program(_one_draw, attempt, seed, program)
     result = run(empty, program, dict, draws, checkpoint, "use fewer points")
     for doubt in result._doubts():
-        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+        warn(doubt)
     return result
 
 

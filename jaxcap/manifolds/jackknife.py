@@ -51,12 +51,8 @@ class Parts(NamedTuple):
 
     @classmethod
     def _of_points(cls, data: Manifolds, trials: np.ndarray) -> "Parts":
-        places = np.concatenate(
-            [
-                np.unique(trials[data.members == k], return_inverse=True)[1]
-                for k in range(len(data.names))
-            ]
-        )
+        by_group = [trials[data.members == k] for k in range(len(data.names))]
+        places = np.concatenate([np.unique(own, return_inverse=True)[1] for own in by_group])
         sizes = np.array([places[data.members == k].max() + 1 for k in range(len(data.names))])
         if sizes.min() < _LEAST_POINTS:
             unit = "points" if trials.max() + 1 == len(trials) else "trials"

@@ -1,7 +1,6 @@
 """Each group's capacity, radius and dimension, from its anchor points."""
 
 import contextlib
-import warnings
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jax import Array
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import flag, non_negative, whole_number
+from jaxcap.core.checks import flag, non_negative, warn, whole_number
 from jaxcap.core.groups import Groups, Rows
 from jaxcap.core.precision import tolerance
 from jaxcap.core.random import as_seed, normal, seed_key
@@ -107,8 +106,7 @@ def geometry(
     program = Program(_one_group, shapes, on_host=True, host_bytes=size)
     result = run(empty, program, dict, len(data.names), checkpoint)
     if result.failed:
-        message = f"{result.failed} projections failed their check and are left out"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(f"{result.failed} projections failed their check and are left out")
     return result
 
 
@@ -163,12 +161,11 @@ def _one_group(groups: _Shapes, group: int) -> dict[str, np.ndarray]:
     totals, nearest = shifts[:, -1:], shape[np.argmax(within @ shape.T, axis=1)]
     anchors = np.divide(shifts[:, :-1], totals, nearest, where=totals != 0)
     lengths = np.linalg.norm(within, axis=1) * np.linalg.norm(anchors, axis=1)
+    cosines = np.vecdot(within, anchors) / np.maximum(lengths, 1e-300)
     return {
         "distance": np.sum(shifts**2, axis=1),
         "spread": np.sum((anchors - np.nanmean(anchors, axis=0)) ** 2, axis=1),
-        "alignment": shape.shape[1] ** 0.5
-        * np.vecdot(within, anchors)
-        / np.maximum(lengths, 1e-300),
+        "alignment": shape.shape[1] ** 0.5 * cosines,
     }
 
 

@@ -83,11 +83,8 @@ class FewShot(files.Saved):
         names = [plotting.plain(str(self.groups[place])) for place in places]
         ax.set_xticks(places, names, rotation=90 if sum(map(len, names)) > 40 else 0)
         ax.set_yticks(places, names)
-        ax.set(
-            xlabel="against the group",
-            ylabel="points of the group",
-            title=plotting.plain(label or ""),
-        )
+        ax.set(xlabel="against the group", ylabel="points of the group")
+        ax.set_title(plotting.plain(label or ""))
         return ax
 
     def __repr__(self) -> str:

@@ -74,12 +74,9 @@ def store(
         found = call(with_unit_field, columns.T, states, optimise=False)
     if not is_traced(statuses):
         consequence = f"the memory of {n} nodes may not hold every pattern"
-        failures = count_failures(
-            {"nodes": np.asarray(statuses)},
-            [Status.NOT_SEPARABLE],
-            {"nodes": bound.facts.if_diverged},
-        )
-        warn_of_failures(failures, consequence, stacklevel=5)
+        remedies = {"nodes": bound.facts.if_diverged}
+        failures = count_failures({"nodes": np.asarray(statuses)}, [Status.NOT_SEPARABLE], remedies)
+        warn_of_failures(failures, consequence)
     return found
 
 

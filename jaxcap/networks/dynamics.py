@@ -69,10 +69,8 @@ def evolve(dynamics: Dynamics, cues: Array, steps: Any, is_synchronous: bool) ->
         start = _start(dynamics, cues, is_synchronous)
         return _advance(dynamics, start, steps, is_synchronous, steps if is_recorded else None)
     stretch = stretch_of(memory.n, memory._size, cues.shape[1], memory._is_node_by_node)
-    form: Any = {
-        "is_synchronous": is_synchronous,
-        "room": min(stretch, steps) if is_recorded else None,
-    }
+    room = min(stretch, steps) if is_recorded else None
+    form: Any = {"is_synchronous": is_synchronous, "room": room}
     walk, parts = call(_start, dynamics, cues, is_synchronous=is_synchronous), []
     for done in range(0, max(steps, 1), stretch):
         walk, records = call(_advance, dynamics, walk, min(stretch, steps - done), **form)

@@ -57,11 +57,9 @@ class MemoryResult(OverRules):
         """Those of the last two that have several values."""
         free = [axis for axis in list(self.axes)[-2:] if axis not in at]
         varying = [axis for axis in free if np.ptp(self.axes[axis])] or free[:1] or list(self.grid)
-        return (
-            super()._drawn_axes(x or list(self.axes)[-2], y, at)
-            if x or y or not varying
-            else varying
-        )
+        if varying and not (x or y):
+            return varying
+        return super()._drawn_axes(x or list(self.axes)[-2], y, at)
 
     def _summary(self, own: str) -> str:
         sizes = [self._described_grid(), f"{self.alphas.shape[-1]} loads", own]
@@ -188,30 +186,27 @@ def run_memories(
     traced = [[each.rule for each in every], [each.task for each in first_rule]]
     # Revision 2 balanced the overlaps of biased patterns, and 3 kept real patterns as they are.
     revision = max(3 if each.is_real else 1 + each.is_biased for each in every)
-    empty = make_empty(
-        rules=tuple(experiment.rules),
-        patterns=experiment.patterns,
-        arrays={},
-        settings=experiment.settings([*traced, [each.measures for each in every]], revision)
-        | settings,
-        **experiment.fields(),
+    settings = (
+        experiment.settings([*traced, [each.measures for each in every]], revision) | settings
     )
+    fields = experiment.fields() | {
+        "rules": tuple(experiment.rules),
+        "patterns": experiment.patterns,
+    }
+    empty = make_empty(arrays={}, settings=settings, **fields)
 
     def assemble(results: list[Any]) -> dict[str, np.ndarray]:
         return jax.tree.map(lambda *by_rule: np.stack(by_rule), *map(grid.stack, results))
 
     result = run(empty, programs, assemble, trials, checkpoint)
-    warn_of_failures(result._failures(), LEFT_OUT_OF_MEANS, stacklevel=4)
+    warn_of_failures(result._failures(), LEFT_OUT_OF_MEANS)
     return result
 
 
 def _program(experiment: Experiment, given: Rule, point: Point, work: Work) -> Program:
     grid, n, dtype = experiment.grid, experiment.n_at(point), experiment.dtype
-    rule, task, counts = (
-        grid.rule_at(given, point),
-        grid.task_at(experiment.task, point),
-        experiment.counts(n),
-    )
+    rule, task = grid.rule_at(given, point), grid.task_at(experiment.task, point)
+    counts = experiment.counts(n)
     p, facts, model = int(counts.max()), rule.facts, task._model()
     # Hebb's fields are quicker from a few patterns than from their matrix.
     is_hebb = facts.sleep(rule.options) == 0 and not facts.makes_memory

@@ -52,22 +52,16 @@ class PhaseDiagram(MemoryResult):
     @property
     def axes(self) -> dict[str, np.ndarray]:
         """The values along "memory", each grid axis, "alpha" or "patterns", and "temperature"."""
-        return {
-            "memory": np.array(self.rules),
-            **self._grid_and_loads(),
-            "temperature": self.temperatures,
-        }
+        memories = {"memory": np.array(self.rules)}
+        return memories | self._grid_and_loads() | {"temperature": self.temperatures}
 
     def _sleep(self, at: Selection) -> float | None:
         """That of the dreaming kernel which this memory is, if it is one and has a theory."""
         rule, task = self._rule_at(at), self._task_at(at)
         model = task._model() if task else None
         is_unbiased = model and model.name == "random" and model.input_mean == 0
-        return (
-            rule.facts.sleep(rule.options)
-            if rule and model and is_unbiased and model.covariance is None
-            else None
-        )
+        is_white = model and model.covariance is None
+        return rule.facts.sleep(rule.options) if rule and is_unbiased and is_white else None
 
     def _theory(self, name: str, at: Selection, values: dict[str, Any]) -> np.ndarray | None:
         if name != "overlap" or (sleep := self._sleep(at)) is None:
@@ -177,10 +171,8 @@ def _run_trial(
         # Thermal noise is far above the rounding of float32, which is twice as fast.
         narrow = jax.tree.map(lambda leaf: _in_float32(leaf, patterns.dtype), memory)
         cued = patterns[jnp.arange(protocol.cues) % count].astype(jnp.float32)
-        cues, record = (
-            jnp.tile(cued, (len(levels), 1)).T,
-            Partial(_observed, memories, memory, cued),
-        )
+        cues = jnp.tile(cued, (len(levels), 1)).T
+        record = Partial(_observed, memories, memory, cued)
         dynamics = Dynamics(narrow, dynamics_key, levels, record)
         _, records = evolve(dynamics, cues, protocol.sweeps, protocol.is_synchronous)
         late = slice(protocol.sweeps // 2 + 1, None)

@@ -107,11 +107,8 @@ def recall(
             "a temperature needs a key, such as key=jax.random.key(0); give each call a new one"
         )
     is_synchronous = choice("dynamics", dynamics, IS_SYNCHRONOUS)
-    max_steps = (
-        step_count("max_steps", max_steps)
-        if record is None
-        else whole_number("max_steps", max_steps, 0)
-    )
+    check = step_count if record is None else functools.partial(whole_number, least=0)
+    max_steps = check("max_steps", max_steps)
     run = _of_memory if isinstance(couplings, Memory) else _of_couplings
     return run(couplings, cues, temperature, is_synchronous, max_steps, key, record)
 
@@ -134,14 +131,8 @@ def _of_memory(
     start = memory._checked_cues(cues)
     targets = None if record is None else memory._checked_cues(record, "record")
     is_warm = None if is_traced(temperature) else bool(temperature > 0)
-    form = _Form(
-        is_warm,
-        is_synchronous,
-        start.shape,
-        start.is_single,
-        None if targets is None else max_steps,
-        targets is not None and targets.is_single,
-    )
+    recording = (None, False) if targets is None else (max_steps, targets.is_single)
+    form = _Form(is_warm, is_synchronous, start.shape, start.is_single, *recording)
     arguments: Any = memory, start.rows, start.is_known, as_key(key), max_steps, temperature
     arguments += (targets and targets.rows,)
     stretch = stretch_of(memory.n, memory._size, len(start.rows), memory._is_node_by_node)

@@ -36,6 +36,7 @@ def _recipe(
     """`build(patterns, *, options)` gets the patterns as `x`, with zeros outside the mask."""
 
     def register(build: Any) -> Recipe:
+        build.__name__ = build.__name__.lstrip("_")  # where a public function has that name
         RECIPES[build.__name__] = build
         DEFINITIONS[build] = Definition(
             build, checks, static, False, facts._replace(makes_memory=True)
@@ -86,7 +87,7 @@ def covariance(
     ("degree",),
     degree=as_degree,
 )
-def dense(patterns: Patterns, *, degree: int = 3) -> Memory:
+def _dense(patterns: Patterns, *, degree: int = 3) -> Memory:
     return Dense(patterns.x, degree)
 
 
@@ -96,7 +97,7 @@ def dense(patterns: Patterns, *, degree: int = 3) -> Memory:
     beta=positive,
     similarity=optional(as_similarity),
 )
-def softmax(patterns: Patterns, *, beta: Scalar = 1.0, similarity: str | None = None) -> Memory:
+def _softmax(patterns: Patterns, *, beta: Scalar = 1.0, similarity: str | None = None) -> Memory:
     return Softmax(patterns.x, beta, similarity == "distance", patterns.mask)
 
 

@@ -72,11 +72,8 @@ def sanger(
         Oja, J. Math. Biol. 15, 267 (1982); Sanger, Neural Networks 2, 459 (1989).
     """
     x = as_inputs(flattened("patterns", patterns))
-    count = (
-        min(x.shape)
-        if n_features is None
-        else whole_number("n_features", n_features, most=x.shape[1])
-    )
+    count = min(x.shape) if n_features is None else n_features
+    count = whole_number("n_features", count, most=x.shape[1])
     rate, max_steps = positive("rate", rate), step_count("max_steps", max_steps)
     return call(_learn, x, as_key(key), rate, max_steps, count=count)
 

@@ -25,7 +25,7 @@ class Eigenvectors(NamedTuple):
     has_converged: Array
 
 
-class _Estimate(NamedTuple):
+class _Iterate(NamedTuple):
     vectors: Array
     images: Array  # over the eigenvalues
     has_converged: Array
@@ -44,7 +44,7 @@ def dominant_eigenvectors(apply: Operators, start: Array, wanted: Array) -> Eige
     """
     end, _ = iterate(
         functools.partial(_restart, apply),
-        _Estimate(start, start, jnp.zeros_like(wanted)),
+        _Iterate(start, start, jnp.zeros_like(wanted)),
         lambda state: jnp.all(state.has_converged | ~wanted),
         _RESTARTS,
     )
@@ -52,7 +52,7 @@ def dominant_eigenvectors(apply: Operators, start: Array, wanted: Array) -> Eige
     return Eigenvectors(end.images, end.has_converged)
 
 
-def _restart(apply: Operators, state: _Estimate) -> _Estimate:
+def _restart(apply: Operators, state: _Iterate) -> _Iterate:
     start = state.vectors
     first = _Recurrence(jnp.zeros_like(start), start, jnp.zeros_like(start[:, :1]))
     _, (basis, alphas, betas) = lax.scan(lambda now, _: _step(apply, now), first, length=_STEPS)
@@ -61,7 +61,7 @@ def _restart(apply: Operators, state: _Estimate) -> _Estimate:
     image = apply(vectors)
     value = jnp.sum(image * vectors, axis=1, keepdims=True)
     image /= value
-    return _Estimate(vectors, image, norm(image - vectors) < tolerance(start))
+    return _Iterate(vectors, image, norm(image - vectors) < tolerance(start))
 
 
 def _step(apply: Operators, state: _Recurrence) -> tuple[_Recurrence, tuple[Array, Array, Array]]:

@@ -14,7 +14,7 @@ from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.numerics.linalg import shortest_solver, svd
 
 
-class Solution(NamedTuple):
+class Regression(NamedTuple):
     weights: Array
     rank: Array
     residual: Array
@@ -23,7 +23,7 @@ class Solution(NamedTuple):
     is_rank_clear: Array  # no singular value lies near the line between real and rounding
 
 
-def least_squares(x: Array, y: Array) -> Solution:
+def solve_least_squares(x: Array, y: Array) -> Regression:
     """The shortest w among those that minimise |x w − y|."""
     inverse, rank, is_rank_clear = _invert(x)
     weights = inverse @ y
@@ -31,10 +31,10 @@ def least_squares(x: Array, y: Array) -> Solution:
     residual = y - x @ weights
     rounding = 8 * epsilon(x) * norm(jnp.abs(x) @ jnp.abs(weights) + jnp.abs(y))
     exact = norm(residual) <= rounding
-    return Solution(weights, rank.astype(jnp.int32), residual, exact, inverse, is_rank_clear > 0)
+    return Regression(weights, rank.astype(jnp.int32), residual, exact, inverse, is_rank_clear > 0)
 
 
-def closed_form_status(is_precise: Array, is_deficient: Array, solution: Solution) -> Array:
+def closed_form_status(is_precise: Array, is_deficient: Array, solution: Regression) -> Array:
     """Patterns are called dependent only if more digits would not tell them apart."""
     return first_status(
         (~is_precise | (is_deficient & ~solution.is_rank_clear), Status.IMPRECISE),
@@ -51,7 +51,7 @@ def sensitivities(x: Array, inverse: Array) -> Array:
     return epsilon(x) * norm(inverse * wide_norm(x, axis=0)[:, None]) / jnp.sqrt(rows)
 
 
-def is_precise(x: Array, y: Array, solution: Solution) -> Array:
+def is_precise(x: Array, y: Array, solution: Regression) -> Array:
     """Whether rounding leaves both the weights and the fields within `MOST_ERROR`.
 
     An error E in x moves the weights by −x⁺E w + x⁺x⁺ᵀEᵀr + (1 − x⁺x) Eᵀx⁺ᵀw, to first order.

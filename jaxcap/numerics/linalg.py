@@ -71,14 +71,8 @@ def solve_normal(square: Array, vector: Array) -> tuple[Array, Array]:
     """(Sᵀ S)⁻¹ vector without forming Sᵀ S, and the ratio of S's largest pivot to its least."""
     factors = lax.linalg.lu(square)[0]  # the order of the rows cancels in Sᵀ S = Uᵀ Lᵀ L U
     for lower, transposed in ((False, True), (True, True), (True, False), (False, False)):
-        vector = lax.linalg.triangular_solve(
-            factors,
-            vector,
-            left_side=True,
-            lower=lower,
-            transpose_a=transposed,
-            unit_diagonal=lower,
-        )
+        triangle = {"lower": lower, "unit_diagonal": lower, "transpose_a": transposed}
+        vector = lax.linalg.triangular_solve(factors, vector, left_side=True, **triangle)
     pivots = jnp.abs(jnp.diagonal(factors))
     return vector, pivots.max() / pivots.min()
 

@@ -86,13 +86,8 @@ def inverse_grams(
     triangular, taking off only k rows keeps the first k rows of V. Going down rather than up puts
     the ill-conditioned loads, those near P = N, last.
     """
-    n, blocks, block, seat, table = (
-        z.shape[1],
-        len(loads.table),
-        loads.block,
-        loads.seat,
-        loads.table,
-    )
+    n, blocks = z.shape[1], len(loads.table)
+    block, seat, table = loads.block, loads.seat, loads.table
     bottom, top, depth = loads.bottom, loads.top, loads.depth
     upper = jnp.pad(z[bottom:top][::-1], ((0, blocks * depth - (top - bottom)), (0, 0)))
     # Taking off rows that every load has could leave too few.

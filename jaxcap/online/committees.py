@@ -51,11 +51,11 @@ def committee(
     """
     if not callable(activation):
         choice("activation", activation, ACTIVATIONS)
-    sizes = [
-        whole_number(k, v, most=_MOST_UNITS)
-        for k, v in (("students", students), ("teachers", teachers))
-    ]
-    return Committee(non_negative("noise", noise), activation, sizes[0], sizes[1])
+    sizes = {"students": students, "teachers": teachers}
+    students, teachers = (
+        whole_number(name, size, most=_MOST_UNITS) for name, size in sizes.items()
+    )
+    return Committee(non_negative("noise", noise), activation, students, teachers)
 
 
 class _Variables(NamedTuple):

@@ -1,6 +1,5 @@
 """`predict`: the equations of the order parameters, integrated with a controlled error."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import has_nan
-from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative
+from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative, warn
 from jaxcap.core.data import as_numbers
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.patterns import MOST_ERROR
@@ -119,20 +118,15 @@ def predict(
     terms = model.students**2 * (model.students + model.teachers) ** 2
     memory.check(500.0 * terms, "the equations need", "use fewer units")
     if not is_traced(*start) and (trap := model._trap(start)):
-        message = (
+        warn(
             f"the equations can never leave the plateau from this start, but for rounding: {trap}. "
             "A finite network does leave it, so start from random overlaps, as by default"
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     found = _solved(model, rates, start, times)
     if isinstance(found.status, np.ndarray) and found.status.any():
         status, first = Status(found.status.max()), times[found.status != 0].min()
-        warnings.warn(
-            f"the results are NaN from α = {first:g} on, as the equations {_CAUSES[status]}",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+        warn(f"the results are NaN from α = {first:g} on, as the equations {_CAUSES[status]}")
     return found
 
 
@@ -187,11 +181,8 @@ def _reached(is_reached: Array, values: Array, causes: Array) -> Array:
 def _reached_backward(kept: tuple[Array, Array], cotangent: Array) -> tuple[None, Array, Array]:
     is_reached, causes = kept
     is_used = jnp.any(~is_reached & (cotangent != 0))
-    return (
-        None,
-        jnp.where(is_reached, cotangent, 0),
-        jnp.where(is_used, jnp.nan, jnp.zeros_like(causes)),
-    )
+    lost = jnp.where(is_used, jnp.nan, jnp.zeros_like(causes))
+    return None, jnp.where(is_reached, cotangent, 0), lost
 
 
 _reached.defvjp(

@@ -42,13 +42,8 @@ def checked(start: Overlaps, students: int, teachers: int) -> Overlaps:
     """With every field as an array of its full shape."""
     if not isinstance(start, Overlaps):
         raise ValueError("start must be made as in online.Overlaps(Q, R)")
-    usual = Overlaps(
-        np.eye(students),
-        np.zeros((students, teachers)),
-        np.eye(teachers),
-        np.ones(students),
-        np.ones(teachers),
-    )
+    overlaps = np.eye(students), np.zeros((students, teachers)), np.eye(teachers)
+    usual = Overlaps(*overlaps, np.ones(students), np.ones(teachers))
     parts = []
     for name, given, default in zip(Overlaps._fields, start, usual, strict=True):
         part = default if given is None else as_numbers(name, given)

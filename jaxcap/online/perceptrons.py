@@ -133,10 +133,8 @@ class Perceptron(Model):
 
     def _learn(self, example: Example) -> tuple[Array, Array]:
         is_flipped = example.noise < ndtri(jnp.asarray(self.noise, example.noise.dtype))
-        y, length = (
-            jnp.where((example.teachers > 0) != is_flipped, 1, -1),
-            jnp.sqrt(example.squares),
-        )
+        y = jnp.where((example.teachers > 0) != is_flipped, 1, -1)
+        length = jnp.sqrt(example.squares)
         rho = sine = None
         if self._needs_overlap():
             rho, sine = jnp.tanh(example.rapidity), 1 / jnp.cosh(example.rapidity)

@@ -24,7 +24,7 @@ from jaxcap.online.equations import checked_start, checked_times, integrate, tra
 from jaxcap.online.model import Model, Rates, Schedule
 from jaxcap.online.overlaps import Overlaps
 from jaxcap.online.result import Simulation, at_point
-from jaxcap.online.trials import Lesson, Plan, run_block
+from jaxcap.online.trials import Course, Lesson, run_block
 from jaxcap.online.weights import Custom
 from jaxcap.results.files import PathLike
 
@@ -83,10 +83,8 @@ def simulate(
     """
     rates, seed, dtype = Rates(rate, output_rate, weight_decay), as_seed(seed), float_dtype(None)
     first, times = checked_start(model, start, rates), checked_times(alphas)
-    varied = {
-        k: callable(v) or v != usual
-        for (k, v), usual in zip(rates._asdict().items(), (1, 0, 0), strict=True)
-    }
+    usual = Rates(1, 0, 0)._asdict()
+    varied = {name: callable(v) or v != usual[name] for name, v in rates._asdict().items()}
     numbers = [name for name in ("noise", "spike") if name in model._settings()]
     refuse_traced((model, rates, first, times), "use predict")
     points = Grid.checked(grid, [], None, {"n": n is not None, **varied, numbers[0]: False})
@@ -124,7 +122,7 @@ def simulate(
         if model._needs_overlap():
             lesson = _with_rapidities(lesson, start is None, examples.max())
         is_sampled = not (inputs == "gaussian" and model._has_equations())
-        plan = Plan(lesson, examples.astype(np.int64), start is None, is_sampled, seed, block)
+        plan = Course(lesson, examples.astype(np.int64), start is None, is_sampled, seed, block)
         return Program(run_block, plan, on_host=True, host_bytes=needed, block=block)
 
     with computing_in(dtype):
@@ -145,17 +143,15 @@ def simulate(
     realised = times if "n" in points.values else np.round(times * size) / size
     empty = Simulation(alphas=realised, n=size, arrays={}, settings=settings, grid=points.values)
     result = run(empty, programs, points.stack, trials, checkpoint)
-    warn_of_failures(result._failures(), "means leave out a trial from where it diverged", 4)
+    warn_of_failures(result._failures(), "means leave out a trial from where it diverged")
     return result
 
 
 def _with_rapidities(lesson: Lesson, is_random_start: bool, examples: float) -> Lesson:
     """The optimal rule takes ρ from the equations, and a random start has about 1/√N."""
-    start = (
-        lesson.start._replace(R=np.full((1, 1), lesson.n**-0.5))
-        if is_random_start
-        else lesson.start
-    )
+    start = lesson.start
+    if is_random_start:
+        start = start._replace(R=np.full((1, 1), lesson.n**-0.5))
     alphas = np.expm1(np.linspace(0, np.log1p(max(examples, 1)), 400)) / lesson.n
     variables, _ = call(integrate, lesson.model, lesson.rates, start, alphas)
     return lesson._replace(rapidities=(alphas, np.asarray(variables.rapidity)))

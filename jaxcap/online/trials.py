@@ -4,7 +4,7 @@ The host hands the compiled loop a stretch of examples at a time, so that a long
 progress, stops at Ctrl-C, and needs no more memory than a short one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +39,7 @@ class Lesson(NamedTuple):
     measures: dict[str, Snapshot]  # the user's
 
 
-class Plan(NamedTuple):
+class Course(NamedTuple):
     lesson: Lesson
     counts: np.ndarray  # of examples, after which to record
     is_random_start: bool
@@ -54,7 +54,7 @@ class _State(NamedTuple):
     scale: Array  # the factor that has been taken out of each trial's student
 
 
-def run_block(plan: Plan, block: int) -> dict[str, np.ndarray]:
+def run_block(plan: Course, block: int) -> dict[str, np.ndarray]:
     """Each measure, with shape (count, …, trial)."""
     lesson, n, last = plan.lesson, int(plan.lesson.n), int(plan.counts.max())
     units = lesson.model.students + lesson.model.teachers
@@ -65,12 +65,8 @@ def run_block(plan: Plan, block: int) -> dict[str, np.ndarray]:
     if plan.is_sampled:
         tests = chain.fresh_inputs(others, units) if lesson.custom is None else test_key
     # For explicit weights a stretch is of their inputs, which the loop draws by itself.
-    stretch = max(
-        1,
-        _NUMBERS_IN_A_STRETCH // (plan.block * units)
-        if lesson.custom is None
-        else 64 * _NUMBERS_IN_A_STRETCH // (plan.block * n * units),
-    )
+    each = plan.block * units * (1 if lesson.custom is None else n / 64)
+    stretch = max(1, int(_NUMBERS_IN_A_STRETCH / each))
     stretch = min(stretch, max(last, 1))
     records, done = [call(_observe, lesson, state, tests)], 0
     counts, places = np.unique(np.append(0, plan.counts), return_inverse=True)
@@ -78,11 +74,9 @@ def run_block(plan: Plan, block: int) -> dict[str, np.ndarray]:
         while done < count:
             if done % stretch == 0:
                 noise = labels.standard_normal((stretch, plan.block))
-                draws = (
-                    chain.draws(streams, stretch, n, units, plan.block)
-                    if lesson.custom is None
-                    else input_key
-                )
+                draws: Any = input_key
+                if lesson.custom is None:
+                    draws = chain.draws(streams, stretch, n, units, plan.block)
                 examples = jax.device_put((draws, noise))
             steps = min(count - done, stretch - done % stretch)
             state = jax.block_until_ready(
@@ -100,15 +94,13 @@ def run_block(plan: Plan, block: int) -> dict[str, np.ndarray]:
     return {name: values[places[1:]] for name, values in found.items()} | starts
 
 
-def _first_state(plan: Plan, rng: np.random.Generator) -> _State:
+def _first_state(plan: Course, rng: np.random.Generator) -> _State:
     model, start, n = plan.lesson.model, plan.lesson.start, int(plan.lesson.n)
     rows, teachers = coordinates(start)
     students = np.repeat(rows[..., None], plan.block, axis=-1)
     if plan.is_random_start:
-        students = np.stack(
-            [random_coordinates(rng, n, model.students, model.teachers) for _ in range(plan.block)],
-            axis=-1,
-        )
+        sizes = n, model.students, model.teachers
+        students = np.stack([random_coordinates(rng, *sizes) for _ in range(plan.block)], axis=-1)
     if model._spike() is not None:
         students /= np.linalg.norm(students, axis=1, keepdims=True)
     v = jnp.asarray(np.repeat(start.v[:, None], plan.block, axis=1))
@@ -137,15 +129,8 @@ def _advance(
         rapidity = None if lesson.rapidities is None else jnp.interp(alpha, *lesson.rapidities)
 
         def learn(students: Array, teachers: Array, squares: Array) -> tuple[Array, Array]:
-            example = Example(
-                students,
-                teachers,
-                squares,
-                state.v,
-                lesson.start.a[:, None],
-                noise[first + step],
-                rapidity,
-            )
+            outputs, label_noise = (state.v, lesson.start.a[:, None]), noise[first + step]
+            example = Example(students, teachers, squares, *outputs, label_noise, rapidity)
             forces, growth = model._learn(example)
             return rates.rate * forces, state.v + rates.output_rate * growth / n
 
@@ -173,11 +158,10 @@ def _observe(lesson: Lesson, state: _State, tests: Array | None) -> dict[str, Ar
         q: Array, r: Array, v: Array, fields: tuple[Array, Array] | None
     ) -> dict[str, Array]:
         now = lesson.start._replace(Q=q, R=r, v=v)
-        error = (
-            model._observed(model._variables(now), now)[0]
-            if fields is None
-            else model._sampled_error(*fields, now)
-        )
+        if fields is None:
+            error = model._observed(model._variables(now), now)[0]
+        else:
+            error = model._sampled_error(*fields, now)
         return {"error": error, "v": v, "has_diverged": model._has_diverged(error, now)}
 
     fields = None

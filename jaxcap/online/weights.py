@@ -33,11 +33,8 @@ class Custom(NamedTuple):
 
     @classmethod
     def traced(cls, inputs: Any, optimizer: Any, students: int, n: int, dtype: Any) -> "Custom":
-        draw = (
-            inputs
-            if callable(inputs)
-            else choice("kind of inputs", inputs, {"gaussian": _gaussian, "binary": _binary})
-        )
+        kinds = {"gaussian": _gaussian, "binary": _binary}
+        draw = inputs if callable(inputs) else choice("kind of inputs", inputs, kinds)
         key = shapes_of(seed_key(0))
         traced = snapshot(draw, key, n)
         if (shape := np.shape(jax.eval_shape(lambda key: traced(key, n), key))) != (n,):
@@ -46,11 +43,8 @@ class Custom(NamedTuple):
             return cls(traced)
         weights = ShapeDtypeStruct((students, n), dtype)
         state = jax.eval_shape(as_optimizer("optimizer", optimizer).init, weights)
-        return cls(
-            traced,
-            snapshot(optimizer.init, weights),
-            snapshot(optimizer.update, weights, state, weights),
-        )
+        update = snapshot(optimizer.update, weights, state, weights)
+        return cls(traced, snapshot(optimizer.init, weights), update)
 
 
 class Weights(NamedTuple):
@@ -69,10 +63,8 @@ class Weights(NamedTuple):
 
     def fresh_fields(self, custom: Custom, key: Array) -> tuple[Array, Array]:
         """Those of the students and the teachers, with shape (unit, input, trial)."""
-        fields = lax.map(
-            lambda each: self._fields_of(self._inputs(custom, each)),
-            jax.random.split(key, TEST_ROWS),
-        )
+        keys = jax.random.split(key, TEST_ROWS)
+        fields = lax.map(lambda each: self._fields_of(self._inputs(custom, each)), keys)
         return jnp.moveaxis(fields[0], 0, 1), jnp.moveaxis(fields[1], 0, 1)
 
     def learned(

@@ -13,7 +13,7 @@ from jaxcap.core.tables import without_last_bits
 from jaxcap.core.types import ArrayLike, is_narrow, refuse_traced
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
-from jaxcap.regression.measuring import Draws, run_draw
+from jaxcap.regression.measuring import Resampling, run_draw
 from jaxcap.regression.predicting import against_measurement, best_curve, predict_curve
 from jaxcap.regression.result import LearningCurve
 from jaxcap.results.files import PathLike
@@ -68,17 +68,14 @@ def learning_curve(
     (array([0.56, 0.51]), array([0.55, 0.51]))
     """
     refuse_traced((x, y, ridge, gamma), "use theory.held_out_mse")
-    ridge, trials, seed = (
-        non_negative("ridge", ridge),
-        whole_number("trials", trials),
-        as_seed(seed),
-    )
+    ridge, trials = non_negative("ridge", ridge), whole_number("trials", trials)
+    seed = as_seed(seed)
     data, predict = DataSet.checked(x, y, kernel, gamma, fit_bias), flag("predict", predict)
     if method is not None:
         choice("method", method, held_out.METHODS)
     counts = flat_list("sizes", sizes, data.checked_size)
     distinct, places = np.unique(counts, return_inverse=True)
-    draws = Draws.of(data, distinct, ridge, seed)
+    draws = Resampling.of(data, distinct, ridge, seed)
     memory.check(draws.working_bytes, "one trial needs", "use fewer sizes or targets", on_host=True)
     if predict and method:
         held_out.check_memory(data, method)
@@ -97,11 +94,10 @@ def learning_curve(
     if not predict:
         return curve
     spectrum = Spectrum.of(data)
-    method, predictions, caveats = (
-        predict_curve(data, spectrum, counts, ridge, method)
-        if method
-        else best_curve(data, spectrum, counts, ridge, curve.mean())
-    )
+    if method:
+        method, predictions, caveats = predict_curve(data, spectrum, counts, ridge, method)
+    else:
+        method, predictions, caveats = best_curve(data, spectrum, counts, ridge, curve.mean())
     caveats |= against_measurement(predictions["test_mse"], curve.mean(), data.y.var())
     caveats = {name: holds for name, holds in caveats.items() if holds.any()}
     return dataclasses.replace(curve, method=method, predictions=predictions, caveats=caveats)

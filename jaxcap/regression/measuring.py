@@ -15,7 +15,7 @@ from jaxcap.theory.data_set import DataSet, eigenvalue_noise
 _LEAST_PIVOT = 1e-8  # as a fraction of the diagonal. Below it a set is taken as singular
 
 
-class Draws(NamedTuple):
+class Resampling(NamedTuple):
     """The features, the kernel, or both where the kernel is the smaller."""
 
     features: np.ndarray | None
@@ -29,7 +29,7 @@ class Draws(NamedTuple):
     seed: int
 
     @classmethod
-    def of(cls, data: DataSet, sizes: np.ndarray, ridge: float, seed: int) -> "Draws":
+    def of(cls, data: DataSet, sizes: np.ndarray, ridge: float, seed: int) -> "Resampling":
         features, kernel, rounding = None, data.matrix, data.rounding
         if not data.is_kernel:
             features, rounding = data.matrix[:, data.matrix.any(axis=0)], np.finfo(float).eps
@@ -45,7 +45,7 @@ class Draws(NamedTuple):
         return 8 * 3 * (most * width + self.y.size * len(self.sizes))
 
 
-def run_draw(draws: Draws, trial: int) -> dict[str, np.ndarray]:
+def run_draw(draws: Resampling, trial: int) -> dict[str, np.ndarray]:
     order = np.random.default_rng([draws.seed, trial]).permutation(len(draws.y))
     sizes = draws.sizes
     is_dual = sizes <= (np.inf if draws.features is None else draws.features.shape[1])
@@ -72,7 +72,9 @@ def run_draw(draws: Draws, trial: int) -> dict[str, np.ndarray]:
     return results
 
 
-def _by_kernel(draws: Draws, order: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _by_kernel(
+    draws: Resampling, order: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The answers by size, target and row, and which sizes to trust.
 
     The Cholesky factor of the largest set's kernel holds that of each smaller set as a block.
@@ -107,7 +109,7 @@ def _by_kernel(draws: Draws, order: np.ndarray, sizes: np.ndarray) -> tuple[np.n
 
 
 def _by_features(
-    draws: Draws, order: np.ndarray, sizes: np.ndarray
+    draws: Resampling, order: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `_by_kernel`, with more rows than features. Each size adds its new rows to xᵀx."""
     assert draws.features is not None
@@ -149,7 +151,7 @@ def _factorised(
     return factor, is_regular
 
 
-def _by_spectrum(draws: Draws, rows: np.ndarray) -> np.ndarray:
+def _by_spectrum(draws: Resampling, rows: np.ndarray) -> np.ndarray:
     """The answers of one fit to a singular set, whose weights are the shortest that will do."""
     mean_y = draws.fit_bias * draws.y[rows].mean(axis=0)
     y = draws.y[rows] - mean_y

@@ -2,13 +2,12 @@
 
 import dataclasses
 import itertools
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxcap.core.checks import choice, real
+from jaxcap.core.checks import choice, real, warn
 from jaxcap.results import plotting
 from jaxcap.results.plotting import Axes
 from jaxcap.results.result import Result
@@ -84,8 +83,7 @@ class Curves(Result):
             is_known = shows_theory and self._draw_theory(ax, name, drawn[0], series)
             self._finish(ax, name, drawn[0])
         if theory and not is_known:
-            message = f"no theory curve of {name} is known for this experiment"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn(f"no theory curve of {name} is known for this experiment")
         return panels[0] if len(panels) == 1 else panels
 
     # What a kind of result may change.

@@ -156,14 +156,5 @@ def _manifold_geometry(content: Content) -> None:
     content["arrays"] = {name: array.T for name, array in content.pop("samples").items()}
 
 
-_TO_FORMAT_3 = {
-    upgrade.__name__.lstrip("_"): upgrade
-    for upgrade in (
-        _sweep,
-        _basins,
-        _capacity_curve,
-        _capacity_scaling,
-        _manifold_capacity,
-        _manifold_geometry,
-    )
-}
+_UPGRADES = _sweep, _basins, _capacity_curve, _capacity_scaling, _manifold_capacity
+_TO_FORMAT_3 = {each.__name__.lstrip("_"): each for each in (*_UPGRADES, _manifold_geometry)}

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol
 
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxcap.compiling.snapshots import is_in_snapshot
-from jaxcap.core.checks import Check
+from jaxcap.core.checks import Check, warn
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.labels import as_training_set, labels_of
 from jaxcap.core.patterns import Patterns
@@ -57,8 +56,7 @@ def rule(
             fit = bound.fit_data(x, targets, mask, as_key(key))
             if not is_traced(fit.status) and has_failed(np.asarray(fit.status)):
                 status = Status(int(fit.status))
-                message = f"{bound.name} ended as {status.name}: {bound.remedy(status)}"
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
+                warn(f"{bound.name} ended as {status.name}: {bound.remedy(status)}")
             if is_real or (is_in_snapshot() and is_traced(y)):  # an experiment's labels are ±1
                 return fit
             return dataclasses.replace(fit, labels=labels_of(y, mask, len(x)))

@@ -95,10 +95,11 @@ def definition_of(function: Callable[..., Fit]) -> Definition | None:
     return DEFINITIONS.get(function) if inspect.isfunction(function) else None
 
 
-def declare(rule: Any, facts: Facts) -> None:
-    DEFINITIONS[rule].facts = facts
-    if facts.theory:
-        THEORIES[rule] = facts.theory
+def declare(rule: Any, **facts: Any) -> None:
+    """Give a built-in rule its `Facts`."""
+    DEFINITIONS[rule].facts = Facts(**facts)
+    if "theory" in facts:
+        THEORIES[rule] = facts["theory"]
 
 
 def definition_named(name: str) -> Definition:

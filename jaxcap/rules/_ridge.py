@@ -1,5 +1,7 @@
 """Ridge regression, which `pseudo_inverse` does on labels and `least_squares` on real targets."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -7,17 +9,17 @@ from jaxcap.core.fit import Fit
 from jaxcap.core.patterns import Centred, Patterns
 from jaxcap.core.types import Scalar
 from jaxcap.numerics import nested
-from jaxcap.numerics.least_squares import closed_form_status, is_precise, least_squares
+from jaxcap.numerics.least_squares import closed_form_status, is_precise, solve_least_squares
 from jaxcap.numerics.loads import Blocks, Loads
 from jaxcap.numerics.span import is_wide
-from jaxcap.rules._definition import Facts
+from jaxcap.rules._definition import declare
 from jaxcap.theory.by_rule import Theory
 
 
 def fit_ridge(patterns: Patterns, ridge: Scalar | None, unit: str) -> Fit:
     data, n = patterns.centred(), patterns.n
     x, y = (data.x, data.y) if ridge is None else _with_ridge(data.x, data.y, ridge)
-    solution = least_squares(x, y)
+    solution = solve_least_squares(x, y)
     weights = solution.weights
     if ridge is not None:
         # A strong ridge leaves weights far below the rounding of y. One Newton step finds them.
@@ -40,7 +42,7 @@ def _with_ridge(x: Array, y: Array, ridge: Scalar) -> tuple[Array, Array]:
     return jnp.vstack([x, root * jnp.eye(n, dtype=x.dtype)]), jnp.pad(y, (0, n))
 
 
-def ridge_facts(unit: str, theory: Theory) -> Facts:
+def declare_ridge(rule: Any, unit: str, theory: Theory) -> None:
     def checked(
         patterns: Patterns, data: Centred, weights: Array, trusted: Array
     ) -> tuple[Fit, Array]:
@@ -72,7 +74,8 @@ def ridge_facts(unit: str, theory: Theory) -> Facts:
         )
         return checked(patterns, data, *solutions)
 
-    return Facts(
+    declare(
+        rule,
         all_loads=all_loads,
         across_grid=all_ridges,
         splits_at_saturation=True,

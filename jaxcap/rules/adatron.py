@@ -17,7 +17,7 @@ from jaxcap.numerics import blocks
 from jaxcap.rules import _embedding
 from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.rules._embedding import Goal, State
 from jaxcap.theory.by_rule import Theory, optimal_curve
 
@@ -139,7 +139,7 @@ _ADATRON = Iteration(_prepare, _init, functools.partial(_step, _one_pass), _fini
 _IN_BLOCKS = _ADATRON._replace(step=functools.partial(_step, _one_pass_in_blocks))
 declare(
     adatron,
-    Facts(
-        step_limit="max_passes", all_loads=_IN_BLOCKS.fit_all_loads, theory=Theory(optimal_curve)
-    ),
+    step_limit="max_passes",
+    all_loads=_IN_BLOCKS.fit_all_loads,
+    theory=Theory(optimal_curve),
 )

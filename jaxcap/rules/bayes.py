@@ -9,7 +9,7 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Count, Scalar
 from jaxcap.rules._all_loads import side_by_side
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.solvers.message_passing import messages, posterior
 from jaxcap.theory._tools import Floats
 from jaxcap.theory.by_rule import Setting, Theory
@@ -71,7 +71,7 @@ def bayes(
     longer, constant = patterns.with_constant_input()
     graph = messages.as_graph(longer)
     is_valid = posterior.looks_independent(graph, key)
-    state = posterior.solve(graph, _PRIORS[prior], noise, tolerance, max_steps)
+    state = posterior.posterior_mean(graph, _PRIORS[prior], noise, tolerance, max_steps)
     mean = state.beliefs.mean
     is_finite = jnp.isfinite(mean).all()
     weights, bias = constant.split(jnp.where(is_finite, mean, 0))
@@ -94,9 +94,7 @@ def _curve(setting: Setting) -> Floats | None:
 
 declare(
     bayes,
-    Facts(
-        all_loads=side_by_side(bayes),
-        theory=Theory(_curve, ("prior", "noise")),
-        if_diverged="whiten the inputs",
-    ),
+    all_loads=side_by_side(bayes),
+    theory=Theory(_curve, ("prior", "noise")),
+    if_diverged="whiten the inputs",
 )

@@ -8,7 +8,7 @@ from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
 from jaxcap.rules._all_loads import side_by_side
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.theory.by_rule import Theory, errors_from
 from jaxcap.theory.learning import clipped_hebb_errors
 
@@ -56,10 +56,8 @@ def _signs(sums: Array) -> Array:
 
 declare(
     clipped_hebb,
-    Facts(
-        is_stepwise=True,
-        all_loads=side_by_side(clipped_hebb),
-        is_quick=True,
-        theory=Theory(errors_from(clipped_hebb_errors)),
-    ),
+    is_stepwise=True,
+    all_loads=side_by_side(clipped_hebb),
+    is_quick=True,
+    theory=Theory(errors_from(clipped_hebb_errors)),
 )

@@ -11,17 +11,17 @@ from jaxcap.core.precision import epsilon
 from jaxcap.numerics import nested
 from jaxcap.numerics.lanczos import dominant_eigenvectors
 from jaxcap.numerics.least_squares import (
-    Solution,
+    Regression,
     closed_form_status,
     is_precise,
-    least_squares,
     null_projector,
     sensitivities,
+    solve_least_squares,
 )
 from jaxcap.numerics.loads import Blocks, Loads
 from jaxcap.numerics.spectrum import weakest_feature, weakest_projector
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.theory._tools import Floats
 from jaxcap.theory.by_rule import Setting, Theory, errors_from, least_squares_curve
 from jaxcap.theory.learning import feature_matrix_errors
@@ -61,7 +61,7 @@ def feature_matrix(patterns: Patterns, key: Array) -> Fit:
         Coombes and Campbell (1996), eq. 7.
     """
     data = patterns.centred()
-    regression = least_squares(data.x, data.y)
+    regression = solve_least_squares(data.x, data.y)
     spans_label = ~regression.exact & (regression.rank < data.size)
 
     inverse = _inverse_with_label(regression, spans_label)
@@ -77,7 +77,7 @@ def feature_matrix(patterns: Patterns, key: Array) -> Fit:
     return Fit(weights, bias, closed_form_status(precise, is_deficient, regression))
 
 
-def _inverse_with_label(regression: Solution, spans_label: Array) -> Array:
+def _inverse_with_label(regression: Regression, spans_label: Array) -> Array:
     """The pseudo-inverse of z = [y | x] from that of x, by Greville's formula for a new column."""
     residual = jnp.where(spans_label, regression.residual, 0)
     label_row = residual / or_one(residual @ residual)
@@ -130,14 +130,12 @@ def _curve(setting: Setting) -> Floats | None:
 
 declare(
     feature_matrix,
-    Facts(
-        all_loads=_all_loads,
-        splits_at_saturation=True,
-        is_quick=True,
-        theory=Theory(_curve),
-        couplings=_couplings,
-        has_field_scale=True,
-        sleep=lambda options: ENDLESS_SLEEP,
-        ignores_zero_columns=True,
-    ),
+    all_loads=_all_loads,
+    splits_at_saturation=True,
+    is_quick=True,
+    theory=Theory(_curve),
+    couplings=_couplings,
+    has_field_scale=True,
+    sleep=lambda options: ENDLESS_SLEEP,
+    ignores_zero_columns=True,
 )

@@ -8,7 +8,7 @@ from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
 from jaxcap.rules._all_loads import side_by_side
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.theory.by_rule import Theory, errors_from
 from jaxcap.theory.learning import hebb_errors
 
@@ -52,13 +52,11 @@ def _couplings(states: Array, count: Array, key: Array) -> Array:
 
 declare(
     hebb,
-    Facts(
-        all_loads=side_by_side(hebb),
-        is_quick=True,
-        theory=Theory(errors_from(hebb_errors)),
-        couplings=_couplings,
-        has_field_scale=True,
-        sleep=lambda options: 0,
-        ignores_zero_columns=True,
-    ),
+    all_loads=side_by_side(hebb),
+    is_quick=True,
+    theory=Theory(errors_from(hebb_errors)),
+    couplings=_couplings,
+    has_field_scale=True,
+    sleep=lambda options: 0,
+    ignores_zero_columns=True,
 )

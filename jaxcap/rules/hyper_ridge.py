@@ -24,7 +24,7 @@ from jaxcap.numerics.least_squares import Whitening, whitening_factors
 from jaxcap.numerics.linalg import cholesky_solve
 from jaxcap.numerics.span import is_wide
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 
 _HINGE_MARGIN = 0.02
 _FINAL_RATE = 0.05  # as a fraction of the first
@@ -218,4 +218,4 @@ def _as_fit(patterns: Patterns, white: _White, unit: Array, steps: Array) -> Fit
     return Fit(weights, bias, status, steps, unit="hyper_ridge")
 
 
-declare(hyper_ridge, Facts(is_stepwise=True))
+declare(hyper_ridge, is_stepwise=True)

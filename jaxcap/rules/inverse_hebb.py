@@ -12,13 +12,13 @@ from jaxcap.numerics import nested
 from jaxcap.numerics.least_squares import (
     closed_form_status,
     is_precise,
-    least_squares,
     null_projector,
+    solve_least_squares,
 )
 from jaxcap.numerics.linalg import solve_normal
 from jaxcap.numerics.loads import Blocks, Loads
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.theory.by_rule import Theory, least_squares_curve
 
 
@@ -57,7 +57,7 @@ def inverse_hebb(patterns: Patterns, key: Array) -> Fit:
     z, m = _padded(jnp.column_stack([data.y, data.x]), jnp.asarray(data.size), key)
     label, inputs = z[:, 0], z[:, 1:]
 
-    regression = least_squares(inputs, label)
+    regression = solve_least_squares(inputs, label)
     is_singular = regression.exact | (regression.rank < patterns.n)
     mean_square = regression.residual @ regression.residual / m
     c_inverse_00 = 1 / jnp.where(is_singular, 1, mean_square)
@@ -116,11 +116,9 @@ def _couplings(states: Array, count: Array, key: Array) -> Array:
 
 declare(
     inverse_hebb,
-    Facts(
-        all_loads=all_loads,
-        splits_at_saturation=True,
-        is_quick=True,
-        theory=Theory(least_squares_curve, loads=(1, np.inf)),
-        couplings=_couplings,
-    ),
+    all_loads=all_loads,
+    splits_at_saturation=True,
+    is_quick=True,
+    theory=Theory(least_squares_curve, loads=(1, np.inf)),
+    couplings=_couplings,
 )

@@ -7,8 +7,7 @@ from jaxcap.core.fit import Fit
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Scalar
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
-from jaxcap.rules._ridge import fit_ridge, ridge_facts
+from jaxcap.rules._ridge import declare_ridge, fit_ridge
 from jaxcap.theory._tools import Floats
 from jaxcap.theory.by_rule import Setting, Theory
 from jaxcap.theory.ridge import modes_of, ridge_curve
@@ -46,4 +45,4 @@ def _curve(setting: Setting) -> Floats | None:
     return getattr(curve, setting.measure)
 
 
-declare(least_squares, ridge_facts("linear", Theory(_curve, ("ridge",))))
+declare_ridge(least_squares, "linear", Theory(_curve, ("ridge",)))

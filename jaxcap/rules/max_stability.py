@@ -16,10 +16,10 @@ from jaxcap.core.precision import epsilon
 from jaxcap.core.target import target
 from jaxcap.core.types import ArrayLike, Count
 from jaxcap.numerics.implicit import differentiated_as
-from jaxcap.numerics.least_squares import least_squares
+from jaxcap.numerics.least_squares import solve_least_squares
 from jaxcap.numerics.loads import Loads
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import LEFT_OUT, Facts, declare
+from jaxcap.rules._definition import LEFT_OUT, declare
 from jaxcap.solvers import margin
 from jaxcap.solvers.margin.ascent import least_negative
 from jaxcap.solvers.margin.bounds import Gap
@@ -141,7 +141,7 @@ def _on_support(
 ) -> tuple[Array, Array]:
     """The optimum is the pseudo-inverse of its support patterns, and moves as that does."""
     data = dataclasses.replace(patterns, x=patterns.x * ~is_held).only(is_support).centred()
-    weights = least_squares(data.x, data.y).weights
+    weights = solve_least_squares(data.x, data.y).weights
     scale = side / or_one(norm(weights))
     return scale * weights, scale * data.bias(weights)
 
@@ -169,11 +169,9 @@ def _all_loads(
 
 declare(
     max_stability,
-    Facts(
-        all_loads=_all_loads,
-        is_quick=True,
-        first_attempt=functools.partial(_fit, is_first_attempt=True),
-        theory=Theory(optimal_curve),
-        ignores_zero_columns=True,
-    ),
+    all_loads=_all_loads,
+    is_quick=True,
+    first_attempt=functools.partial(_fit, is_first_attempt=True),
+    theory=Theory(optimal_curve),
+    ignores_zero_columns=True,
 )

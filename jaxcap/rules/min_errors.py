@@ -15,7 +15,7 @@ from jaxcap.core.types import Count
 from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.least_squares import whitening_factors
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.solvers import margin
 
 _WIDEST, _NARROWEST = 1.0, 0.02
@@ -123,4 +123,4 @@ def _is_impossible(patterns: Patterns) -> Array:
     return frame.checked(frame.patterns, margin.solve(frame.patterns, kappa=0.0).gap).is_impossible
 
 
-declare(min_errors, Facts(step_limit="steps", is_stepwise=True, ignores_zero_columns=True))
+declare(min_errors, step_limit="steps", is_stepwise=True, ignores_zero_columns=True)

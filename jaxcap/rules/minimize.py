@@ -17,7 +17,7 @@ from jaxcap.core.types import ArrayLike, Scalar, is_traced
 from jaxcap.numerics.loads import Loads
 from jaxcap.objectives.potential import as_potential
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT, Facts, declare
+from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT, declare
 from jaxcap.solvers import smooth
 from jaxcap.theory.by_rule import Theory, potential_curve
 
@@ -130,13 +130,11 @@ def _all_loads(
     if is_steered or options["record"]:
         learn = DEFINITIONS[minimize].learn
         return loads.map(lambda rows: learn(patterns.first(rows), key, **options)), None
-    return smooth.solve_nested(
-        patterns,
-        options["potential"],
-        loads,
-        penalty=options["penalty"],
-        sample_weight=_per_row(patterns, options["sample_weight"]),
-    )
+    loss = {
+        "penalty": options["penalty"],
+        "sample_weight": _per_row(patterns, options["sample_weight"]),
+    }
+    return smooth.solve_nested(patterns, options["potential"], loads, **loss)
 
 
 def _revision(options: Mapping[str, Any]) -> int:
@@ -148,17 +146,15 @@ def _revision(options: Mapping[str, Any]) -> int:
 
 declare(
     minimize,
-    Facts(
-        all_loads=_all_loads,
-        is_quick=True,
-        first_attempt=_first_attempt,
-        theory=Theory(
-            lambda setting: potential_curve(setting.options["potential"], setting),
-            ("potential", "penalty", "optimizer", "initial", "record"),
-        ),
-        ignores_zero_columns=True,
-        has_scale=lambda options: options["penalty"] is not None,
-        if_diverged="look for a pole in the potential, or lower your optimiser's rate",
-        revision=_revision,
+    all_loads=_all_loads,
+    is_quick=True,
+    first_attempt=_first_attempt,
+    theory=Theory(
+        lambda setting: potential_curve(setting.options["potential"], setting),
+        ("potential", "penalty", "optimizer", "initial", "record"),
     ),
+    ignores_zero_columns=True,
+    has_scale=lambda options: options["penalty"] is not None,
+    if_diverged="look for a pole in the potential, or lower your optimiser's rate",
+    revision=_revision,
 )

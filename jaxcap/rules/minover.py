@@ -13,7 +13,7 @@ from jaxcap.numerics import blocks
 from jaxcap.rules import _embedding
 from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.rules._embedding import Goal, State
 from jaxcap.solvers.margin.bounds import weakest_pair
 from jaxcap.theory.by_rule import Theory, optimal_curve
@@ -107,10 +107,8 @@ def _step_by_overlaps(problem: _Problem, state: State) -> State:
 _MINOVER = Iteration(_prepare, _init, _step, _finish)
 declare(
     minover,
-    Facts(
-        is_stepwise=True,
-        all_loads=_MINOVER._replace(step=_step_by_overlaps).fit_all_loads,
-        theory=Theory(optimal_curve),
-        ignores_zero_columns=True,
-    ),
+    is_stepwise=True,
+    all_loads=_MINOVER._replace(step=_step_by_overlaps).fit_all_loads,
+    theory=Theory(optimal_curve),
+    ignores_zero_columns=True,
 )

@@ -19,7 +19,7 @@ from jaxcap.numerics.loads import Loads
 from jaxcap.numerics.nested import prefixes
 from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 
 
 @rule(initial=optional(finite_vector), kappa=optional(non_negative), max_passes=step_count)
@@ -107,12 +107,10 @@ def _goal(problem: _Problem, unit: Array) -> Scalar:
 def _finish(problem: _Problem, state: _State) -> Fit:
     patterns, unit = problem.patterns, state.unit
     excess = patterns.aligned_fields(unit) - _goal(problem, unit)
+    has_ended = jnp.all(excess > 0, where=patterns.mask) | (state.passes < problem.max_passes)
     status = first_status(
         (jnp.all(excess > patterns.rounding(unit), where=patterns.mask), Status.OK),
-        (
-            jnp.all(excess > 0, where=patterns.mask) | (state.passes < problem.max_passes),
-            Status.IMPRECISE,
-        ),
+        (has_ended, Status.IMPRECISE),
         (True, Status.MAX_STEPS),
     )
     return Fit(*problem.constant.split(unit), status, state.updates)
@@ -173,11 +171,9 @@ def _all_loads(
 
 declare(
     perceptron,
-    Facts(
-        step_limit="max_passes",
-        is_stepwise=True,
-        all_loads=_all_loads,
-        ignores_zero_columns=True,
-        starts_at_random=True,
-    ),
+    step_limit="max_passes",
+    is_stepwise=True,
+    all_loads=_all_loads,
+    ignores_zero_columns=True,
+    starts_at_random=True,
 )

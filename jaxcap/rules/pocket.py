@@ -15,7 +15,7 @@ from jaxcap.core.types import Count
 from jaxcap.numerics import blocks
 from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 
 _GOLDEN_STEP = 0x9E3779B9  # multiples of it, modulo 2³², spread evenly and never repeat
 _BLOCK = 25
@@ -127,10 +127,8 @@ def _step_by_overlaps(problem: _Problem, state: _State) -> _State:
     def update(before: tuple[Array, Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         fields, phase = before
         row, errors = _pick(fields <= 0, phase)
-        return (fields + y[row] * overlaps[row] * y, phase + jnp.uint32(_GOLDEN_STEP)), (
-            row,
-            errors,
-        )
+        following = fields + y[row] * overlaps[row] * y, phase + jnp.uint32(_GOLDEN_STEP)
+        return following, (row, errors)
 
     def after(count: Array) -> _Unit:
         change = patterns.hebbian(blocks.times_chosen(patterns, rows, count))[0]
@@ -151,7 +149,4 @@ def _step_by_overlaps(problem: _Problem, state: _State) -> _State:
 
 
 _POCKET = Iteration(_prepare, _init, _step, _finish)
-declare(
-    pocket,
-    Facts(is_stepwise=True, all_loads=_POCKET._replace(step=_step_by_overlaps).fit_all_loads),
-)
+declare(pocket, is_stepwise=True, all_loads=_POCKET._replace(step=_step_by_overlaps).fit_all_loads)

@@ -7,8 +7,7 @@ from jaxcap.core.fit import Fit
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Scalar
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
-from jaxcap.rules._ridge import fit_ridge, ridge_facts
+from jaxcap.rules._ridge import declare_ridge, fit_ridge
 from jaxcap.theory.by_rule import Theory, least_squares_curve
 
 
@@ -39,4 +38,4 @@ def pseudo_inverse(patterns: Patterns, key: Array, *, ridge: Scalar | None = Non
     return fit_ridge(patterns, ridge, "perceptron")
 
 
-declare(pseudo_inverse, ridge_facts("perceptron", Theory(least_squares_curve, ("ridge",))))
+declare_ridge(pseudo_inverse, "perceptron", Theory(least_squares_curve, ("ridge",)))

@@ -11,7 +11,7 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import epsilon
 from jaxcap.core.types import Count, Scalar
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import Facts, declare
+from jaxcap.rules._definition import declare
 from jaxcap.solvers.message_passing import messages, reinforced
 
 
@@ -71,9 +71,11 @@ def reinforced_bp(
     def count_errors(unit: Array) -> Array:
         return jnp.sum(patterns.mask & ~(patterns.aligned_fields(*as_unit(unit)) > least))
 
-    found = reinforced.solve(messages.as_graph(longer, level), count_errors, key, rate, max_steps)
+    found = reinforced.search_signs(
+        messages.as_graph(longer, level), count_errors, key, rate, max_steps
+    )
     status = first_status((found.errors > 0, Status.MAX_STEPS))
     return Fit(*as_unit(found.best), status, found.steps)
 
 
-declare(reinforced_bp, Facts(is_stepwise=True))
+declare(reinforced_bp, is_stepwise=True)

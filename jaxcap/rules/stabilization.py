@@ -17,7 +17,7 @@ from jaxcap.numerics.loads import Loads
 from jaxcap.numerics.span import in_span, is_wide
 from jaxcap.rules import _eq_6
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import DEFINITIONS, Facts, declare
+from jaxcap.rules._definition import DEFINITIONS, declare
 from jaxcap.rules.inverse_hebb import all_loads, inverse_hebb
 from jaxcap.rules.perceptron import start_weights
 from jaxcap.theory._tools import Floats
@@ -177,20 +177,16 @@ def _curve(setting: Setting) -> Floats | None:
 
 declare(
     stabilized_inverse_hebb,
-    Facts(
-        all_loads=_all_loads,
-        splits_at_saturation=True,
-        is_quick=True,
-        theory=Theory(_curve, ("sharpness",)),
-        if_diverged=_IF_DIVERGED,
-    ),
+    all_loads=_all_loads,
+    splits_at_saturation=True,
+    is_quick=True,
+    theory=Theory(_curve, ("sharpness",)),
+    if_diverged=_IF_DIVERGED,
 )
 declare(
     stabilize,
-    Facts(
-        theory=Theory(_curve, ("sharpness", "initial")),
-        ignores_zero_columns=True,
-        starts_at_random=True,
-        if_diverged=_IF_DIVERGED,
-    ),
+    theory=Theory(_curve, ("sharpness", "initial")),
+    ignores_zero_columns=True,
+    starts_at_random=True,
+    if_diverged=_IF_DIVERGED,
 )

@@ -80,12 +80,10 @@ class Design(Experiment):
         if "n" not in self.grid.values:
             return results[0]
         axis = 1 + list(self.grid.values).index("n")
-        return {
-            name: stacked_alike(
-                name, [at[name].take(k, axis) for k, at in enumerate(results)], axis
-            )
-            for name in results[0]
+        parts = {
+            name: [at[name].take(k, axis) for k, at in enumerate(results)] for name in results[0]
         }
+        return {name: stacked_alike(name, each, axis) for name, each in parts.items()}
 
     def _is_short(self, n: int, trials: int | None) -> bool:
         if trials is None or not all(rule.facts.is_quick for rule in self.rules.values()):

@@ -104,12 +104,8 @@ def run_sweep(
     On CPU each kind of rule is a program of its own, unless `one_program` is set. They then
     compile side by side, and serve again in any other list of rules.
     """
-    trials, seed, dtype, grid = (
-        whole_number("trials", trials),
-        design.seed,
-        design.dtype,
-        design.grid,
-    )
+    trials = whole_number("trials", trials)
+    seed, dtype, grid = design.seed, design.dtype, design.grid
     parts = design.by_kind_of_rule() if target().is_cpu and not one_program else [design]
     with design.tracing():
         layouts = [part.layouts(trials) for part in parts]
@@ -126,12 +122,9 @@ def run_sweep(
         return jax.tree.map(lambda *each: np.concatenate(each)[order], *map(design.joined, placed))
 
     names = [*MEASURES[design.task._has_real_targets()], *design.measures]
+    arrays, fields = dict.fromkeys(names, np.empty(0)), design.fields()
     empty = Sweep(
-        rules=tuple(design.rules),
-        arrays=dict.fromkeys(names, np.empty(0)),
-        settings=settings,
-        _experiment=design,
-        **design.fields(),
+        rules=tuple(design.rules), arrays=arrays, settings=settings, _experiment=design, **fields
     )
     return run(empty, programs, assemble, trials, checkpoint)
 

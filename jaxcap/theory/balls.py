@@ -41,21 +41,15 @@ def ball_capacity(radius: ArrayLike, dimension: ArrayLike, kappa: ArrayLike = 0.
     References:
         Chung, Lee and Sompolinsky, Phys. Rev. E 93, 060301 (2016).
     """
-    radius, dimension, kappa = np.broadcast_arrays(
-        zero_or_above("radius", radius),
-        zero_or_above("dimension", dimension),
-        zero_or_above("kappa", kappa),
-    )
+    given = {"radius": radius, "dimension": dimension, "kappa": kappa}
+    radius, dimension, kappa = np.broadcast_arrays(*map(zero_or_above, given, given.values()))
     radius = np.minimum(radius, _WHOLE_SUBSPACE)
     tilt = np.arctan(radius)
 
     def cost(z: Floats) -> Floats:
         # r is the quantile that matches a standard normal z, which is smooth at any dimension.
-        r = np.where(
-            dimension > 0,
-            np.sqrt(2 * scipy.special.gammainccinv(dimension / 2, scipy.special.ndtr(-z))),
-            0,
-        )
+        squares = 2 * scipy.special.gammainccinv(dimension / 2, scipy.special.ndtr(-z))
+        r = np.where(dimension > 0, np.sqrt(squares), 0)
         near = square_shortfall(kappa + radius * r) / (1 + radius**2)
         far = square_shortfall(kappa - r / np.maximum(radius, 1e-20)) * np.sin(tilt) ** 2
         return density(z) * (near + far)

@@ -157,10 +157,8 @@ def least_squares_curve(setting: Setting) -> Floats | None:
             "a ridge's effect depends on N; use predict with a quadratic potential"
         )
     fit = learning.least_squares(model_of(setting.data), setting.alphas, ridge / (setting.n or 1))
-    return (
-        fit.common_stability
-        if setting.measure == "min_stability"
-        else getattr(fit, setting.measure)
+    return getattr(
+        fit, "common_stability" if setting.measure == "min_stability" else setting.measure
     )
 
 

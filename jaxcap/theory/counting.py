@@ -170,11 +170,7 @@ def _log_binomial_tail(n: np.ndarray, last: np.ndarray) -> np.ndarray:
     while np.any(term > 1e-17):
         term = term * (edge - step).clip(0) / (n - edge + step + 1)
         total, step = total + term, step + 1
-    log_edge = (
-        scipy.special.gammaln(n + 1)
-        - scipy.special.gammaln(edge + 1)
-        - scipy.special.gammaln(n - edge + 1)
-        - n * np.log(2)
-    )
+    log_gamma = scipy.special.gammaln
+    log_edge = log_gamma(n + 1) - log_gamma(edge + 1) - log_gamma(n - edge + 1) - n * np.log(2)
     tail = np.where(last >= n, -np.inf, log_edge + np.log(total))
     return np.where(is_upper, np.log1p(-np.exp(tail)), tail)

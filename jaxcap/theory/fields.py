@@ -15,35 +15,33 @@ from jaxcap.theory._tools import (
     shortfall,
     square_shortfall,
 )
-from jaxcap.theory.model import Labels
+from jaxcap.theory.model import LabelModel
 
 MEAN_SIZE = np.sqrt(2 / np.pi)  # E |s|: how much of the teacher's field its sign carries
 
 
-def signal(labels: Labels) -> float:
+def signal(labels: LabelModel) -> float:
     """E y s, for the label y and the teacher's field s."""
     return (1 - 2 * labels.noise) * MEAN_SIZE * (labels.shares @ labels.gains) + labels.separation
 
 
-def has_signal(labels: Labels) -> bool:
+def has_signal(labels: LabelModel) -> bool:
     return bool(signal(labels) != 0)
 
 
-def is_noiseless(labels: Labels) -> bool:
+def is_noiseless(labels: LabelModel) -> bool:
     """Whether a teacher's weights, or their negative, store every pattern."""
     return labels.noise in (0, 1) and bool(np.all(labels.blurs < 1e-4))
 
 
-def fresh_error(labels: Labels, angle: Floats) -> Floats:
+def fresh_error(labels: LabelModel, angle: Floats) -> Floats:
     """The disagreement with the noiseless teacher, or the error on a mixture."""
-    return (
-        scipy.special.ndtr(-labels.separation * np.cos(angle))
-        if labels.separation
-        else angle / np.pi
-    )
+    if labels.separation:
+        return scipy.special.ndtr(-labels.separation * np.cos(angle))
+    return angle / np.pi
 
 
-def share_below(labels: Labels, angle: Floats, level: Floats) -> Floats:
+def share_below(labels: LabelModel, angle: Floats, level: Floats) -> Floats:
     """P(t ≤ level), through Owen's T."""
     cosines, sines = _terms(labels, angle)
     skew = 2 * scipy.special.owens_t(level[..., None], cosines / sines) @ labels.shares
@@ -51,7 +49,7 @@ def share_below(labels: Labels, angle: Floats, level: Floats) -> Floats:
     return np.maximum(centred - (1 - 2 * labels.noise) * skew, 0)
 
 
-def margin_cost(labels: Labels, angle: Floats, kappa: Floats) -> Floats:
+def margin_cost(labels: LabelModel, angle: Floats, kappa: Floats) -> Floats:
     """E (κ − t)₊². The teacher's part is integrated, as its closed form cancels at small angles."""
     cosines, sines = _terms(labels, angle)
     top = kappa[..., None] / sines
@@ -67,7 +65,7 @@ def margin_cost(labels: Labels, angle: Floats, kappa: Floats) -> Floats:
     return (1 - 2 * labels.noise) * taught + 2 * labels.noise * random
 
 
-def margin_pull(labels: Labels, angle: Floats, kappa: Floats) -> Floats:
+def margin_pull(labels: LabelModel, angle: Floats, kappa: Floats) -> Floats:
     """The overlap with the teacher that is gained, per unit of load, by lifting every t to κ."""
     _, sines = _terms(labels, angle)
     taught = (labels.gains * sines * shortfall(kappa[..., None] / sines)) @ labels.shares
@@ -75,7 +73,7 @@ def margin_pull(labels: Labels, angle: Floats, kappa: Floats) -> Floats:
     return (1 - 2 * labels.noise) * MEAN_SIZE * taught + clouds
 
 
-def _terms(labels: Labels, angle: Floats) -> tuple[Floats, Floats]:
+def _terms(labels: LabelModel, angle: Floats) -> tuple[Floats, Floats]:
     """The cosine and sine of each term's angle, along a new last axis."""
     angle = angle[..., None]
     return labels.gains * np.cos(angle), np.hypot(labels.blurs, labels.gains * np.sin(angle))

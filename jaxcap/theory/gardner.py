@@ -23,7 +23,7 @@ from jaxcap.theory._tools import (
     stability_levels,
 )
 from jaxcap.theory.model import (
-    Labels,
+    LabelModel,
     NotCoveredError,
     TaskLike,
     data_model,
@@ -148,10 +148,8 @@ def _separable_load(kappa: Floats, data: DataModel) -> Floats:
     )
 
     def loss_of_capacity(angle: Floats) -> Floats:
-        cost, pull = (
-            fields.margin_cost(labels, angle, kappa),
-            fields.margin_pull(labels, angle, kappa),
-        )
+        cost = fields.margin_cost(labels, angle, kappa)
+        pull = fields.margin_pull(labels, angle, kappa)
         return np.sin(angle) ** 2 * pull - np.cos(angle) * cost
 
     angle = bisect(loss_of_capacity, np.zeros_like(kappa), np.pi / 2)
@@ -231,7 +229,7 @@ class OptimalStudent(NamedTuple):
     kappa: Floats
 
 
-def optimal_student(labels: Labels, alpha: Floats) -> OptimalStudent:
+def optimal_student(labels: LabelModel, alpha: Floats) -> OptimalStudent:
     """Solve cos θ = α `margin_pull` and sin²θ = α `margin_cost` for the angle θ and κ."""
     if not fields.has_signal(labels):
         kappa = bisect(lambda k: alpha * square_shortfall(k) - 1, -40.0, alpha**-0.5)

@@ -5,7 +5,6 @@ Training on a random fraction f of the rows acts like training on all of them wi
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ import numpy as np
 
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
-from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative
+from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative, warn
 from jaxcap.core.data import as_array
 from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar, is_traced
@@ -110,8 +109,7 @@ def _plain_mse(data: DataSet, spectrum: Spectrum, ridge: float, method: str, siz
         if holds[name]:
             raise ValueError(f"{reason}, or measure the error with jaxcap.learning_curve")
     if doubts := [name for name in holds if holds[name]]:
-        message = f"the prediction is not reliable ({', '.join(doubts)}); see jaxcap.learning_curve"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warn(f"the prediction is not reliable ({', '.join(doubts)}); see jaxcap.learning_curve")
     return float(found.errors.mean())
 
 
@@ -185,10 +183,8 @@ def _uniform(has_leverage: bool) -> Callable[..., HeldOut]:
     def method(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, nu: Any) -> HeldOut:
         xp, rows = data.y.__array_namespace__(), len(data.y)
         if xp is np:
-            matrix, slope = (
-                uniform_resolvent(data, spectrum, ridge, nu),
-                spread(data, spectrum, ridge, nu),
-            )
+            matrix = uniform_resolvent(data, spectrum, ridge, nu)
+            slope = spread(data, spectrum, ridge, nu)
         else:
             # One Newton step from the root gives the root its derivative.
             trace = resolvent(data, spectrum, ridge, xp.full(rows, nu)).main_diagonal().sum()

@@ -10,7 +10,7 @@ from jaxcap.theory import fields
 from jaxcap.theory._tools import Floats, Values, bisect, density, loads, result
 from jaxcap.theory.bayes import posterior_overlap
 from jaxcap.theory.gardner import optimal_student
-from jaxcap.theory.model import Model, TaskLike, data_model, model_of, refuse, white_model
+from jaxcap.theory.model import TaskLike, TaskModel, data_model, model_of, refuse, white_model
 
 
 class Errors(NamedTuple):
@@ -45,7 +45,7 @@ class LeastSquares(NamedTuple):
     common_stability: Floats  # NaN unless every pattern is fitted exactly
 
 
-def least_squares(model: Model, alpha: Floats, ridge: float = 0.0) -> LeastSquares:
+def least_squares(model: TaskModel, alpha: Floats, ridge: float = 0.0) -> LeastSquares:
     """The minimiser of Σ (1 − y w·x)² + `ridge` N |w|², which is the shortest one without a ridge.
 
     Each eigenvalue of the covariance acts as if raised by a shift, which solves

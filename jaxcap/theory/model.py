@@ -37,7 +37,7 @@ class NotCoveredError(ValueError):
     """The theory has no formula for what was asked."""
 
 
-class Labels(NamedTuple):
+class LabelModel(NamedTuple):
     """How a label depends on s, the standard normal field of the teacher.
 
     With probability `shares[k]` it is the sign of `gains[k]` s + `blurs[k]` z, for a fresh normal
@@ -54,7 +54,7 @@ class Labels(NamedTuple):
     separation: Numbers
 
 
-class Spectrum(NamedTuple):
+class InputSpectrum(NamedTuple):
     """The eigenvalues of the inputs' covariance, and the fraction of the inputs that has each.
 
     `signals` are the mean squared covariances of the eigen-directions with s, times N.
@@ -65,9 +65,9 @@ class Spectrum(NamedTuple):
     signals: Numbers
 
 
-class Model(NamedTuple):
-    labels: Labels
-    spectrum: Spectrum
+class TaskModel(NamedTuple):
+    labels: LabelModel
+    spectrum: InputSpectrum
 
 
 def data_model(task: TaskLike) -> DataModel:
@@ -97,14 +97,14 @@ def refuse(data: DataModel, formula: str, *names: str) -> None:
             raise NotCoveredError(f"{formula} does not cover a task with {name}")
 
 
-def white_model(task: TaskLike, formula: str) -> Model:
+def white_model(task: TaskLike, formula: str) -> TaskModel:
     """`model_of`, for a formula that needs uncorrelated inputs."""
     refuse(data_model(task), formula, "covariance", "random_features")
     return model_of(task)
 
 
 @standard_arithmetic
-def model_of(task: TaskLike) -> Model:
+def model_of(task: TaskLike) -> TaskModel:
     data = data_model(task)
     if data.inputs == "sparse":
         raise NotCoveredError("the theory does not cover sparse inputs, whose mean is not zero")
@@ -119,7 +119,7 @@ def model_of(task: TaskLike) -> Model:
                 f"the theory does not cover {what} ({name} = {mean:g}), or the bias "
                 "that they call for"
             )
-    return Model(labels, _spectrum(data))
+    return TaskModel(labels, _spectrum(data))
 
 
 def _library(*values: Numbers) -> ModuleType:
@@ -127,13 +127,13 @@ def _library(*values: Numbers) -> ModuleType:
     return jnp if is_traced(*values) else np
 
 
-def _labels(data: DataModel) -> Labels:
+def _labels(data: DataModel) -> LabelModel:
     noise, separation = data.noise, data.separation
     if (sharpness := data.sharpness) is None:
-        return Labels(noise, np.ones(1), np.ones(1), np.zeros(1), separation)
+        return LabelModel(noise, np.ones(1), np.ones(1), np.zeros(1), separation)
     shares, scales = _logistic_scales()
     length = _library(sharpness).hypot(sharpness, scales)
-    return Labels(noise, shares, sharpness / length, scales / length, separation)
+    return LabelModel(noise, shares, sharpness / length, scales / length, separation)
 
 
 @functools.cache
@@ -152,11 +152,11 @@ def _logistic_scales() -> tuple[Floats, Floats]:
     return vectors[0] ** 2, np.exp(nodes)
 
 
-def _spectrum(data: DataModel) -> Spectrum:
+def _spectrum(data: DataModel) -> InputSpectrum:
     if data.name == "random_features":
         return _feature_spectrum(data.ratio, data.activation)
     if (covariance := data.covariance) is None:
-        return Spectrum(np.ones(1), np.ones(1), np.ones(1))
+        return InputSpectrum(np.ones(1), np.ones(1), np.ones(1))
     xp = _library(covariance)
     variances = xp.linalg.eigvalsh(xp.asarray(covariance, float))
     if not is_traced(variances) and variances[-1] <= 0:
@@ -164,10 +164,10 @@ def _spectrum(data: DataModel) -> Spectrum:
     rounding = len(variances) * epsilon(variances) * variances[-1]
     variances = xp.where(variances > rounding, variances, 0)
     shares = np.full(len(variances), 1 / len(variances))
-    return Spectrum(shares, variances, variances**2 / variances.mean())
+    return InputSpectrum(shares, variances, variances**2 / variances.mean())
 
 
-def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> Spectrum:
+def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> InputSpectrum:
     """Random features act as their linear part plus independent noise.
 
     The linear part has the Marchenko-Pastur spectrum, which is integrated over an angle whose
@@ -180,7 +180,7 @@ def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> S
     bulk = (1 - ratio**-0.5) ** 2 + 4 * ratio**-0.5 * np.sin(angles / 2) ** 2
     shares = 2 / np.pi * np.sin(angles) ** 2 * spacings / bulk
     shares, eigenvalues = xp.append(shares, 1 - shares.sum()), xp.append(bulk, 0)
-    return Spectrum(shares, linear * eigenvalues + rest, linear * eigenvalues / ratio)
+    return InputSpectrum(shares, linear * eigenvalues + rest, linear * eigenvalues / ratio)
 
 
 def _activation_powers(activation: Callable[[Array], Array]) -> tuple[Numbers, Numbers]:

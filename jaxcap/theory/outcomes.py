@@ -11,7 +11,7 @@ from jaxcap.numerics.quadrature import gauss_legendre
 from jaxcap.objectives.potential import Potential
 from jaxcap.theory import replica
 from jaxcap.theory._tools import Values
-from jaxcap.theory.model import Labels, Model
+from jaxcap.theory.model import LabelModel, TaskModel
 from jaxcap.theory.proximal import forces, kink_width, moving_shifts
 from jaxcap.theory.replica import Problem, Unknowns
 
@@ -19,7 +19,7 @@ _NODES, _WEIGHTS = gauss_legendre(96)
 
 
 def at_loads(
-    potential: Potential, model: Model, alpha: Array, penalty: Array | None, count: Array | None
+    potential: Potential, model: TaskModel, alpha: Array, penalty: Array | None, count: Array | None
 ) -> tuple[dict[str, Values], Array]:
     """A `Prediction`'s arrays for a vector of loads and penalties, and whether V is convex.
 
@@ -41,7 +41,7 @@ def at_loads(
 
 def distribution(
     potential: Potential,
-    labels: Labels,
+    labels: LabelModel,
     unknowns: Unknowns,
     weight_norm: Array,
     stabilities: Array,
@@ -104,7 +104,7 @@ def _left_out(potential: Potential, unknowns: Unknowns, gamma: Array) -> tuple[A
     return jnp.clip(field, -40 * spread, 40 * spread) / spread, (1 + stiffness) / spread
 
 
-def _cdf(potential: Potential, labels: Labels, unknowns: Unknowns, gamma: Array) -> Array:
+def _cdf(potential: Potential, labels: LabelModel, unknowns: Unknowns, gamma: Array) -> Array:
     """That of the t which ends at γ, by Craig's integral, which is accurate in the tail."""
     # A point mass at γ itself counts towards the fraction.
     t, _ = _left_out(potential, unknowns, gamma + 4 * epsilon(gamma) * (1 + jnp.abs(gamma)))
@@ -118,7 +118,7 @@ def _cdf(potential: Potential, labels: Labels, unknowns: Unknowns, gamma: Array)
     return (1 - 2 * labels.noise) * taught + 2 * labels.noise * random
 
 
-def _density(potential: Potential, labels: Labels, unknowns: Unknowns, gamma: Array) -> Array:
+def _density(potential: Potential, labels: LabelModel, unknowns: Unknowns, gamma: Array) -> Array:
     t, stretch = _left_out(potential, unknowns, gamma)
     density = replica.field_density(labels, unknowns.alignment, t)
     return jnp.where(jnp.abs(t) > 39, 0, density * stretch)

@@ -1,6 +1,5 @@
 """What the minimiser of any convex potential does at large N. `replica` has the equations."""
 
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcap.compiling.programs import Threads, call
+from jaxcap.core.checks import warn
 from jaxcap.core.precision import in_float64
 from jaxcap.core.types import ArrayLike, PyTree, is_traced, is_transformed, pytree
 from jaxcap.engine.threads import cores
@@ -16,7 +16,14 @@ from jaxcap.objectives.potential import Potential, as_potential
 from jaxcap.results.plotting import stretches
 from jaxcap.theory import outcomes
 from jaxcap.theory._tools import Floats, Values, loads, stability_levels, zero_or_above
-from jaxcap.theory.model import Labels, Model, NotCoveredError, TaskLike, model_of, white_model
+from jaxcap.theory.model import (
+    LabelModel,
+    NotCoveredError,
+    TaskLike,
+    TaskModel,
+    model_of,
+    white_model,
+)
 from jaxcap.theory.replica import Unknowns
 
 # Loads are solved this many at a time. That bounds the memory and the wait for a slow one, and
@@ -63,7 +70,7 @@ class Prediction:
     potential: Potential
     weight_norm: Values
     _unknowns: Unknowns
-    _labels: Labels
+    _labels: LabelModel
     _solved_for: Potential  # V as it was then, whatever it reads now
 
     def cdf(self, gamma: ArrayLike) -> Values:
@@ -163,7 +170,7 @@ def predict(
 
 @in_float64(reads=lambda potential, *_: potential.traced(jnp.result_type(float)))
 def _solved(
-    potential: Potential, model: Model, alpha: Values, penalty: Values
+    potential: Potential, model: TaskModel, alpha: Values, penalty: Values
 ) -> tuple[dict[str, Values], Potential, bool | None]:
     """The arrays, V's trace, and whether V is convex, which under a transformation is unknown."""
     traced = potential.traced(jnp.result_type(float))
@@ -193,7 +200,7 @@ def _as_floats(numbers: PyTree) -> PyTree:
 
 
 def _on_host(
-    potential: Potential, model: Model, alpha: Floats, penalty: Floats | None
+    potential: Potential, model: TaskModel, alpha: Floats, penalty: Floats | None
 ) -> tuple[dict[str, Values], bool]:
     # Padding with zero-weight eigenvalues lets covariances of different sizes share a program.
     spectrum = jax.tree.map(lambda part: np.pad(part, (0, -len(part) % 128)), model.spectrum)
@@ -219,7 +226,7 @@ def _on_host(
 
 
 def _in_users_program(
-    potential: Potential, model: Model, alpha: Array, penalty: Array | None
+    potential: Potential, model: TaskModel, alpha: Array, penalty: Array | None
 ) -> dict[str, Values]:
     size = max(min(alpha.size, _LOADS_AT_ONCE), 1)
     batches = jax.tree.map(
@@ -228,7 +235,7 @@ def _in_users_program(
     return _shaped_like(alpha, call(_over_batches, potential, model, batches))
 
 
-def _over_batches(potential: Potential, model: Model, batches: PyTree) -> dict[str, Values]:
+def _over_batches(potential: Potential, model: TaskModel, batches: PyTree) -> dict[str, Values]:
     def solve(batch: PyTree) -> dict[str, Values]:
         alphas, penalties = batch
         return outcomes.at_loads(potential, model, alphas, penalties, None)[0]
@@ -261,4 +268,4 @@ def _warn(found: Prediction, is_convex: bool) -> None:
         if where.any()
     ]
     if named:
-        warnings.warn("; ".join(named), RuntimeWarning, stacklevel=3)
+        warn("; ".join(named))

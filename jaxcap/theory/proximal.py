@@ -20,7 +20,7 @@ from jaxcap.objectives.potential import Potential
 _SPLITS = 40
 _NODES, _WEIGHTS = gauss_legendre(8)
 _LONGEST_SHIFT = 1e6  # in units of the fields' spread
-_MOST_STEPS = 120
+_MOST_SHIFT_STEPS = 120
 
 
 class Mesh(NamedTuple):
@@ -120,11 +120,8 @@ def _refine(potential: Potential, log_step: Array, panels: _Panels) -> _Panels:
     def split(free_row: Array, table: Array) -> Array:
         worst = jnp.argmax(table[:, -1])
         first, last, low, high, field, gamma, importance, _ = table[worst]
-        halves = table_of(
-            _pairs(jnp.stack([first, field, last])),
-            _pairs(jnp.stack([low, gamma, high])),
-            jnp.full(2, importance),
-        )
+        fields, gammas = jnp.stack([first, field, last]), jnp.stack([low, gamma, high])
+        halves = table_of(_pairs(fields), _pairs(gammas), jnp.full(2, importance))
         return table.at[jnp.stack([worst, free_row]).astype(int)].set(halves)
 
     # One table, so that a split is one gather and one scatter.
@@ -170,4 +167,4 @@ def _solve(
         return _Search(low, high, moved, moved - shift)
 
     start = _Search(low, high, guess, jnp.full_like(guess, jnp.inf))
-    return iterate(step, start, lambda search: ~is_moving(search).any(), _MOST_STEPS)[0].shift
+    return iterate(step, start, lambda search: ~is_moving(search).any(), _MOST_SHIFT_STEPS)[0].shift

@@ -28,7 +28,7 @@ from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon
 from jaxcap.numerics.iterate import iterate
 from jaxcap.objectives.potential import Potential
-from jaxcap.theory.model import Labels, Model
+from jaxcap.theory.model import LabelModel, TaskModel
 from jaxcap.theory.proximal import Mesh, build_mesh, empty_mesh, forces, kink_width, moving_shifts
 
 _EDGES = np.array([-9, -6.5, -4.5, -3, -1.5, 0, 1.5, 3, 4.5, 6.5, 9])  # in standard deviations
@@ -39,7 +39,7 @@ _MOST_STEPS = 200
 
 class Problem(NamedTuple):
     potential: Potential
-    model: Model
+    model: TaskModel
     alpha: Array
     penalty: Array | None  # None on the sphere
 
@@ -156,7 +156,7 @@ def yielding(stiffness: Array) -> Array:
     return jnp.where(stiffness < jnp.inf, 1 / (1 + jnp.maximum(stiffness, 0)), 0)
 
 
-def term_angles(labels: Labels, alignment: Array) -> tuple[Array, Array]:
+def term_angles(labels: LabelModel, alignment: Array) -> tuple[Array, Array]:
     """The cosine and sine of the angle at which each term of the labels acts as a plain teacher."""
     alignment = alignment[..., None]
     sines = jnp.sqrt(labels.blurs**2 + (labels.gains / jnp.cosh(alignment)) ** 2)
@@ -167,7 +167,7 @@ def _gaussian(t: Array) -> Array:
     return jnp.exp(-t * t / 2) / math.sqrt(2 * math.pi)
 
 
-def field_density(labels: Labels, alignment: Array, t: Array) -> Array:
+def field_density(labels: LabelModel, alignment: Array, t: Array) -> Array:
     cosines, sines = term_angles(labels, alignment)
     agreement = ndtr(t[..., None] * cosines / sines) @ labels.shares
     centred = _gaussian(t - labels.separation * jnp.tanh(alignment))

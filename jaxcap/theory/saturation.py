@@ -58,11 +58,8 @@ def _break_symmetry(alpha: float, kappa: float, symmetric_gap: float, symmetric:
 
     def loss(point: np.ndarray) -> float:
         log_gap, logit_q, log_weight = point
-        gap, q, weight = (
-            symmetric_gap * np.exp(log_gap),
-            scipy.special.expit(logit_q),
-            np.exp(log_weight),
-        )
+        gap, q = symmetric_gap * np.exp(log_gap), scipy.special.expit(logit_q)
+        weight = np.exp(log_weight)
         return -_one_step_error(alpha, kappa, gap, q, weight / gap**2) / symmetric
 
     bounds = [(-6, 1), (-3, 9), (-2, 6)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcap.capacity.counting.integers import eliminate, spanning_columns, splits, subsets
 
-_CHUNK_ENTRIES = 2**20
+_EXACT_CHUNK_ENTRIES = 2**20
 
 
 def _masks(is_member: np.ndarray, points: list[int]) -> list[int]:
@@ -36,7 +36,7 @@ class Arrangement:
             found: set[int] = set()
             planes: dict[int, int] = {}
             for members in subsets(
-                p, m - 1, 1 + _CHUNK_ENTRIES // rows.size, is_long=among == self.everything
+                p, m - 1, 1 + _EXACT_CHUNK_ENTRIES // rows.size, is_long=among == self.everything
             ):
                 table, determinants = eliminate(rows, members)
                 sides = table[determinants != 0, -1]
@@ -52,7 +52,7 @@ class Arrangement:
     def slabs(self) -> set[int]:
         """The hyper-ridge dichotomies. The vertex w = 0 contributes the perceptron's."""
         p, m = self.rows.shape
-        chunks = subsets(p, m, 1 + _CHUNK_ENTRIES // (p * 2**m), is_long=True)
+        chunks = subsets(p, m, 1 + _EXACT_CHUNK_ENTRIES // (p * 2**m), is_long=True)
         return self.slabs_around(chunks) | self.halfspaces(self.everything)
 
     def slabs_around(self, chunks: Iterable[np.ndarray]) -> set[int]:
@@ -72,10 +72,8 @@ class Arrangement:
                         continue
                     seen.add((on, min(upper, lower)))
                 if on != last:
-                    last, tilts = (
-                        on,
-                        _all_subsets(on) if on.bit_count() == m else self.halfspaces(on),
-                    )
+                    last = on
+                    tilts = _all_subsets(on) if on.bit_count() == m else self.halfspaces(on)
                 # Raising the field takes a point in at the lower face, and out at the upper.
                 found.update([inside | tilt ^ upper for tilt in tilts])
         return found

@@ -13,7 +13,7 @@ def _nearest(arrays: Arrays, alpha: float) -> int:
     return int(np.abs(arrays["alphas"] - alpha).argmin())
 
 
-def stabilities(arrays: Arrays) -> list[Claim]:
+def check_stabilities(arrays: Arrays) -> list[Claim]:
     below = arrays["alphas"] < 0.8
     alphas = arrays["alphas"][below, None]
     stabilized, feature, _ = arrays["min_stability"][:, below]
@@ -58,7 +58,7 @@ def stabilities(arrays: Arrays) -> list[Claim]:
     ]
 
 
-def errors_beyond_saturation(arrays: Arrays) -> list[Claim]:
+def check_errors_beyond_saturation(arrays: Arrays) -> list[Claim]:
     alphas, errors = arrays["alphas"], arrays["training_error"]
     inverse, feature = errors[:, _nearest(arrays, 2)]
     return [
@@ -90,7 +90,7 @@ def errors_beyond_saturation(arrays: Arrays) -> list[Claim]:
     ]
 
 
-def training_with_a_teacher(arrays: Arrays) -> list[Claim]:
+def check_training_with_a_teacher(arrays: Arrays) -> list[Claim]:
     alphas, errors = arrays["alphas"], arrays["training_error"]
     loads_stored = arrays["stored"].cumprod(axis=1).sum(axis=1)
     inverse, feature = np.append(0, alphas)[loads_stored]
@@ -113,7 +113,7 @@ def training_with_a_teacher(arrays: Arrays) -> list[Claim]:
     ]
 
 
-def generalization(arrays: Arrays) -> list[Claim]:
+def check_generalization(arrays: Arrays) -> list[Claim]:
     alphas, errors = arrays["alphas"], arrays["generalization_error"]
     inverse, feature = errors
     least_squares, optimal = (

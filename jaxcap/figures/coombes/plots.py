@@ -30,13 +30,8 @@ def _simulations(arrays: Arrays, measure: str) -> Iterator[tuple[Any, Any, str, 
 def _draw_stabilities(figure: Any, arrays: Arrays) -> None:
     ax, kappa = figure.subplots(), arrays["theory_kappa"]
     ax.plot(kappa, arrays["gardner_capacity"], color=plotting.THEORY, label="Gardner's optimum")
-    ax.plot(
-        kappa,
-        arrays["feature_matrix_capacity"],
-        "--",
-        color=plotting.THEORY,
-        label=r"$1/(1+\kappa^2)$",
-    )
+    capacity = arrays["feature_matrix_capacity"]
+    ax.plot(kappa, capacity, "--", color=plotting.THEORY, label=r"$1/(1+\kappa^2)$")
     for mean, error, label, look in _simulations(arrays, "min_stability"):
         plotting.markers(ax, mean, arrays["alphas"], None, label, look, x_error=error)
     ax.set(title="random labels", ylim=(0, 2.05))
@@ -65,7 +60,7 @@ FIGURES = {
         "Storage capacity against stability",
         sweeps.stabilities,
         _draw_stabilities,
-        claims.stabilities,
+        claims.check_stabilities,
         "The paper prints ε = 2 and λ = 0.1 for eq. 6. The last claim runs that pair, and it "
         "diverges. The figure uses ε = 0.1 and λ = 2, which gives the picture that the paper "
         "describes. The swap is our reading.",
@@ -80,7 +75,7 @@ FIGURES = {
             gardner_rs=("RS bound", "-"),
             gardner_1rsb=("1RSB estimate", "--"),
         ),
-        claims.errors_beyond_saturation,
+        claims.check_errors_beyond_saturation,
         "For P > N the printed Feature Matrix keeps every feature, so it is the identity and its "
         "weights vanish. We drop the weakest feature, which gives the steep rise that the paper "
         "describes. The paper's optimal curve is the replica-symmetric (RS) one, a lower bound; "
@@ -97,7 +92,7 @@ FIGURES = {
             least_squares_training=("least squares, theory", "--"),
             feature_matrix_training=_NEW_THEORY,
         ),
-        claims.training_with_a_teacher,
+        claims.check_training_with_a_teacher,
         "The capacity of about 1.5 is a finite-size effect. Beyond saturation Inverse-Hebb is "
         "least squares, whose large-N training error (the dashed line) is positive for every "
         "α > 1. The Feature Matrix's line is ours, not the paper's, and has no value from α = 1 to "
@@ -115,7 +110,7 @@ FIGURES = {
             least_squares_generalization=("least squares, theory", "--"),
             feature_matrix_generalization=_NEW_THEORY,
         ),
-        claims.generalization,
+        claims.check_generalization,
         "The paper offers the dashed curve as the Feature Matrix's theory. It describes that rule "
         "for α ≤ 1, and Inverse-Hebb beyond. Below saturation Inverse-Hebb also fits its random "
         "padding, so it hardly generalises. The Feature Matrix's line is ours, not the paper's: at "

@@ -1,5 +1,6 @@
 """The experiment that Flake's paper lacks: what a hyper-ridge really stores."""
 
+import itertools
 from typing import Any
 
 import jax.numpy as jnp
@@ -48,13 +49,9 @@ def compute(settings: Settings) -> Arrays:
     curves = [_curve(int(d), 2 * settings.trials, settings.seed) for d in _DIMENSIONS]
     half_loads = np.array([(curve.alpha_c, *curve.alpha_c_interval) for curve in curves])
     rng = np.random.default_rng(settings.seed)
-    counts = [
-        [
-            [count_dichotomies(rng.normal(size=(p, d))) for _ in range(_COUNTED_SETS)]
-            for p in _COUNTED_SIZES
-        ]
-        for d in _COUNTED_DIMENSIONS
-    ]
+    shape = len(_COUNTED_DIMENSIONS), len(_COUNTED_SIZES), _COUNTED_SETS
+    sets = itertools.product(_COUNTED_DIMENSIONS, _COUNTED_SIZES, range(_COUNTED_SETS))
+    counts = np.reshape([count_dichotomies(rng.normal(size=(p, d))) for d, p, _ in sets], shape)
     by_slab, by_plane = (
         np.asarray(count_dichotomies(_CONVEX_FOUR, unit, labellings=True))
         for unit in ("hyper_ridge", "perceptron")
@@ -68,7 +65,7 @@ def compute(settings: Settings) -> Arrays:
         "half_load_and_interval": half_loads * (_WIDEST + 1) / (_DIMENSIONS[:, None] + 1),
         "counted_d": _COUNTED_DIMENSIONS,
         "counted_p": _COUNTED_SIZES,
-        "counts": np.array(counts),
+        "counts": counts,
         "convex_points": _CONVEX_FOUR,
         "slab_only": by_slab[~(by_slab[:, None] == by_plane).all(axis=2).any(axis=1)],
         "witness_points": _SHATTERED_FIVE,
@@ -77,11 +74,8 @@ def compute(settings: Settings) -> Arrays:
 
 
 def check(arrays: Arrays) -> list[Claim]:
-    d, p, counts = (
-        int(arrays["counted_d"][-1]),
-        int(arrays["counted_p"][-1]),
-        arrays["counts"][-1, -1],
-    )
+    d, p = int(arrays["counted_d"][-1]), int(arrays["counted_p"][-1])
+    counts = arrays["counts"][-1, -1]
     half, low, high = arrays["half_load_and_interval"][-1].tolist()
     widest, witness = int(arrays["d"][-1]), len(arrays["witness_points"])
     return [

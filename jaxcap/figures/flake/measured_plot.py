@@ -80,12 +80,8 @@ def _slab(ax: Any, points: np.ndarray, is_inside: np.ndarray) -> None:
         [30 * along, across]
     )
     ax.fill(*corners.T, color=_RIDGE.color, alpha=0.2, lw=0)
-    ax.scatter(
-        *points.T,
-        c=np.where(is_inside, _RIDGE.color, "white"),
-        edgecolors=plotting.THEORY,
-        zorder=3,
-    )
+    colors = np.where(is_inside, _RIDGE.color, "white")
+    ax.scatter(*points.T, c=colors, edgecolors=plotting.THEORY, zorder=3)
     (left, bottom), (right, top) = points.min(axis=0), points.max(axis=0)
     ax.set(xlim=(left - 1, right + 1), ylim=(bottom - 3, top + 3), aspect="equal")
     ax.set(xticks=[], yticks=[], xlabel="$x_1$", ylabel="$x_2$")

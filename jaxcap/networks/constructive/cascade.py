@@ -11,7 +11,7 @@ from jaxcap.networks.constructive import sequential
 from jaxcap.networks.constructive.units import Trainer, Unit
 
 
-def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
+def grow_cascade(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
     unit = trainer.fewest_errors(is_positive, ~is_positive)
     yield unit
     output = unit.fires
@@ -26,6 +26,6 @@ def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
         output = np.where(unit.fires, turns_on, output)
 
 
-def read_out(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
+def read_cascade(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
     """The last unit that fires decides."""
-    return sequential.read_out(fires[::-1], signs[::-1], parents, -jnp.ones_like(default))
+    return sequential.read_sequential(fires[::-1], signs[::-1], parents, -jnp.ones_like(default))

@@ -87,16 +87,8 @@ def grow(
     error = errors.min() / len(x)
     status = Status.MAX_STEPS if error else Status.OK
     units = {name: values[: last + 1] for name, values in units.items()}
-    return Network(
-        scaling,
-        units,
-        int(2 * is_on - 1),
-        float(error),
-        int(status),
-        algorithm,
-        trainer.unit,
-        labels,
-    )
+    outcome = int(2 * is_on - 1), float(error), int(status)
+    return Network(scaling, units, *outcome, algorithm, trainer.unit, labels)
 
 
 def _scaling(x: np.ndarray) -> dict[str, np.ndarray]:
@@ -112,18 +104,12 @@ def _scaling(x: np.ndarray) -> dict[str, np.ndarray]:
 
 def _stacked(units: list[Unit], x: np.ndarray) -> dict[str, np.ndarray]:
     width = len(units[-1].weights)
+    dtypes = {"bias": "f8", "threshold": "f8", "side": "i4", "sign": "i4", "parent": "i4"}
     return {
         "weights": np.array([np.pad(u.weights, (0, width - len(u.weights))) for u in units]),
         "is_ball": np.array([unit.centre is not None for unit in units]),
         "centre": np.array([0 * x[0] if unit.centre is None else x[unit.centre] for unit in units]),
-        **{
-            name: np.array([getattr(u, name) for u in units], float)
-            for name in ("bias", "threshold")
-        },
-        **{
-            name: np.array([getattr(u, name) for u in units], np.int32)
-            for name in ("side", "sign", "parent")
-        },
+        **{name: np.array([getattr(u, name) for u in units], dtypes[name]) for name in dtypes},
     }
 
 

@@ -1,8 +1,8 @@
 """A grown network."""
 
 import dataclasses
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,12 +18,18 @@ from jaxcap.core.types import ArrayLike, is_traced, pytree, static
 from jaxcap.networks.constructive import cascade, offset, sequential, target_switch, upstart
 from jaxcap.results import files
 
-ALGORITHMS: dict[str, ModuleType] = {
-    "upstart": upstart,
-    "cascade": cascade,
-    "target_switch": target_switch,
-    "sequential": sequential,
-    "offset": offset,
+
+class Algorithm(NamedTuple):
+    grow: Callable[..., Any]  # (trainer, is_positive) -> the units in turn
+    read_out: Callable[..., Array]  # (fires, signs, parents, default) -> the ±1 answers
+
+
+ALGORITHMS = {
+    "upstart": Algorithm(upstart.grow_upstart, upstart.read_upstart),
+    "cascade": Algorithm(cascade.grow_cascade, cascade.read_cascade),
+    "target_switch": Algorithm(target_switch.grow_target_switch, target_switch.read_target_switch),
+    "sequential": Algorithm(sequential.grow_sequential, sequential.read_sequential),
+    "offset": Algorithm(offset.grow_offset, offset.read_offset),
 }
 
 

@@ -8,7 +8,7 @@ from jax import Array
 from jaxcap.networks.constructive.units import Trainer, Unit
 
 
-def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
+def grow_offset(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
     targets = is_positive
     while True:
         unit = trainer.fewest_errors(targets, ~targets)
@@ -18,6 +18,6 @@ def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
             return
 
 
-def read_out(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
+def read_offset(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
     """The parity of the units that fire."""
     return 2 * (fires.sum(axis=0, dtype=signs.dtype) % 2) - 1

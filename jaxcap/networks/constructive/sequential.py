@@ -10,7 +10,7 @@ from jax import Array
 from jaxcap.networks.constructive.units import Trainer, Unit
 
 
-def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
+def grow_sequential(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
     positives, negatives = is_positive, ~is_positive
     while True:
         cuts = [
@@ -29,6 +29,6 @@ def _largest_cut(trainer: Trainer, on: np.ndarray, off: np.ndarray) -> Unit:
     return trainer.purest_by_retraining(on, off, share=1 / 2, switch=False)
 
 
-def read_out(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
+def read_sequential(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
     """The first unit that fires decides, as output weights 2⁻ᵏ would, but without underflow."""
     return jnp.where(fires.any(axis=0), signs[fires.argmax(axis=0)], default)

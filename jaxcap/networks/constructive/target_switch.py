@@ -14,13 +14,11 @@ from jax import Array
 from jaxcap.networks.constructive.units import Trainer, Unit
 
 
-def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
+def grow_target_switch(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
     positives, negatives = is_positive, ~is_positive
     while True:
-        plus, minus = (
-            _sure_unit(trainer, positives, negatives),
-            _sure_unit(trainer, negatives, positives),
-        )
+        plus = _sure_unit(trainer, positives, negatives)
+        minus = _sure_unit(trainer, negatives, positives)
         yield from (plus, dataclasses.replace(minus, sign=-1))
         positives, negatives = positives & ~plus.fires, negatives & ~minus.fires
         if not (positives.any() and negatives.any()):
@@ -35,7 +33,7 @@ def _sure_unit(trainer: Trainer, on: np.ndarray, off: np.ndarray) -> Unit:
     return trainer.purest_by_retraining(on, off, share=1 / 16, switch=True)
 
 
-def read_out(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
+def read_target_switch(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
     """The first pair whose two units do not cancel decides."""
     votes = jnp.pad(fires * signs[:, None], ((0, len(fires) % 2), (0, 0)))
     pairs = votes[::2] + votes[1::2]

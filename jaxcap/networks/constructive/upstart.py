@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxcap.networks.constructive.units import Trainer, Unit
 
 
-def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
+def grow_upstart(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
     waiting = collections.deque([(is_positive, ~is_positive, -1, 1)])
     for index in itertools.count():
         if not waiting:
@@ -29,7 +29,7 @@ def grow(trainer: Trainer, is_positive: np.ndarray) -> Iterator[Unit]:
             waiting.append((wrongly_off, off, index, 1))
 
 
-def read_out(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
+def read_upstart(fires: Array, signs: Array, parents: Array, default: Array) -> Array:
     """From the leaves up, a daughter that fires overrides its parent."""
 
     def settle(pushes: Array, index: Array) -> tuple[Array, None]:

@@ -1,6 +1,5 @@
 """Softmax memories, which are also called modern Hopfield networks."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcap.core.checks import choice, positive
+from jaxcap.core.checks import choice, positive, warn
 from jaxcap.core.precision import standard_arithmetic, tolerance
 from jaxcap.core.tables import as_inputs
 from jaxcap.core.types import ArrayLike, Scalar, is_traced, pytree
@@ -53,11 +52,10 @@ def softmax(patterns: ArrayLike, beta: Scalar = 1.0, *, similarity: str | None =
     rivals = rows[xp.argsort(squares)[-_RIVALS:]]
     by_distance = xp.any((rows @ rivals.T).max(axis=1) > 1.0001 * squares)
     if not is_traced(by_distance) and by_distance:
-        message = (
+        warn(
             "under the dot product some patterns would lead to longer ones, so distances are "
             'compared; pass similarity="distance" to say so, or "dot" for the published model'
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
     return Softmax(rows, positive("beta", beta), by_distance)
 
 

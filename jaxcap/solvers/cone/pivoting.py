@@ -62,7 +62,7 @@ def from_guess(problem: Problem, members: Array, is_guessed: Array) -> Active:
     )
 
 
-class _Move(NamedTuple):
+class _Entering(NamedTuple):
     """The entering constraint on its way in."""
 
     active: Active
@@ -103,18 +103,18 @@ def meet(problem: Problem, active: Active, row: Array, violation: Array) -> Met:
     return Met(active, slot, is_stuck, dropped)
 
 
-def _move(active: Active, falls: Array, square: Array, violation: Array, grown: Array) -> _Move:
+def _move(active: Active, falls: Array, square: Array, violation: Array, grown: Array) -> _Entering:
     is_falling = falls > ROUNDINGS * epsilon(falls) * (1 + jnp.abs(falls).sum())
     until_met = jnp.where(square > 0, violation / square, jnp.inf)
     until_zero = jnp.where(is_falling, active.multipliers / falls, jnp.inf)
-    return _Move(active, falls, square, violation, grown, until_met, until_zero)
+    return _Entering(active, falls, square, violation, grown, until_met, until_zero)
 
 
-def _is_unhindered(move: _Move) -> Array:
+def _is_unhindered(move: _Entering) -> Array:
     return ~(move.until_zero.min() < move.until_met)
 
 
-def _let_go(move: _Move) -> _Move:
+def _let_go(move: _Entering) -> _Entering:
     """Go on until the first active multiplier is 0, and free its slot."""
     active, slot, length = move.active, move.until_zero.argmin(), move.until_zero.min()
     is_freed = jnp.arange(len(move.falls)) == slot

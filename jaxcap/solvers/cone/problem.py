@@ -16,7 +16,7 @@ ROUNDINGS = 16
 _ROWS_PER_PASS = 8
 
 
-class Split(NamedTuple):
+class Spanned(NamedTuple):
     """A row as `spanned` times the members, plus a rest that is orthogonal to them."""
 
     spanned: Array
@@ -35,14 +35,14 @@ class Rows(NamedTuple):
         """Of every row with a weighted sum of the members."""
         return self.rows @ (weights @ self.rows[members])
 
-    def split(self, members: Array, whitening: Array, row: Array) -> Split:
+    def split(self, members: Array, whitening: Array, row: Array) -> Spanned:
         """`whitening` times the members' rows must be orthonormal."""
         chosen, rest, spanned = self.rows[members], self.rows[row], jnp.zeros_like(whitening[0])
         for _ in range(2):  # the second pass of Gram-Schmidt removes the rounding of the first
             part = (whitening @ (chosen @ rest)) @ whitening
             spanned, rest = spanned + part, rest - part @ chosen
         rounding = (ROUNDINGS * epsilon(rest)) ** 2 * (1 + spanned @ spanned)
-        return Split(spanned, jnp.where(rest @ rest > rounding, rest @ rest, 0))
+        return Spanned(spanned, jnp.where(rest @ rest > rounding, rest @ rest, 0))
 
 
 class Move(NamedTuple):
@@ -78,18 +78,15 @@ class Gram(NamedTuple):
         if self.move is None:
             return total
         scales, shifts, cross = self.move
-        return (
-            scales * total
-            + shifts * (weights @ cross[members])
-            + cross * (weights @ shifts[members])
-        )
+        moved = shifts * (weights @ cross[members]) + cross * (weights @ shifts[members])
+        return scales * total + moved
 
-    def split(self, members: Array, whitening: Array, row: Array) -> Split:
+    def split(self, members: Array, whitening: Array, row: Array) -> Spanned:
         coordinates = whitening @ self.between(row[None], members)[0]
         spanned = coordinates @ whitening
         square = self.between(row[None], row[None])[0, 0] - jnp.sum(coordinates**2)
         rounding = ROUNDINGS * epsilon(square) * (1 + jnp.sum(spanned**2))
-        return Split(spanned, jnp.where(square > rounding, square, 0))
+        return Spanned(spanned, jnp.where(square > rounding, square, 0))
 
 
 class Problem(NamedTuple):

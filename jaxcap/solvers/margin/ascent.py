@@ -14,12 +14,12 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import tolerance
 from jaxcap.core.types import Count
 from jaxcap.numerics.iterate import iterate
-from jaxcap.solvers.margin.basis import Basis
+from jaxcap.solvers.margin.basis import ActiveBasis
 from jaxcap.solvers.margin.bounds import silenced, weakest_pair
 
 
 class _State(NamedTuple):
-    basis: Basis
+    basis: ActiveBasis
     point: Array
     members: Array  # the constraint in each slot
     pivots: Array
@@ -68,7 +68,7 @@ def least_negative(patterns: Patterns, signs: Array | None, max_steps: Count) ->
 
     point = jnp.pad(_first_direction(patterns, signs), (0, len(is_weight) - n))
     point /= 2 * or_one(jnp.abs(normals @ point).max())
-    basis, members = Basis.empty(len(point), point.dtype), jnp.zeros(len(point), int)
+    basis, members = ActiveBasis.empty(len(point), point.dtype), jnp.zeros(len(point), int)
     start = _State(basis, point, members, jnp.int32(0), jnp.array(False))
     end, _ = iterate(step, start, has_ended, max_steps)
     tight = jnp.zeros(len(patterns.y) + n, bool).at[end.members].max(end.basis.active)

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxcap.core.norms import or_one
 
 
-class Basis(NamedTuple):
+class ActiveBasis(NamedTuple):
     """One slot per dimension.
 
     The row of an active slot has product 1 with that slot's constraint and 0 with the others'.
@@ -20,15 +20,15 @@ class Basis(NamedTuple):
     active: Array
 
     @classmethod
-    def empty(cls, n: int, dtype: DTypeLike) -> "Basis":
+    def empty(cls, n: int, dtype: DTypeLike) -> "ActiveBasis":
         return cls(jnp.eye(n, dtype=dtype), jnp.zeros(n, bool))
 
-    def split(self, vector: Array) -> "Parts":
+    def split(self, vector: Array) -> "Decomposed":
         coordinates = self.rows @ vector
         free = jnp.where(self.active, 0, coordinates)
-        return Parts(coordinates - free, free, free @ self.rows)
+        return Decomposed(coordinates - free, free, free @ self.rows)
 
-    def add(self, parts: "Parts") -> tuple["Basis", Array]:
+    def add(self, parts: "Decomposed") -> tuple["ActiveBasis", Array]:
         """Activate the constraint that was split into `parts`. Also returns its slot."""
         slot = jnp.abs(parts.free).argmax()
         square = or_one(parts.free @ parts.free)
@@ -37,15 +37,15 @@ class Basis(NamedTuple):
         mirror = (parts.rest + length * self.rows[slot]) / (square + length * parts.free[slot])
         new_row = parts.rest / square
         rows = self.rows - parts.free[:, None] * mirror - parts.spanned[:, None] * new_row
-        return Basis(rows.at[slot].set(new_row), self.active.at[slot].set(True)), slot
+        return ActiveBasis(rows.at[slot].set(new_row), self.active.at[slot].set(True)), slot
 
-    def drop(self, slot: Array) -> "Basis":
+    def drop(self, slot: Array) -> "ActiveBasis":
         freed = self.rows[slot] / or_one(jnp.sqrt(self.rows[slot] @ self.rows[slot]))
         rows = self.rows - jnp.where(self.active, self.rows @ freed, 0)[:, None] * freed
-        return Basis(rows.at[slot].set(freed), self.active.at[slot].set(False))
+        return ActiveBasis(rows.at[slot].set(freed), self.active.at[slot].set(False))
 
 
-class Parts(NamedTuple):
+class Decomposed(NamedTuple):
     """A vector as `spanned` times the active constraints, plus the `rest`."""
 
     spanned: Array

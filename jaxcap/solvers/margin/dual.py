@@ -15,14 +15,14 @@ from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import epsilon, tolerance
 from jaxcap.core.types import Count, Scalar
 from jaxcap.numerics.iterate import iterate
-from jaxcap.solvers.margin.basis import Basis
+from jaxcap.solvers.margin.basis import ActiveBasis
 from jaxcap.solvers.margin.bounds import Gap, duality_gap, is_trivial, silenced, weakest_pair
 
 
 class State(NamedTuple):
     """A constraint is named by a pair of rows. From P on, they stand for the weights' signs."""
 
-    basis: Basis
+    basis: ActiveBasis
     weights: Array
     pairs: Array
     multipliers: Array
@@ -37,7 +37,9 @@ class State(NamedTuple):
 def init(patterns: Patterns) -> State:
     n, dtype = patterns.n, patterns.x.dtype
     zeros, pairs, no = jnp.zeros(n, dtype), jnp.zeros((n, 2), int), jnp.array(False)
-    return State(Basis.empty(n, dtype), zeros, pairs, zeros, zeros, pairs[0], zeros[0], no, no, no)
+    return State(
+        ActiveBasis.empty(n, dtype), zeros, pairs, zeros, zeros, pairs[0], zeros[0], no, no, no
+    )
 
 
 def run(

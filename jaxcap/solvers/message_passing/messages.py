@@ -54,7 +54,7 @@ def as_graph(patterns: Patterns, level: Scalar = 0.0) -> Graph:
     return Graph(rows, level / or_one(lengths), patterns.mask & (lengths > 0))
 
 
-def init(graph: Graph) -> Beliefs:
+def first_beliefs(graph: Graph) -> Beliefs:
     """The prior: weights of mean 0 and variance 1."""
     zeros = jnp.zeros_like(graph.rows[0])
     return Beliefs(zeros, jnp.ones_like(zeros[0]), jnp.zeros_like(graph.levels))

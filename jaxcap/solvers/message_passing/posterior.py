@@ -18,22 +18,22 @@ _MOST_DAMPING, _DAMPING_STEPS = 0.9, 100
 _POWER_STEPS = 30
 
 
-class State(NamedTuple):
+class Posterior(NamedTuple):
     beliefs: Beliefs
     steps: Array
     has_settled: Array
 
 
-def solve(
+def posterior_mean(
     graph: Graph,
     believe: Callable[[Evidence], Beliefs],
     noise: Scalar,
     tolerance: Scalar,
     max_steps: Count,
-) -> State:
+) -> Posterior:
     """Iterate until an undamped step would move the mean by under `tolerance` of its length."""
 
-    def step(state: State) -> State:
+    def step(state: Posterior) -> Posterior:
         old, new = state.beliefs, believe(messages.gather(graph, state.beliefs, noise))
         has_settled = (norm(new.mean - old.mean) <= tolerance * norm(new.mean)) & (
             jnp.abs(new.variance - old.variance) <= tolerance * new.variance
@@ -42,12 +42,12 @@ def solve(
         age = state.steps.astype(old.mean.dtype)
         damping = _MOST_DAMPING * age / (age + _DAMPING_STEPS)
         mixed = jax.tree.map(lambda old, new: new + damping * (old - new), old, new)
-        return State(mixed, state.steps + 1, has_settled)
+        return Posterior(mixed, state.steps + 1, has_settled)
 
-    def is_done(state: State) -> Array:
+    def is_done(state: Posterior) -> Array:
         return state.has_settled | ~jnp.isfinite(state.beliefs.mean).all()
 
-    start = State(messages.init(graph), jnp.int32(0), jnp.bool_(False))
+    start = Posterior(messages.first_beliefs(graph), jnp.int32(0), jnp.bool_(False))
     return iterate(step, start, is_done, max_steps)[0]
 
 

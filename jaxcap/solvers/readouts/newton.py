@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-_MOST_STEPS = 1000
+_MOST_NEWTON_STEPS = 1000
 
 
 def finish(
@@ -17,7 +17,7 @@ def finish(
 ) -> np.ndarray:
     """The best weights, or NaN. The loss is quadratic as long as the same rows are active."""
     slack, lengths = 1 - y * (x @ weights), np.sqrt(np.vecdot(x, x))
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MOST_NEWTON_STEPS):
         pause()
         is_active = slack > floor
         try:

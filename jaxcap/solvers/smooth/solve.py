@@ -28,7 +28,7 @@ _RUNAWAY_STEPS = 10  # where no minimum exists, these give weights that still pr
 State = sphere.State | penalised.State | first_order.State
 
 
-class Trajectory(NamedTuple):
+class History(NamedTuple):
     """Row k is the state after k steps. Rows after the last step repeat it."""
 
     weights: Array
@@ -104,7 +104,7 @@ def solve(
         unit, is_accurate = finish.with_derivative(landscape, end.unit, end.width), jnp.bool(True)
     trajectory = None
     if descent.units is not None and descent.losses is not None:
-        trajectory = Trajectory(*embedding.split(descent.units), descent.losses)
+        trajectory = History(*embedding.split(descent.units), descent.losses)
     weights, bias = embedding.split(unit * (status != Status.NON_FINITE))
     status = first_status(
         (status != Status.OK, status),

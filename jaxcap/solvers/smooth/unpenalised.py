@@ -15,18 +15,18 @@ from jaxcap.solvers.smooth.landscape import Penalised
 _PIVOTS_PER_INPUT = 30
 
 
-class Coordinates(NamedTuple):
+class Whitening(NamedTuple):
     """A unit is `basis @ coordinates`, and its coordinates are `inverse @ unit`."""
 
     basis: Array
     inverse: Array
 
 
-def coordinates(landscape: Penalised) -> Coordinates:
+def coordinates(landscape: Penalised) -> Whitening:
     """Whitened ones if there is no penalty. They span only the patterns, so w is the shortest."""
     identity = jnp.eye(landscape.rows.shape[1], dtype=landscape.rows.dtype)
 
-    def whitened() -> Coordinates:
+    def whitened() -> Whitening:
         x = landscape.rows[:, :-1] * landscape.mask[:, None]
         scales = or_one(wide_norm(x, axis=0))
         _, values, vt = svd(x / scales)
@@ -35,12 +35,12 @@ def coordinates(landscape: Penalised) -> Coordinates:
         basis = shortest_solver(directions) * (values > 0) / or_one(values)
         inverse = values[:, None] * directions
         rest = (0, len(identity) - len(values))
-        return Coordinates(
+        return Whitening(
             jnp.pad(basis, ((0, 1), rest)).at[-1, -1].set(1),
             jnp.pad(inverse, (rest, (0, 1))).at[-1, -1].set(1),
         )
 
-    return lax.cond(landscape.decay == 0, whitened, lambda: Coordinates(identity, identity))
+    return lax.cond(landscape.decay == 0, whitened, lambda: Whitening(identity, identity))
 
 
 def can_run_away(landscape: Penalised, is_wanted: Array) -> Array:

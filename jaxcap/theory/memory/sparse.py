@@ -81,11 +81,8 @@ def sparse_retrieval(
     >>> round(jaxcap.theory.memory.sparse_retrieval(0.3, 0.1, 0.45).overlap, 4)
     0.9927
     """
-    arguments = (
-        zero_or_above("alpha", alpha),
-        _levels(coding_level),
-        checked("threshold", threshold),
-    )
+    levels = _levels(coding_level)
+    arguments = zero_or_above("alpha", alpha), levels, checked("threshold", threshold)
     return SparseRetrieval(*elementwise(_retrieval, *arguments, outputs=2))
 
 
@@ -106,11 +103,8 @@ class _State(NamedTuple):
         on, off = math.erfc(-a / 2**0.5) / 2, math.erfc(-b / 2**0.5) / 2
         overlap, activity = on - off, f * on + (1 - f) * off
         sigma = overlap / (a - b)
-        c = (
-            (f * math.exp(-a * a / 2) + (1 - f) * math.exp(-b * b / 2))
-            / (2 * math.pi) ** 0.5
-            / sigma
-        )
+        heights = f * math.exp(-a * a / 2) + (1 - f) * math.exp(-b * b / 2)
+        c = heights / (2 * math.pi) ** 0.5 / sigma
         reaction = sigma**2 * (1 - c) * c / (2 * activity)
         load = (sigma * (1 - c)) ** 2 / activity
         return cls(place, load, reaction - f * overlap - sigma * b, overlap, activity)
