@@ -53,7 +53,7 @@ def decide_planes(
     """The margin needs the raw geometry. Easier coordinates serve what that leaves undecided."""
     sets = _Sets(x, labellings, fit_bias, signs, max_steps)
     answers = [Separability(NAMES[UNDECIDED])] * len(labellings)
-    isometric = functools.cache(functools.partial(coordinates.isometric, x, fit_bias))
+    raw_frame = functools.cache(functools.partial(coordinates.isometric, x, fit_bias))
     easier = coordinates.whitened if signs is None else coordinates.balanced
 
     def attempt(solver: _Solver, frame: Coordinates, chosen: list[int], is_isometric: bool) -> None:
@@ -66,7 +66,7 @@ def decide_planes(
     for solver in _solvers(sets):
         is_wide = x.shape[1] > len(x) and signs is None and solver is not _by_exchange
         if chosen := [k for k, answer in enumerate(answers) if not _is_final(answer)]:
-            attempt(solver, isometric(may_rotate=is_wide), chosen, True)
+            attempt(solver, raw_frame(may_rotate=is_wide), chosen, True)
         in_doubt = [k for k in chosen if _is_in_doubt(answers[k], sets, labellings[k])]
         if in_doubt and solver is not _by_exchange:
             attempt(solver, easier(x, fit_bias), in_doubt, False)

@@ -19,22 +19,22 @@ TASKS = ("random", "teacher", "mixture", "random_features", "linear")
 _MOST_VALUES = 100_000
 
 
-def numbers(flag: str, texts: list[str], what: str) -> np.ndarray:
+def parsed_numbers(flag: str, texts: list[str], what: str) -> np.ndarray:
     """Numbers and ranges FIRST:LAST:STEP, apart or with commas. Whole numbers stay integers."""
     return np.concatenate([_range(flag, part, what) for text in texts for part in text.split(",")])
 
 
-def grid(texts: list[str]) -> dict[str, np.ndarray]:
+def parsed_grid(texts: list[str]) -> dict[str, np.ndarray]:
     axes = {}
     for text in texts:
         name, _, values = text.partition("=")
         if not values or name in axes:
             raise ValueError(f"--grid takes each name once, as in ridge=0.1,1,10, not {text!r}")
-        axes[name] = numbers("--grid", [values], "values")
+        axes[name] = parsed_numbers("--grid", [values], "values")
     return axes
 
 
-def rule(text: str) -> functools.partial[Fit]:
+def parsed_rule(text: str) -> functools.partial[Fit]:
     def checked(name: str, **options: Any) -> functools.partial[Fit]:
         function, _ = unwrapped(name)
         Rule.of(function, options)
@@ -43,7 +43,7 @@ def rule(text: str) -> functools.partial[Fit]:
     return _made(text, checked)
 
 
-def task(text: str) -> Task:
+def parsed_task(text: str) -> Task:
     makers = {name: getattr(tasks, name) for name in TASKS}
     return _made(text, lambda name, **options: choice("task", name, makers)(**options))
 

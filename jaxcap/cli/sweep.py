@@ -64,10 +64,13 @@ def _sweep(arguments: argparse.Namespace) -> None:
         raise ValueError("name a file for the result, with --out or --checkpoint")
     if out and checkpoint and out.resolve() == checkpoint.resolve():
         out = None  # the checkpoint may hold more trials than this run asks for
-    alphas = parsing.numbers("--alphas", arguments.alphas, "loads")
-    grid = parsing.grid(arguments.grid or [])
+    alphas = parsing.parsed_numbers("--alphas", arguments.alphas, "loads")
+    grid = parsing.parsed_grid(arguments.grid or [])
     _join_the_others(arguments)  # before anything starts JAX's back end
-    rules, task = list(map(parsing.rule, arguments.rules)), parsing.task(arguments.task)
+    rules, task = (
+        list(map(parsing.parsed_rule, arguments.rules)),
+        parsing.parsed_task(arguments.task),
+    )
     fits = len(rules) * len(alphas) * math.prod(map(len, grid.values())) * arguments.trials
     if out:
         hosts.on_first(lambda: _check_replaceable(out, fits))

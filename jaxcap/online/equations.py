@@ -153,7 +153,7 @@ def checked_start(model: Model, start: Any, rates: Rates) -> Overlaps:
     )
     if trains_outputs and not isinstance(model, Committee):
         raise ValueError("only a committee has a second layer for output_rate to train")
-    start = overlaps.checked(
+    start = overlaps.checked_overlaps(
         model._usual_start() if start is None else start, model.students, model.teachers
     )
     model._check(start)

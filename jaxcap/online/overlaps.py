@@ -38,7 +38,7 @@ class Overlaps(NamedTuple):
     a: Any = None
 
 
-def checked(start: Overlaps, students: int, teachers: int) -> Overlaps:
+def checked_overlaps(start: Overlaps, students: int, teachers: int) -> Overlaps:
     """With every field as an array of its full shape."""
     if not isinstance(start, Overlaps):
         raise ValueError("start must be made as in online.Overlaps(Q, R)")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxcap.core.checks import choice, real, warn
+from jaxcap.core.checks import choice, flag, real, warn
 from jaxcap.results import plotting
 from jaxcap.results.plotting import Axes
 from jaxcap.results.result import Result
@@ -64,10 +64,11 @@ class Curves(Result):
         Returns:
             The axes, or a list of them if there are several maps.
         """
-        if isinstance(theory, str):
-            raise ValueError("theory is True or False; plot any other curve from jaxcap.theory")
         name, drawn = name or self._main_measure(), self._drawn_axes(x, y, at or {})
-        shows_theory, is_known = self._SHOWS_THEORY if theory is None else theory, False
+        shows_theory, is_known = (
+            self._SHOWS_THEORY if theory is None else flag("theory", theory),
+            False,
+        )
         self._check_drawable(name, drawn)
         chosen, free = selections(self.axes, drawn, at)
         if len(drawn) == 2:

@@ -20,13 +20,13 @@ from jaxcap.theory.model import LabelModel
 MEAN_SIZE = np.sqrt(2 / np.pi)  # E |s|: how much of the teacher's field its sign carries
 
 
-def signal(labels: LabelModel) -> float:
+def label_signal(labels: LabelModel) -> float:
     """E y s, for the label y and the teacher's field s."""
     return (1 - 2 * labels.noise) * MEAN_SIZE * (labels.shares @ labels.gains) + labels.separation
 
 
 def has_signal(labels: LabelModel) -> bool:
-    return bool(signal(labels) != 0)
+    return bool(label_signal(labels) != 0)
 
 
 def is_noiseless(labels: LabelModel) -> bool:

@@ -243,7 +243,7 @@ def optimal_student(labels: LabelModel, alpha: Floats) -> OptimalStudent:
         return bisect(
             lambda kappa: fields.margin_pull(labels, angle, kappa) - wanted,
             -GAUSSIAN_REACH,
-            wanted / fields.signal(labels) + labels.separation,
+            wanted / fields.label_signal(labels) + labels.separation,
         )
 
     def slack(angle: Floats) -> Floats:

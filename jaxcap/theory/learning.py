@@ -67,7 +67,7 @@ def least_squares(model: TaskModel, alpha: Floats, ridge: float = 0.0) -> LeastS
     # The fraction of its distance from 1 by which training moves a pattern's field.
     moved = np.where(is_exact_fit, 1, mean(variances, shift) / alpha)
 
-    reach, signal = mean(signals, shift), fields.signal(labels)
+    reach, signal = mean(signals, shift), fields.label_signal(labels)
     drive = signal / (1 + labels.separation**2 * reach)
     along = drive * reach
     bias = drive**2 * np.maximum(mean(signals * variances, shift, 2) - reach**2, 0)
@@ -100,7 +100,7 @@ def feature_matrix_errors(task: TaskLike, alpha: Floats) -> Errors:
     is_spiked = data.name in ("teacher", "random") and data.covariance is None
     training = generalization = np.full_like(alpha, np.nan)
     if is_spiked and data.sharpness is None:
-        signal = fields.signal(model.labels)
+        signal = fields.label_signal(model.labels)
         has_learned = alpha * signal**2 > 1
         with np.errstate(divide="ignore", invalid="ignore"):
             lift = 1 / (alpha * abs(signal) - 1)  # of a pattern's stability, by its own label
@@ -118,7 +118,7 @@ def feature_matrix_errors(task: TaskLike, alpha: Floats) -> Errors:
 
 def hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
     labels, (shares, variances, signals) = model_of(task)
-    drive, reach = alpha * fields.signal(labels), shares @ signals
+    drive, reach = alpha * fields.label_signal(labels), shares @ signals
     bias = drive**2 * max(shares @ (signals * variances) - reach**2, 0)
     along, across = drive * reach, np.sqrt(bias + alpha * (shares @ variances**2))
     # A pattern adds the inputs' mean variance to its own field.
@@ -129,7 +129,7 @@ def hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
 def clipped_hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
     """Before clipping, a weight is `drive` times the teacher's plus a standard normal."""
     labels = white_model(task, "the theory of clipped_hebb").labels
-    drive = np.sqrt(alpha) * fields.signal(labels)
+    drive = np.sqrt(alpha) * fields.label_signal(labels)
     if data_model(task).weights == "binary":
         overlap, density_at_zero = scipy.special.erf(drive / np.sqrt(2)), density(drive)
     else:
