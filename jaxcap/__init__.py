@@ -8,23 +8,21 @@ assume `import jax, jaxcap, jax.numpy as jnp, numpy as np`.
 from jaxcap import _source  # isort: skip
 from jaxcap import decoding, manifolds, networks, objectives, online, rules, tasks, theory
 from jaxcap._load import load
-from jaxcap.capacity.answer import Separability
 from jaxcap.capacity.binary import count_solutions
-from jaxcap.capacity.counting.count import count_dichotomies
+from jaxcap.capacity.counting import count_dichotomies
 from jaxcap.capacity.curve import capacity_curve
+from jaxcap.capacity.decide import Separability
 from jaxcap.capacity.result import CapacityCurve
 from jaxcap.capacity.scaling import CapacityScaling, capacity_scaling
 from jaxcap.capacity.separability import separability
 from jaxcap.core.fit import Fit, Status
-from jaxcap.core.measures import stabilities, training_error
+from jaxcap.core.patterns import stabilities, training_error
 from jaxcap.core.task import Task
-from jaxcap.figures.claims import Claim
+from jaxcap.figures.figure import Claim
 from jaxcap.figures.reproduction import Reproduction, reproduce, reproduce_all
-from jaxcap.regression.curve import learning_curve
-from jaxcap.regression.result import LearningCurve
+from jaxcap.regression.curve import LearningCurve, learning_curve
 from jaxcap.results.result import Result
-from jaxcap.sweeps.replay import Replay
-from jaxcap.sweeps.result import Sweep
+from jaxcap.sweeps.result import Replay, Sweep
 from jaxcap.sweeps.sweep import make_sweep, sweep
 
 __version__ = _source.VERSION

@@ -8,7 +8,7 @@ from jaxcap.capacity.scaling import CapacityScaling
 from jaxcap.compiling import memory
 from jaxcap.core.checks import choice
 from jaxcap.figures.reproduction import Reproduction
-from jaxcap.regression.result import LearningCurve
+from jaxcap.regression.curve import LearningCurve
 from jaxcap.results import files
 from jaxcap.sweeps.result import Sweep
 

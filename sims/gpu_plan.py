@@ -49,7 +49,7 @@ from jax.interpreters import mlir  # noqa: E402
 import jaxcap  # noqa: E402
 from jaxcap.core.precision import standard_arithmetic  # noqa: E402
 from jaxcap.engine import runner as running  # noqa: E402
-from jaxcap.figures.coombes import sweeps as coombes  # noqa: E402
+from jaxcap.figures import coombes  # noqa: E402
 from jaxcap.figures.figure import Settings  # noqa: E402
 
 T4 = f"""

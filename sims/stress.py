@@ -16,12 +16,11 @@ from stress_sets import KINDS, N, P, draw, exact_verdict, lp_verdicts, margin_ra
 from study import Study
 
 import jaxcap
-from jaxcap.capacity.by_proof import critical_sizes
-from jaxcap.capacity.question import Question
+from jaxcap.capacity.trials import Question, critical_sizes
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import computing_in, standard_arithmetic
-from jaxcap.rules._definition import DEFINITIONS
-from jaxcap.solvers.margin import solver
+from jaxcap.rules._rule import DEFINITIONS
+from jaxcap.solvers import margin
 
 BATCH = 250
 OUTCOMES = ["right", "undecided", "wrong"]
@@ -40,7 +39,7 @@ def solve_all(fit_bias, by_large_steps, *arrays):
         return fit, critical_sizes(question, patterns)
 
     # The solver would keep its large steps for sets far bigger than these.
-    with mock.patch.object(solver, "is_large", return_value=by_large_steps):
+    with mock.patch.object(margin, "is_large", return_value=by_large_steps):
         return jax.lax.map(solve, arrays)
 
 

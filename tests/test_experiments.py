@@ -18,7 +18,7 @@ from jaxcap import decoding, manifolds, networks, online, rules, tasks, theory
 from jaxcap._load import _KINDS
 from jaxcap.capacity.curve import Request
 from jaxcap.engine import runner
-from jaxcap.rules._definition import DEFINITIONS
+from jaxcap.rules._rule import DEFINITIONS
 from tests.helpers import slow_unless
 
 RNG = np.random.default_rng(0)

@@ -14,7 +14,7 @@ import jaxcap
 from jaxcap._load import _KINDS
 from jaxcap.engine import runner
 from jaxcap.results import files
-from jaxcap.rules._definition import DEFINITIONS
+from jaxcap.rules._rule import DEFINITIONS
 from tests.data.save_fixtures import CLOUDS, RESUMABLE
 from tests.helpers import DATA
 

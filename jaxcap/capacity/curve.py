@@ -10,16 +10,12 @@ import numpy as np
 
 from jaxcap import tasks
 from jaxcap.capacity import binary
-from jaxcap.capacity.by_proof import program_by_proof
-from jaxcap.capacity.by_rule import aimed, program_by_rule
-from jaxcap.capacity.question import Question
-from jaxcap.capacity.result import CapacityCurve
+from jaxcap.capacity.result import CapacityCurve, Sizes, column_sizes, row_sizes
 from jaxcap.capacity.separability import checked_signs
-from jaxcap.capacity.sizes import Sizes, column_sizes, row_sizes
+from jaxcap.capacity.trials import Question, aimed, program_by_proof, program_by_rule
 from jaxcap.compiling import memory
 from jaxcap.core.checks import flag, optional, real, step_count, warn, whole_number
-from jaxcap.core.precision import exactly
-from jaxcap.core.target import target
+from jaxcap.core.precision import exactly, target
 from jaxcap.core.task import Task, refuse_even
 from jaxcap.core.types import ArrayLike
 from jaxcap.engine import hosts

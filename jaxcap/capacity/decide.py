@@ -10,19 +10,124 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxcap.capacity import coordinates, proofs, slab
-from jaxcap.capacity.answer import Separability
-from jaxcap.capacity.coordinates import Coordinates
-from jaxcap.capacity.verdicts import NAMES, NO, UNDECIDED, YES
+from jaxcap.capacity import proofs, slab
+from jaxcap.capacity.proofs import NAMES, NO, UNDECIDED, YES
 from jaxcap.compiling import memory
+from jaxcap.core.norms import power_of_two
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.precision import target
 from jaxcap.core.tables import padded
-from jaxcap.core.target import target
 from jaxcap.core.types import PyTree
 from jaxcap.engine.program import Program, Trial
 from jaxcap.engine.run import run_each
 from jaxcap.solvers import margin
 from jaxcap.solvers.margin import Candidate
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Separability:
+    """The verdict of `separability`, with the weights or certificate that prove it, if any.
+
+    Weights and certificates are rechecked on the raw input, in float64 or exact arithmetic. For ±1
+    weights and for hyper-ridges, "not_separable" is the result of a search, and comes with no proof
+    that you can check.
+
+    Attributes:
+        verdict: "separable", "not_separable" or "undecided".
+        margin: the minimum stability of `weights` and `bias`; NaN unless separable.
+        margin_bound: an upper bound on the margin of any weights. It equals `margin` up to
+            rounding, unless the data is too ill-conditioned for the optimum to be found.
+        weights, bias: a unit that stores every pattern; None unless separable.
+        certificate: one coefficient for each pattern, non-negative and summing to 1, such that the
+            weighted sum of the y·x is zero; None unless not separable. With a bias each class has
+            half of the weight, so the convex hulls of the classes intersect. With `signs`, a
+            constrained column may instead have a sum of the opposite sign to its constraint.
+        method: for ±1 weights, the search behind the verdict: "exhaustive", or "milp", which is
+            SciPy's branch and bound in floating point. Otherwise None.
+
+    >>> jaxcap.separability([[2, 1], [2, 1]], [1, -1]).certificate
+    array([0.5, 0.5])
+    """
+
+    verdict: str
+    margin: float = np.nan
+    margin_bound: float = np.inf
+    weights: np.ndarray | None = None
+    bias: float | None = None
+    certificate: np.ndarray | None = None
+    method: str | None = None
+    _had_threshold: bool = True
+
+    def __bool__(self) -> bool:
+        raise TypeError('there are three answers, so test `.verdict == "separable"`')
+
+    def __repr__(self) -> str:
+        if self.weights is not None:
+            return f"Separability(separable, margin {self.margin:.6g})"
+        if self.certificate is not None:
+            rows = np.count_nonzero(self.certificate)
+            where = "" if self._had_threshold else " without a bias"
+            return f"Separability(not_separable{where}, with a certificate on {rows} rows)"
+        if self.method is not None:
+            return f"Separability({self.verdict} with ±1 weights, by {self.method} search)"
+        return f"Separability({self.verdict})"
+
+
+class Coordinates(NamedTuple):
+    """`x` is ((raw − origin) / columns / rows) @ rotation. A rotation of None is the identity."""
+
+    x: np.ndarray
+    origin: np.ndarray
+    columns: np.ndarray
+    rows: np.ndarray
+    rotation: np.ndarray | None = None
+
+    def raw_unit(self, weights: np.ndarray, bias: float) -> tuple[np.ndarray, float]:
+        weights = weights[: self.x.shape[1]]
+        weights = (weights if self.rotation is None else self.rotation @ weights) / self.columns
+        return weights, float(bias - weights @ self.origin)
+
+    def raw_strengths(self, strengths: np.ndarray) -> np.ndarray:
+        return strengths[: len(self.x)] / self.rows
+
+
+def _origin(x: np.ndarray, fit_bias: bool) -> np.ndarray:
+    """A middling entry of each column: a constant one becomes zero, and integers stay integers."""
+    if not fit_bias:
+        return np.zeros(x.shape[1])
+    return np.quantile(x[:: 1 + len(x) // 256], 0.5, axis=0, method="lower")
+
+
+def balanced(x: np.ndarray, fit_bias: bool) -> Coordinates:
+    """All columns at one scale, and with no bias all rows. No verdict changes."""
+    origin = _origin(x, fit_bias)
+    x = x - origin
+    columns = power_of_two(np.abs(x).max(axis=0))
+    x /= columns
+    rows = np.ones(len(x)) if fit_bias else power_of_two(np.abs(x).max(axis=1))
+    return Coordinates(x / rows[:, None], origin, columns, rows)
+
+
+def whitened(x: np.ndarray, fit_bias: bool) -> Coordinates:
+    """Balanced and then decorrelated, which changes a verdict only if signs are constrained."""
+    scaled = balanced(x, fit_bias)
+    _, values, vt = np.linalg.svd(scaled.x, full_matrices=False)
+    is_real = values > 8 * np.finfo(float).eps * values[0]
+    rotation = vt.T * is_real / np.where(is_real, values, 1)
+    return scaled._replace(x=scaled.x @ rotation, rotation=rotation)
+
+
+def isometric(x: np.ndarray, fit_bias: bool, may_rotate: bool) -> Coordinates:
+    """The raw geometry, so that the optimum is the same, in the rows' span if it may rotate."""
+    origin = _origin(x, fit_bias)
+    x = x - origin
+    scale = power_of_two(np.abs(x).max())
+    x /= scale
+    rotation = np.linalg.qr(x.T)[0] if may_rotate else None
+    return Coordinates(
+        x if rotation is None else x @ rotation, origin, scale, np.ones(len(x)), rotation
+    )
+
 
 _LEAST_ROWS, _LEAST_COLUMNS = 32, 8
 _FEW_LABELLINGS = 16  # more than this are worth compiling for
@@ -53,8 +158,8 @@ def decide_planes(
     """The margin needs the raw geometry. Easier coordinates serve what that leaves undecided."""
     sets = _Sets(x, labellings, fit_bias, signs, max_steps)
     answers = [Separability(NAMES[UNDECIDED])] * len(labellings)
-    raw_frame = functools.cache(functools.partial(coordinates.isometric, x, fit_bias))
-    easier = coordinates.whitened if signs is None else coordinates.balanced
+    raw_frame = functools.cache(functools.partial(isometric, x, fit_bias))
+    easier = whitened if signs is None else balanced
 
     def attempt(solver: _Solver, frame: Coordinates, chosen: list[int], is_isometric: bool) -> None:
         for k, found in zip(chosen, solver(sets._replace(x=frame.x), chosen), strict=True):
@@ -76,7 +181,7 @@ def decide_planes(
 def decide_slabs(
     x: np.ndarray, labellings: np.ndarray, max_nodes: int | None
 ) -> list[Separability]:
-    frame = (coordinates.whitened if x.shape[1] > len(x) else coordinates.balanced)(x, True)
+    frame = (whitened if x.shape[1] > len(x) else balanced)(x, True)
     budget = slab.MAX_NODES if max_nodes is None else max_nodes
     sets = _Sets(frame.x, labellings, False, None, budget)
     answers = []

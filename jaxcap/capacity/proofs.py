@@ -2,8 +2,10 @@
 
 import contextlib
 
+import jax.numpy as jnp
 import numpy as np
 import scipy
+from jax import Array
 
 CERTIFICATE_TOLERANCE = 1e-12
 _EPS = np.finfo(float).eps
@@ -91,3 +93,11 @@ def _excess(
 ) -> np.ndarray:
     excess = (convex * y) @ x
     return excess if signs is None else np.where(signs * excess < 0, 0, excess)
+
+
+NO, YES, UNDECIDED = 0, 1, -1
+NAMES = {YES: "separable", NO: "not_separable", UNDECIDED: "undecided"}
+
+
+def verdict(is_proved: Array, is_refuted: Array) -> Array:
+    return jnp.where(is_proved, YES, jnp.where(is_refuted, NO, UNDECIDED)).astype(jnp.int8)

@@ -1,27 +1,135 @@
-"""The result of `capacity_curve`."""
+"""The result of `capacity_curve`: sizes, verdicts, and the load at which half are stored."""
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxcap import theory
-from jaxcap.capacity.half_load import LEAST_TRIALS, half_size
-from jaxcap.capacity.sizes import Sizes
-from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
-from jaxcap.core.fit import Status
+from jaxcap.capacity.proofs import NO, UNDECIDED, YES
+from jaxcap.core.checks import flat_list, positive, whole_number
+from jaxcap.core.fit import Status, count_failures, warn_of_failures
 from jaxcap.core.task import Task
-from jaxcap.engine.failures import count_failures, warn_of_failures
+from jaxcap.core.types import ArrayLike
+from jaxcap.experiments.experiment import pattern_counts, remedy_if_diverged, task_from_settings
 from jaxcap.experiments.grid import Grid, Point
 from jaxcap.experiments.result import OverLoads
-from jaxcap.experiments.settings import remedy_if_diverged, task_from_settings
 from jaxcap.results import plotting
 from jaxcap.results.curves import Selection, Series, describe
 from jaxcap.results.plotting import Axes
 from jaxcap.tasks.data import Data
 from jaxcap.tasks.synthetic import RandomLabels
 from jaxcap.theory.model import NotCoveredError
+
+_DEFAULT_LOADS = 40
+
+
+class Sizes(NamedTuple):
+    """A size is the number of rows or, with groups, `inputs` + 1 less the features kept."""
+
+    asked: np.ndarray
+    inputs: int
+    groups: int = 0
+
+    @property
+    def by_columns(self) -> bool:
+        return self.groups > 0
+
+    @property
+    def features(self) -> np.ndarray | None:
+        return self.inputs + 1 - self.asked if self.by_columns else None
+
+    @property
+    def every_size(self) -> np.ndarray:
+        return np.arange(1, self.inputs + 1) if self.by_columns else np.arange(self.asked.max() + 1)
+
+    def load(self, sizes: np.ndarray) -> np.ndarray:
+        if not self.by_columns:
+            return sizes / self.inputs
+        with np.errstate(divide="ignore"):
+            return np.where(np.isinf(sizes), sizes, self.groups / (self.inputs + 1 - sizes))
+
+
+def row_sizes(task: Task, inputs: int, alphas: ArrayLike | None, highest: float) -> Sizes:
+    if alphas is not None:
+        return Sizes(pattern_counts(alphas, inputs), inputs)
+    rows = int(np.ceil(highest * inputs))
+    rows = min(rows, len(task.x)) if isinstance(task, Data) else rows
+    return Sizes(np.unique(-(-rows * np.arange(1, _DEFAULT_LOADS + 1) // _DEFAULT_LOADS)), inputs)
+
+
+def column_sizes(
+    groups: int, n: int, alphas: ArrayLike | None, features: ArrayLike | None
+) -> Sizes:
+    if alphas is not None and features is not None:
+        raise ValueError("give alphas or features, not both")
+    if alphas is not None:
+        features = np.round(groups / flat_list("alphas", alphas, positive))
+    elif features is None:
+        features = np.unique(np.geomspace(1, n, _DEFAULT_LOADS).round())[::-1]
+    kept = flat_list("features", features, functools.partial(whole_number, most=n))
+    return Sizes(n + 1 - kept, n, groups)
+
+
+_RESAMPLES = 2000
+LEAST_TRIALS = 6  # fewer hold the median between their extremes less than 95% of the time
+
+
+def half_size(sizes: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
+    """The crossing and the ends of its 95% interval, from `verdicts` of shape (size, trial).
+
+    The interval takes undecided sets as failures at its lower end, and as stored at its upper end.
+    A crossing outside the sizes is −∞ or +∞. With too few trials the ends are NaN.
+    """
+    # Equal trials are resampled together, which keeps this cheap for any number of them.
+    kinds, counts = np.unique(verdicts, axis=1, return_counts=True)
+    trials = verdicts.shape[1]
+    resampled = np.random.default_rng(0).multinomial(trials, counts / trials, _RESAMPLES) / trials
+    low = np.quantile(_crossings(sizes, resampled @ (kinds == YES).T), 0.025, method="lower")
+    high = np.quantile(_crossings(sizes, resampled @ (kinds != NO).T), 0.975, method="higher")
+    low, high = _outwards(sizes, low, high)
+    shares = stored_share(verdicts)
+    is_known = ~np.isnan(shares)
+    middle = _crossings(sizes[is_known], shares[None, is_known])[0] if is_known.any() else np.nan
+    return np.array([middle, low, high] if trials >= LEAST_TRIALS else [middle, np.nan, np.nan])
+
+
+def _outwards(sizes: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Between two sizes with others left out, the curve may fall anywhere."""
+    for start, end in itertools.pairwise(sizes):
+        if end - start > 1:
+            low = start if start < low < end else low
+            high = end if start < high < end else high
+    return low, high
+
+
+def stored_share(verdicts: np.ndarray) -> np.ndarray:
+    """Among the decided sets; NaN where there are none."""
+    stored, failed = np.sum(verdicts == YES, axis=-1), np.sum(verdicts == NO, axis=-1)
+    return stored / np.where(stored + failed, stored + failed, np.nan)
+
+
+def _crossings(sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each row of fractions, by linear interpolation; a stretch at 1/2 gives its middle."""
+
+    def first_fall(level: float) -> np.ndarray:
+        is_below = shares < level
+        after = is_below.argmax(axis=1)
+        before, rows = np.maximum(after - 1, 0), np.arange(len(shares))
+        drop = np.maximum(shares[rows, before] - shares[rows, after], 1e-300)
+        part = np.minimum(shares[rows, before] - level, drop) / drop
+        crossing = np.where(
+            after > 0, sizes[before] + part * (sizes[after] - sizes[before]), -np.inf
+        )
+        return np.where(is_below.any(axis=1), crossing, np.inf)
+
+    early, late = first_fall(0.5 + 1e-12), first_fall(0.5 - 1e-12)
+    early, late = np.where(np.isinf(early), late, early), np.where(np.isinf(late), early, late)
+    return np.round((early + late) / 2, 6)
+
 
 _MOST_LINES = 12
 _FORMULAS = {

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxcap.capacity.curve import Request, on_suitable_device, plan_curve
-from jaxcap.capacity.half_load import LEAST_TRIALS
-from jaxcap.capacity.result import CapacityCurve
-from jaxcap.capacity.verdicts import YES
+from jaxcap.capacity.proofs import YES
+from jaxcap.capacity.result import LEAST_TRIALS, CapacityCurve
 from jaxcap.core.checks import flat_list, whole_number
 from jaxcap.core.random import as_seed
 from jaxcap.core.types import ArrayLike

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxcap.capacity import binary
-from jaxcap.capacity.answer import Separability
-from jaxcap.capacity.decide import decide_planes, decide_slabs
-from jaxcap.capacity.verdicts import NAMES, NO, YES
+from jaxcap.capacity.decide import Separability, decide_planes, decide_slabs
+from jaxcap.capacity.proofs import NAMES, NO, YES
 from jaxcap.core.checks import choice, flag, optional, step_count, weight_signs
 from jaxcap.core.data import as_table, check_same_order, one_per_input
 from jaxcap.core.fit import CLASSIFYING_UNITS

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcap.capacity.verdicts import verdict
+from jaxcap.capacity.proofs import verdict
 from jaxcap.core.norms import or_one
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import Count

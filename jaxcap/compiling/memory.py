@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxcap.core.checks import positive
-from jaxcap.core.target import target
+from jaxcap.core.precision import target
 
 _VARIABLE = "JAXCAP_MEMORY_GB"
 _GIB = 2**30

@@ -12,8 +12,7 @@ import jax
 
 from jaxcap.compiling import disk, memory
 from jaxcap.compiling.snapshots import is_jit_disabled, shapes_of, snapshots_in
-from jaxcap.core.precision import computing_in, standard_arithmetic
-from jaxcap.core.target import Target, target
+from jaxcap.core.precision import Target, computing_in, standard_arithmetic, target
 from jaxcap.core.types import PyTree, is_transformed
 
 # Each program holds hundreds of memory maps, and a process that has 65,530 of them crashes.

@@ -21,8 +21,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from jaxcap.core.precision import computing_in, standard_arithmetic
-from jaxcap.core.target import target
+from jaxcap.core.precision import computing_in, standard_arithmetic, target
 from jaxcap.core.types import PyTree, is_key, is_traced, pytree, static
 
 _known: contextvars.ContextVar[dict[Hashable, Any] | None] = contextvars.ContextVar(

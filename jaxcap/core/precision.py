@@ -1,11 +1,11 @@
-"""Floating-point precision, rounding and full-precision products. No global setting changes."""
+"""Where work runs and in which precision. No global setting changes."""
 
 import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jax.experimental
@@ -14,8 +14,52 @@ import numpy as np
 
 from jaxcap.core.checks import choice
 from jaxcap.core.data import as_numbers
-from jaxcap.core.target import host_device, target
 from jaxcap.core.types import PyTree, is_narrow, is_traced, is_transformed
+
+
+class Target(NamedTuple):
+    platform: str
+    devices: tuple[Any, ...]  # of all hosts
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.platform == "cpu"
+
+    @property
+    def has_float64(self) -> bool:
+        return self.platform in ("cpu", "gpu", "cuda", "rocm")
+
+    @property
+    def local_device(self) -> Any:
+        return next(each for each in self.devices if each.process_index == jax.process_index())
+
+    @property
+    def spans_hosts(self) -> bool:
+        return self.devices[0].process_index != self.devices[-1].process_index
+
+
+def target() -> Target:
+    """All of JAX's devices, unless `jax.default_device` names one."""
+    pinned: Any = jax.default_device.value
+    if pinned is None:
+        return Target(jax.default_backend(), tuple(jax.devices()))
+    device = jax.local_devices(backend=pinned)[0] if isinstance(pinned, str) else pinned
+    return Target(device.platform, (device,))
+
+
+def host_device() -> Any:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError as error:
+        raise RuntimeError(
+            "this needs float64, and so JAX's CPU back end: add it, as in JAX_PLATFORMS=tpu,cpu"
+        ) from error
+
+
+def on_one_device() -> AbstractContextManager[Any]:
+    """A scope for work that other processes may not be doing."""
+    return jax.default_device(jax.default_device.value or target().local_device)
+
 
 P = ParamSpec("P")
 T = TypeVar("T")

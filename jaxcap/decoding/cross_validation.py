@@ -22,8 +22,7 @@ from jaxcap.decoding.decoder import (
     warn_if_unconverged,
     working_bytes,
 )
-from jaxcap.decoding.dichotomies import Dichotomies, DichotomiesLike
-from jaxcap.decoding.recording import Recording
+from jaxcap.decoding.recording import Dichotomies, DichotomiesLike, Recording
 from jaxcap.decoding.results import Decoding
 from jaxcap.engine.checkpoint import saved_or_begun
 from jaxcap.engine.program import Program, Trial

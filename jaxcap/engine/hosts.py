@@ -1,15 +1,45 @@
-"""What the processes of a `jax.distributed` run must agree on. With one process, nothing."""
+"""The machine: its cores and BLAS threads, and what several hosts must agree on."""
 
+import contextlib
+import functools
+import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from threadpoolctl import ThreadpoolController
 
-from jaxcap.core.target import target
+from jaxcap.core.precision import target
 from jaxcap.results.files import comparable, without_addresses
+
+# The limit is the whole process's. One holder at a time, so that each restores what it found.
+_limiting = threading.RLock()
+
+
+def cores() -> int:
+    """Within the process's affinity and its container's quota."""
+    import loky  # slow to import
+
+    return loky.cpu_count()
+
+
+@contextlib.contextmanager
+def blas_threads(most: int) -> Iterator[None]:
+    """A scope with at most so many. A lower limit that the user has set stays."""
+    with _limiting:
+        allowed = [library["num_threads"] for library in _blas().info()]
+        with _blas().limit(limits=min([most, *allowed])):
+            yield
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  # JAX's LAPACK is SciPy's, and must be loaded to be found
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def is_first() -> bool:

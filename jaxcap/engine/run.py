@@ -19,18 +19,16 @@ import numpy as np
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import Threads
 from jaxcap.core.checks import whole_number
-from jaxcap.core.precision import computing_in
+from jaxcap.core.precision import computing_in, on_one_device, target
 from jaxcap.core.random import released_streams
-from jaxcap.core.target import on_one_device, target
 from jaxcap.core.types import PyTree
 from jaxcap.engine import hosts
 from jaxcap.engine.checkpoint import Checkpoint
-from jaxcap.engine.pace import Pace
+from jaxcap.engine.hosts import blas_threads, cores
 from jaxcap.engine.program import Program
 from jaxcap.engine.progress import Heartbeat, progress
-from jaxcap.engine.runner import Runner
-from jaxcap.engine.threads import blas_threads, cores
-from jaxcap.numerics.loads import round_up
+from jaxcap.engine.runner import Pace, Runner
+from jaxcap.numerics.nested import round_up
 from jaxcap.results.files import PathLike
 from jaxcap.results.result import Result
 

@@ -7,7 +7,7 @@ except ImportError as error:
         "jaxcap.estimators needs scikit-learn 1.6 or later: pip install -U scikit-learn"
     ) from error
 
-from jaxcap.estimators._constructive import ConstructiveClassifier
+from jaxcap.estimators._base import ConstructiveClassifier
 from jaxcap.estimators._rule import RuleClassifier
 
 __all__ = ["ConstructiveClassifier", "RuleClassifier"]

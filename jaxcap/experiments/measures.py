@@ -12,13 +12,12 @@ from jax import Array
 
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
-from jaxcap.core.fit import Fit
+from jaxcap.core.fit import Fit, has_broken_down
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.random import seed_key
 from jaxcap.core.task import Sample, Task
 from jaxcap.core.types import PyTree, is_float, is_transformed
-from jaxcap.engine.failures import has_broken_down
 from jaxcap.experiments.grid import Grid
 from jaxcap.rules._rule import Rule
 

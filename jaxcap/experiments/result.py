@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap.core.fit import Status
+from jaxcap.core.fit import Status, count_failures, has_broken_down
 from jaxcap.core.task import Task
-from jaxcap.engine.failures import count_failures, has_broken_down
-from jaxcap.experiments.experiment import Experiment
+from jaxcap.experiments.experiment import (
+    Experiment,
+    remedy_if_diverged,
+    rule_from_settings,
+    task_from_settings,
+)
 from jaxcap.experiments.grid import Grid
-from jaxcap.experiments.settings import remedy_if_diverged, rule_from_settings, task_from_settings
 from jaxcap.results.curves import Curves, Selection
 from jaxcap.rules._rule import Rule
 

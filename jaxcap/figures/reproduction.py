@@ -1,25 +1,24 @@
-"""Reproduce a figure, and keep the outcome."""
+"""Reproduce a figure, keep the outcome, and report it."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from jaxcap.compiling.programs import Threads
 from jaxcap.core.checks import choice, whole_number
-from jaxcap.core.precision import float_dtype
+from jaxcap.core.precision import float_dtype, target
 from jaxcap.core.random import as_seed
-from jaxcap.core.target import target
-from jaxcap.figures.claims import Claim
-from jaxcap.figures.coombes import plots
-from jaxcap.figures.figure import Arrays, Settings
-from jaxcap.figures.flake import formulas, measured_plot
+from jaxcap.figures import coombes, flake, flake_measured
+from jaxcap.figures.figure import SIGMAS, Arrays, Claim, Settings
 from jaxcap.results import files
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-FIGURES = formulas.FIGURES | plots.FIGURES | measured_plot.FIGURES
+
+FIGURES = flake.FIGURES | coombes.FIGURES | flake_measured.FIGURES
 FORMATS = ("png", "pdf", "svg")
 
 
@@ -158,3 +157,47 @@ def writable_folder(folder: files.PathLike) -> Path:
             error.errno, f"cannot write to the folder {folder}: {error.strerror}"
         ) from error
     return Path(folder)
+
+
+TITLE = "# The papers, reproduced by jaxcap"
+
+
+def as_text(reproductions: Sequence[Reproduction]) -> str:
+    lines = [f"  {'verdict':8} {'measured':20} {'needs':14} claim"]
+    for each in reproductions:
+        figure = FIGURES[each.name]
+        lines += ["", f"{each.name}: {figure.title}"]
+        for claim in each.claims:
+            row = f"  {claim.verdict:8} {claim.measured:20} {claim.required:14} "
+            text = f"{claim.statement} [{claim.quantity}]"
+            lines += textwrap.wrap(text, 120, initial_indent=row, subsequent_indent=" " * len(row))
+        lines += textwrap.wrap(figure.reading, 120, initial_indent="  * ", subsequent_indent="    ")
+    return "\n".join(lines)
+
+
+def as_markdown(reproductions: Sequence[Reproduction], picture_format: str) -> str:
+    settings = ", ".join(f"{name} = {value}" for name, value in reproductions[0].settings.items())
+    lines = [
+        TITLE,
+        "",
+        f"Settings: {settings}.",
+        "",
+        "Each claim is read as a range for one quantity. It *holds* if the measured value is in "
+        f"that range, *fails* if it is more than {SIGMAS} standard errors outside, and is "
+        "*unclear* otherwise. Standard errors are over whole trials.",
+    ]
+    embed = "" if picture_format == "pdf" else "!"
+    for each in reproductions:
+        figure = FIGURES[each.name]
+        lines += [
+            *("", f"## {each.name}: {figure.title}"),
+            *("", f"{embed}[{each.name}]({each.name}.{picture_format})"),
+            *("", "| claim | quantity | needs | measured | verdict |", "|---|---|---|---|---|"),
+            *(
+                f"| {c.statement} | {c.quantity} | {c.required} | {c.measured} | **{c.verdict}** |"
+                for c in each.claims
+            ),
+        ]
+        if figure.reading:
+            lines += ["", f"**Our reading.** {figure.reading}"]
+    return "\n".join(lines) + "\n"

@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 import scipy
 
-from jaxcap.engine.threads import blas_threads
+from jaxcap.engine.hosts import blas_threads
 
 # Starts for each number of directions. With few groups they are cheap, and end further apart.
 _STARTS, _STARTS_FOR_FEW, _FEW_GROUPS = 5, 15, 20

@@ -15,19 +15,18 @@ from jaxcap.core.random import as_seed
 from jaxcap.core.types import ArrayLike, pytree, static
 from jaxcap.engine.program import Program
 from jaxcap.engine.run import run
-from jaxcap.manifolds.capacity_result import ManifoldCapacity
+from jaxcap.manifolds.capacity_result import ManifoldCapacity, Parts, deletions
 from jaxcap.manifolds.draws import (
     GroupLabels,
     Labelling,
+    Manifolds,
     about_mean,
     as_labelling,
     with_constant,
     with_narrow_gaps,
 )
-from jaxcap.manifolds.groups import Manifolds
-from jaxcap.manifolds.jackknife import Parts, deletions
 from jaxcap.results.files import PathLike
-from jaxcap.solvers.cone.projection import Points, gram_pays, moved, prepare, project
+from jaxcap.solvers.cone import Points, gram_pays, moved, prepare, project
 
 # About N* constraints are active in a draw, which is seldom more than this for each group.
 _ACTIVE_PER_GROUP, _LEAST_SLOTS = 8, 64

@@ -1,22 +1,59 @@
-"""The random problem behind the capacity: a label for each group, and a Gaussian vector."""
+"""Groups of points, and the random problem behind their capacity."""
 
 import math
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcap.compiling.snapshots import fingerprint
 from jaxcap.core.checks import choice
-from jaxcap.core.groups import as_dichotomies
+from jaxcap.core.data import as_table
+from jaxcap.core.groups import Groups, Rows, as_dichotomies, as_groups, as_rows
 from jaxcap.core.norms import wide_norm
 from jaxcap.core.precision import epsilon
 from jaxcap.core.random import normal, signs
-from jaxcap.core.types import ArrayLike, Count, pytree, static
+from jaxcap.core.tables import without_rounding
+from jaxcap.core.types import ArrayLike, Count, pytree, refuse_traced, static
 from jaxcap.engine.program import trial_keys
 from jaxcap.tasks.data import balanced_signs
+
+
+class Manifolds(NamedTuple):
+    """Checked float64 rows, each group's together."""
+
+    rows: np.ndarray
+    members: np.ndarray  # each row's group, as an index into `names`
+    names: np.ndarray
+    order: np.ndarray  # each row's place in the user's table
+
+    @classmethod
+    def checked(cls, x: Rows, groups: Groups) -> "Manifolds":
+        rows, groups = as_rows(x, groups)
+        refuse_traced((rows, groups), "use jaxcap.manifolds.critical_dimension")
+        table = without_rounding(as_table(rows), rows.dtype)
+        names, members = several_groups(groups, len(table))
+        if np.all(table[1] == table[0]) and np.all(table == table[0]):
+            raise ValueError("all rows of x are equal, so there is nothing to separate")
+        order = np.argsort(members, kind="stable")
+        if np.any(np.diff(members) < 0):
+            table, members = table[order], members[order]
+        return cls(np.ascontiguousarray(table), members, names, order)
+
+    def fingerprint(self) -> str:
+        """What tells a checkpoint of other data, without storing the data."""
+        return fingerprint(self.rows, self.members, self.names)
+
+
+def several_groups(groups: Groups, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    names, members = as_groups(groups, rows)
+    if len(names) < 2:
+        raise ValueError("there is only one group, and separating takes at least two")
+    return names, members
+
 
 GroupLabels: TypeAlias = str | ArrayLike | Mapping[Hashable, Hashable]
 

@@ -20,11 +20,11 @@ from jaxcap.manifolds.draws import (
     Labelling,
     about_mean,
     as_labelling,
+    several_groups,
     with_constant,
     with_narrow_gaps,
 )
-from jaxcap.manifolds.groups import several_groups
-from jaxcap.solvers.cone.projection import Projection, prepare, project
+from jaxcap.solvers.cone import Projection, prepare, project
 
 
 @standard_arithmetic

@@ -14,7 +14,7 @@ from jaxcap.core.groups import Groups, Rows, as_rows
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.tables import nan_if_blurred
 from jaxcap.core.types import ArrayLike, is_traced, pytree, static
-from jaxcap.manifolds.groups import several_groups
+from jaxcap.manifolds.draws import several_groups
 from jaxcap.results import files, plotting
 from jaxcap.results.plotting import Axes
 

@@ -12,27 +12,25 @@ from jax import Array, ShapeDtypeStruct
 from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import Snapshot
+from jaxcap.core.fit import LEFT_OUT_OF_MEANS, has_broken_down, has_failed, warn_of_failures
 from jaxcap.core.norms import unit_length
+from jaxcap.core.precision import target
 from jaxcap.core.random import seed_key
-from jaxcap.core.target import target
 from jaxcap.core.task import Task
 from jaxcap.core.types import PyTree, is_traced, pytree, static
-from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, has_broken_down, has_failed, warn_of_failures
-from jaxcap.engine.mapping import over
-from jaxcap.engine.program import Program, Trial, trial_set
+from jaxcap.engine.program import Program, Trial, over, trial_set
 from jaxcap.engine.run import run
 from jaxcap.experiments.experiment import Experiment, as_task
 from jaxcap.experiments.grid import Point
 from jaxcap.experiments.measures import measured, traced_measures, where_sound
 from jaxcap.experiments.result import OverRules
-from jaxcap.networks.couplings import as_builder
+from jaxcap.networks.couplings import as_builder, build, memory_rule
 from jaxcap.networks.dynamics import stretch_of
-from jaxcap.networks.memories.base import Memory
-from jaxcap.networks.memories.polynomial import Dense
-from jaxcap.networks.recipes import build, memory_rule
+from jaxcap.networks.modern import Dense
+from jaxcap.networks.pairwise import Memory
 from jaxcap.results.files import PathLike
+from jaxcap.rules._contract import check_padding
 from jaxcap.rules._names import bind_all
-from jaxcap.rules._padding import check_padding
 from jaxcap.rules._rule import Rule
 
 

@@ -18,7 +18,7 @@ from jaxcap.engine.program import trial_keys
 from jaxcap.experiments.measures import OwnMeasures
 from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Dynamics, evolve
 from jaxcap.networks.experiment import Memories, MemoryResult, Work, memory_experiment, run_memories
-from jaxcap.networks.memories.base import Memory
+from jaxcap.networks.pairwise import Memory
 from jaxcap.results.curves import Selection
 from jaxcap.results.files import PathLike
 from jaxcap.results.plotting import Axes

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.target import target
+from jaxcap.core.precision import target
 
 Carry = TypeVar("Carry")
 Note = TypeVar("Note")

@@ -1,4 +1,4 @@
-"""The one loop driver, `iterate`, and the ways to use it: recording, mapping, and in lanes."""
+"""Loops: their driver, and the derivatives of what they converge to."""
 
 import functools
 import itertools
@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import Count, PyTree
+from jaxcap.numerics.least_squares import pseudo_invert
 
 
 class _CanEnd(Protocol):
@@ -143,3 +145,43 @@ def _largest_in_batch(count: Array) -> Array:
 @_largest_in_batch.def_vmap
 def _largest_of_all(size: int, is_batched: list[bool], counts: Array) -> tuple[Array, bool]:
     return _largest_in_batch(counts.max()), False
+
+
+# Derivatives of a solution from the conditions it meets, so memory does not grow with steps.
+#
+# JAX traces a derivative's rule later, outside the caller's scope, so each sets the precision
+# itself.
+
+T = TypeVar("T")
+
+
+def at_root(residual: Callable[..., Array], root: Array, *args: Any) -> Array:
+    """`root`, moving with `args` so that `residual(root, *args)` stays 0.
+
+    Nothing is traced unless a derivative is taken.
+    """
+
+    @standard_arithmetic
+    def solve_linear(linear: Callable[[Array], Array], target: Array) -> Array:
+        return pseudo_invert(jax.jacfwd(linear)(jnp.zeros_like(root)))[0] @ target
+
+    def moving(root: Array, args: Any) -> Array:
+        closed = standard_arithmetic(lambda point: residual(point, *args))
+        return lax.custom_root(closed, root, lambda _, found: found, solve_linear)
+
+    return differentiated_as(moving, root, lax.stop_gradient(root), args)
+
+
+def differentiated_as(twin: Callable[..., T], value: T, *args: Any) -> T:
+    """`value`, with the derivative of `twin(*args)`, which is equal to it but slower."""
+
+    @jax.custom_jvp
+    def attach(value: T, args: Any) -> T:
+        return value
+
+    @attach.defjvp
+    @standard_arithmetic
+    def attach_jvp(primals: Any, tangents: Any) -> tuple[T, T]:
+        return attach(*primals), jax.jvp(lambda args: twin(*args), primals[1:], tangents[1:])[1]
+
+    return attach(lax.stop_gradient(value), args)

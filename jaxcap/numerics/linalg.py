@@ -1,5 +1,6 @@
 """Factorisations that are safe under `vmap`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -111,3 +112,11 @@ def symmetric_root(matrix: np.ndarray) -> np.ndarray:
     """Of a covariance, in NumPy. Eigenvalues that are only rounding count as zero."""
     values, vectors = np.linalg.eigh(matrix)
     return vectors * np.sqrt(values * (values > 1e-14 * abs(values).max())) @ vectors.T
+
+
+@functools.cache
+def gauss_legendre(order: int, panels: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes and weights for the interval from 0 to 1, cut into equal panels."""
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    nodes = (nodes + 1) / 2 + np.arange(panels)[:, None]
+    return nodes.ravel() / panels, np.tile(weights, panels) / (2 * panels)

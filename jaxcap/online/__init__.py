@@ -7,10 +7,8 @@ fields w·x/√N and B·x/√N, and the overlaps Q = wwᵀ/N, R = wBᵀ/N and T 
 
 from jaxcap.online.committees import committee
 from jaxcap.online.equations import Trajectory, predict
-from jaxcap.online.model import Model
-from jaxcap.online.overlaps import Overlaps
-from jaxcap.online.perceptrons import perceptron
-from jaxcap.online.principal_component import oja
+from jaxcap.online.model import Model, Overlaps
+from jaxcap.online.perceptrons import oja, perceptron
 from jaxcap.online.result import Simulation
 from jaxcap.online.simulation import simulate
 

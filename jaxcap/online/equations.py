@@ -17,10 +17,9 @@ from jaxcap.core.fit import Status, first_status
 from jaxcap.core.patterns import MOST_ERROR
 from jaxcap.core.precision import epsilon, in_float64, standard_arithmetic
 from jaxcap.core.types import ArrayLike, PyTree, is_float, is_traced, pytree
-from jaxcap.online import overlaps, schedules
+from jaxcap.online import schedules
 from jaxcap.online.committees import Committee
-from jaxcap.online.model import Model, Rates, Schedule
-from jaxcap.online.overlaps import Overlaps
+from jaxcap.online.model import Model, Overlaps, Rates, Schedule, checked_overlaps
 from jaxcap.results import files, plotting
 from jaxcap.results.plotting import Axes
 
@@ -153,7 +152,7 @@ def checked_start(model: Model, start: Any, rates: Rates) -> Overlaps:
     )
     if trains_outputs and not isinstance(model, Committee):
         raise ValueError("only a committee has a second layer for output_rate to train")
-    start = overlaps.checked_overlaps(
+    start = checked_overlaps(
         model._usual_start() if start is None else start, model.students, model.teachers
     )
     model._check(start)

@@ -10,9 +10,9 @@ from jax import Array, lax
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import own_code_digest
 from jaxcap.core.checks import whole_number
+from jaxcap.core.fit import count_failures
 from jaxcap.core.precision import in_float64, standard_arithmetic
 from jaxcap.core.types import ArrayLike, OwnCode
-from jaxcap.engine.failures import count_failures
 from jaxcap.experiments.grid import Grid, Point
 from jaxcap.experiments.result import OverLoads
 from jaxcap.online.committees import committee
@@ -24,10 +24,8 @@ from jaxcap.online.equations import (
     solve,
     traced_functions,
 )
-from jaxcap.online.model import Model, Rates
-from jaxcap.online.overlaps import Overlaps
-from jaxcap.online.perceptrons import perceptron
-from jaxcap.online.principal_component import oja
+from jaxcap.online.model import Model, Overlaps, Rates
+from jaxcap.online.perceptrons import oja, perceptron
 from jaxcap.results import plotting
 from jaxcap.results.curves import Series
 from jaxcap.results.plotting import Axes

@@ -18,7 +18,7 @@ from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon
 from jaxcap.core.steps import decisive
 from jaxcap.core.types import is_float
-from jaxcap.numerics.implicit import differentiated_as
+from jaxcap.numerics.iterate import differentiated_as
 from jaxcap.online.model import Rates
 
 _SCANNED, _MOST_STOPS = 2**14, 2**12

@@ -11,21 +11,18 @@ and `vmap`, and returns a `Fit` whose status reports failure. A plain call also 
 """
 
 from jaxcap.rules.adatron import adatron
-from jaxcap.rules.bayes import bayes
-from jaxcap.rules.clipped_hebb import clipped_hebb
+from jaxcap.rules.bayes import bayes, reinforced_bp
 from jaxcap.rules.feature_matrix import feature_matrix
-from jaxcap.rules.hebb import hebb
+from jaxcap.rules.hebb import clipped_hebb, hebb
 from jaxcap.rules.hyper_ridge import gaussian_bump, hyper_ridge
 from jaxcap.rules.inverse_hebb import inverse_hebb
-from jaxcap.rules.least_squares import least_squares
+from jaxcap.rules.least_squares import least_squares, pseudo_inverse
 from jaxcap.rules.max_stability import max_stability
 from jaxcap.rules.min_errors import min_errors
 from jaxcap.rules.minimize import minimize
 from jaxcap.rules.minover import minover
 from jaxcap.rules.perceptron import perceptron
 from jaxcap.rules.pocket import pocket
-from jaxcap.rules.pseudo_inverse import pseudo_inverse
-from jaxcap.rules.reinforced_bp import reinforced_bp
 from jaxcap.rules.stabilization import stabilize, stabilized_inverse_hebb
 
 __all__ = [

@@ -11,11 +11,9 @@ from jax import Array, lax
 
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.patterns import Patterns
-from jaxcap.numerics.implicit import differentiated_as
-from jaxcap.numerics.iterate import in_lanes, iterate, overflows
-from jaxcap.numerics.loads import Loads
-from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT
-from jaxcap.rules._rule import Rule, finished
+from jaxcap.numerics.iterate import differentiated_as, in_lanes, iterate, overflows
+from jaxcap.numerics.nested import Loads
+from jaxcap.rules._rule import DEFINITIONS, LEFT_OUT, Rule, finished
 
 
 def loads_for(rule: Rule, loads: Loads, n: int) -> Loads:

@@ -1,4 +1,4 @@
-"""The rule contract, written once: the public signature, with its input checks."""
+"""The rule contract, written once: the public signature, and the check of a user's own rule."""
 
 import dataclasses
 import functools
@@ -6,20 +6,21 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import is_in_snapshot
 from jaxcap.core.checks import Check, warn
-from jaxcap.core.fit import Fit, Status
+from jaxcap.core.fit import Fit, Status, has_failed
 from jaxcap.core.labels import as_training_set, labels_of
+from jaxcap.core.norms import unit_length
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import in_float64
-from jaxcap.core.random import as_key
-from jaxcap.core.types import is_traced
-from jaxcap.engine.failures import has_failed
-from jaxcap.rules._definition import DEFINITIONS, Definition
-from jaxcap.rules._rule import Rule
+from jaxcap.core.random import as_key, seed_key
+from jaxcap.core.types import is_traced, is_transformed
+from jaxcap.rules._rule import DEFINITIONS, Definition, Rule
 
 P = ParamSpec("P")
 
@@ -69,3 +70,41 @@ def rule(
         return public
 
     return decorate
+
+
+def check_padding(
+    given: Rule, traced: Rule, rows: int, p: int, n: int, dtype: np.dtype, is_real: bool = False
+) -> None:
+    """Refuse a rule that never reads `mask`, and whose answer changes when it gets `p` rows.
+
+    Sums are safe, since the padding is zero, and for labels so is the length of the weights. A
+    random rule cannot be judged, because another shape gives it other random numbers.
+    """
+    if given.definition or rows == p or not {"mask", "key"} <= traced.own.code.ignored:
+        return
+    try:
+        bare = given.traced(rows, n, dtype)
+    except (TypeError, ValueError):  # it holds something with one entry for each of the p rows
+        return
+    if is_transformed(bare):
+        return
+    rng = np.random.default_rng(0)
+    x = (0.5 + rng.standard_normal((p, n))).astype(dtype)
+    y = np.where(np.arange(p) % 3, 1, -1).astype(dtype)
+    alone, padded = call(_both_fits, bare, traced, x, y, optimise=False, rows=rows, is_real=is_real)
+    if np.abs(np.asarray(alone) - np.asarray(padded)).max() > np.finfo(dtype).eps ** 0.25:
+        raise ValueError(
+            f"{given.name} ignores mask, and its fit changes with the rows of zeros that pad a "
+            "smaller load; count with mask.sum(), and average with where=mask[:, None]"
+        )
+
+
+def _both_fits(
+    bare: Rule, padded: Rule, x: Array, y: Array, *, rows: int, is_real: bool
+) -> tuple[Array, Array]:
+    def essence(fit: Fit) -> Array:
+        unit = jnp.append(fit.weights, fit.bias)
+        return unit if is_real or fit.unit == "hyper_ridge" else unit_length(unit)
+
+    alone = bare.fit(Patterns.of(x[:rows], y[:rows]), seed_key(0))
+    return essence(alone), essence(padded.fit(Patterns.of(x, y).first(rows), seed_key(0)))

@@ -17,8 +17,8 @@ from jaxcap.numerics import blocks
 from jaxcap.rules import _embedding
 from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
 from jaxcap.rules._embedding import Goal, State
+from jaxcap.rules._rule import declare
 from jaxcap.theory.by_rule import Theory, optimal_curve
 
 _PASSES_PER_CHECK = 4

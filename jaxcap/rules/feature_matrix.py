@@ -9,7 +9,6 @@ from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import epsilon
 from jaxcap.numerics import nested
-from jaxcap.numerics.lanczos import dominant_eigenvectors
 from jaxcap.numerics.least_squares import (
     Regression,
     closed_form_status,
@@ -18,13 +17,18 @@ from jaxcap.numerics.least_squares import (
     sensitivities,
     solve_least_squares,
 )
-from jaxcap.numerics.loads import Blocks, Loads
-from jaxcap.numerics.spectrum import weakest_feature, weakest_projector
+from jaxcap.numerics.nested import Blocks, Loads
+from jaxcap.numerics.spectrum import dominant_eigenvectors, weakest_feature, weakest_projector
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
+from jaxcap.rules._rule import declare
 from jaxcap.theory._tools import Floats
-from jaxcap.theory.by_rule import Setting, Theory, errors_from, least_squares_curve
-from jaxcap.theory.learning import feature_matrix_errors
+from jaxcap.theory.by_rule import (
+    Setting,
+    Theory,
+    errors_from,
+    feature_matrix_errors,
+    least_squares_curve,
+)
 from jaxcap.theory.memory.hebb import ENDLESS_SLEEP
 
 

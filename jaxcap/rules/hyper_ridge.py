@@ -24,7 +24,7 @@ from jaxcap.numerics.least_squares import Whitening, whitening_factors
 from jaxcap.numerics.linalg import cholesky_solve
 from jaxcap.numerics.span import is_wide
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
+from jaxcap.rules._rule import declare
 
 _HINGE_MARGIN = 0.02
 _FINAL_RATE = 0.05  # as a fraction of the first

@@ -16,9 +16,9 @@ from jaxcap.numerics.least_squares import (
     solve_least_squares,
 )
 from jaxcap.numerics.linalg import solve_normal
-from jaxcap.numerics.loads import Blocks, Loads
+from jaxcap.numerics.nested import Blocks, Loads
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
+from jaxcap.rules._rule import declare
 from jaxcap.theory.by_rule import Theory, least_squares_curve
 
 

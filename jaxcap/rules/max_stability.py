@@ -12,17 +12,16 @@ from jaxcap.core.checks import optional, step_count, weight_signs
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import Patterns
-from jaxcap.core.precision import epsilon
-from jaxcap.core.target import target
+from jaxcap.core.precision import epsilon, target
 from jaxcap.core.types import ArrayLike, Count
-from jaxcap.numerics.implicit import differentiated_as
+from jaxcap.numerics.iterate import differentiated_as
 from jaxcap.numerics.least_squares import solve_least_squares
-from jaxcap.numerics.loads import Loads
+from jaxcap.numerics.nested import Loads
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import LEFT_OUT, declare
+from jaxcap.rules._rule import LEFT_OUT, declare
 from jaxcap.solvers import margin
-from jaxcap.solvers.margin.ascent import least_negative
 from jaxcap.solvers.margin.bounds import Gap
+from jaxcap.solvers.margin.dual import least_negative
 from jaxcap.theory.by_rule import Theory, optimal_curve
 
 

@@ -15,7 +15,7 @@ from jaxcap.core.types import Count
 from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.least_squares import whitening_factors
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
+from jaxcap.rules._rule import declare
 from jaxcap.solvers import margin
 
 _WIDEST, _NARROWEST = 1.0, 0.02

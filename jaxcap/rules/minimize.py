@@ -14,10 +14,10 @@ from jaxcap.core.data import as_numbers, check_finite, one_per_row
 from jaxcap.core.fit import Fit, first_status
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.types import ArrayLike, Scalar, is_traced
-from jaxcap.numerics.loads import Loads
-from jaxcap.objectives.potential import as_potential
+from jaxcap.numerics.nested import Loads
+from jaxcap.objectives import as_potential
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT, declare
+from jaxcap.rules._rule import DEFINITIONS, LEFT_OUT, declare
 from jaxcap.solvers import smooth
 from jaxcap.theory.by_rule import Theory, potential_curve
 

@@ -15,11 +15,10 @@ from jaxcap.core.patterns import ConstantInput, Patterns
 from jaxcap.core.types import ArrayLike, Count, Scalar
 from jaxcap.numerics import blocks
 from jaxcap.numerics.iterate import in_lanes, iterate, overflows
-from jaxcap.numerics.loads import Loads
-from jaxcap.numerics.nested import prefixes
+from jaxcap.numerics.nested import Loads, prefixes
 from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
+from jaxcap.rules._rule import declare
 
 
 @rule(initial=optional(finite_vector), kappa=optional(non_negative), max_passes=step_count)

@@ -15,7 +15,7 @@ from jaxcap.core.types import Count
 from jaxcap.numerics import blocks
 from jaxcap.rules._all_loads import Iteration
 from jaxcap.rules._contract import rule
-from jaxcap.rules._definition import declare
+from jaxcap.rules._rule import declare
 
 _GOLDEN_STEP = 0x9E3779B9  # multiples of it, modulo 2³², spread evenly and never repeat
 _BLOCK = 25

@@ -1,25 +1,135 @@
-"""A sweep's arguments, checked, and the plans that its trials follow."""
+"""A sweep's design: the plans that its trials follow, and one trial."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxcap.compiling.snapshots import Snapshot
 from jaxcap.core.checks import flag
-from jaxcap.core.task import Task
-from jaxcap.core.types import PyTree
-from jaxcap.engine.mapping import stacked
+from jaxcap.core.fit import Fit, has_broken_down
+from jaxcap.core.patterns import Patterns, error_share, pattern_stabilities
+from jaxcap.core.task import Draw, Task, squared_error
+from jaxcap.core.types import PyTree, pytree, static
+from jaxcap.engine.program import Stack, map_stacks, stacked, trial_keys
 from jaxcap.experiments.experiment import Experiment, as_task
 from jaxcap.experiments.grid import stacked_alike
-from jaxcap.experiments.measures import traced_for_fits
-from jaxcap.numerics.loads import Loads, round_up
-from jaxcap.rules._all_loads import loads_for
+from jaxcap.experiments.measures import measured_fit, traced_for_fits, where_sound
+from jaxcap.numerics.nested import Loads, round_up
+from jaxcap.rules._all_loads import fit_loads, loads_for
+from jaxcap.rules._contract import check_padding
 from jaxcap.rules._names import Rules, bind_all
-from jaxcap.rules._padding import check_padding
-from jaxcap.rules._rule import Rule
-from jaxcap.sweeps.trial import MEASURES, Learner, Plan
+from jaxcap.rules._rule import LEFT_OUT, Rule
+
+SQUARED_ERRORS = ("training_mse", "test_mse")
+# By whether the targets are real.
+MEASURES = {
+    False: ("training_error", "stored", "min_stability", "status", "steps", "generalization_error"),
+    True: (*SQUARED_ERRORS, "status", "steps"),
+}
+
+
+class Learner(NamedTuple):
+    """A rule, the loads in the form that it needs, and the user's measures traced for its fits."""
+
+    rule: Rule
+    loads: Loads
+    measures: dict[str, Snapshot]
+
+
+@pytree
+class Plan:
+    """Everything but the key and the trial. Its leaves change without compiling again."""
+
+    tasks: tuple[Stack, ...]
+    learners: tuple[Stack, ...]
+    n: int = static()
+    p: int = static()  # the rows that are drawn
+    nested: bool = static()
+    dtype: Any = static()
+
+
+class Fitted(NamedTuple):
+    """One fit, and what it was made from."""
+
+    learner: Learner
+    keys: tuple[Array, Array]  # of the patterns and of the rule
+    drawn: Draw
+    rows: Array
+    fit: Fit
+
+
+def run_trial(plan: Plan, key: Array, trial: Array, vectorize: bool) -> dict[str, Array]:
+    """Each measure of one trial, with shape (task, learner, load) and then its own."""
+    results = each_fit(plan, key, trial, vectorize, _measured)
+    return results | {"is_unsure": jnp.any(results["status"] == LEFT_OUT)}
+
+
+def each_fit(
+    plan: Plan, key: Array, trial: Array, vectorize: bool, record: Callable[[Fitted], PyTree]
+) -> PyTree:
+    """What `record` keeps of each fit, with shape (task, learner, load) and then its own."""
+    keys = trial_keys(key, trial)
+
+    def nested(drawn: Draw, learner: Learner) -> PyTree:
+        patterns = Patterns.of(drawn.sample.x, drawn.sample.y)
+        fits = fit_loads(learner.rule, patterns, keys[1], learner.loads, vectorize)
+        one = jax.vmap(lambda rows, fit: record(Fitted(learner, keys, drawn, rows, fit)))
+        return one(learner.loads.rows, fits)
+
+    def apart(task: Task, learner: Learner) -> PyTree:
+        def one_load(rows: Array) -> PyTree:
+            own_keys = jax.random.fold_in(keys[0], rows), jax.random.fold_in(keys[1], rows)
+            drawn = task._draw(own_keys[0], plan.n, plan.p, plan.dtype)
+            patterns = Patterns.of(drawn.sample.x, drawn.sample.y).first(rows)
+            fit = learner.rule.fit(patterns, own_keys[1])
+            return record(Fitted(learner, own_keys, drawn, rows, fit))
+
+        return learner.loads.map(one_load, vectorize)
+
+    def one_task(task: Task) -> PyTree:
+        if not plan.nested:
+            return map_stacks(plan.learners, functools.partial(apart, task), vectorize)
+        drawn = task._draw(keys[0], plan.n, plan.p, plan.dtype)
+        results = [
+            stack.map(
+                functools.partial(nested, drawn), vectorize or stack.shared.rule.is_across_grid
+            )
+            for stack in plan.learners
+        ]
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)
+
+    return map_stacks(plan.tasks, one_task, vectorize)
+
+
+def _measured(fitted: Fitted) -> dict[str, Array]:
+    """Every measure of a fit."""
+    learner, _, drawn, rows, fit = fitted
+    x, y, _teacher = drawn.sample
+    patterns = Patterns.of(x, y).first(rows)
+    results = {"status": jnp.asarray(fit.status), "steps": jnp.asarray(fit.steps)}
+    if drawn.is_real:
+        results["training_mse"] = squared_error(fit, x, y, patterns.mask)
+    else:
+        gamma = pattern_stabilities(fit, patterns)
+        results["training_error"] = error = error_share(gamma, patterns)
+        results["stored"] = (error == 0) & ~has_broken_down(results["status"])
+        # See `stabilities` on the derivative of `min`.
+        results["min_stability"] = gamma[gamma.argmin()]
+    if drawn.test is not None:
+        results["test_mse" if drawn.is_real else "generalization_error"] = drawn.test(fit, rows)
+    if drawn.is_valid is not True:
+        results["is_valid"] = jnp.asarray(drawn.is_valid)
+    return where_sound(
+        fit.status, results | measured_fit(learner.measures, fit, drawn.sample, rows)
+    )
+
 
 # Up to so much work in one trial, and in all, a sweep compiles for about as long as it runs.
 _SHORT_TRIAL, _SHORT_SWEEP = 2.5e6, 2.5e9

@@ -1,21 +1,57 @@
-"""The result of a sweep."""
+"""The result of a sweep, and the replay of one of its trials."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jax import Array
 
+from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import own_code_digest
 from jaxcap.core.checks import whole_number
-from jaxcap.core.fit import Status
-from jaxcap.core.target import on_one_device
-from jaxcap.engine.failures import LEFT_OUT_OF_MEANS
+from jaxcap.core.fit import LEFT_OUT_OF_MEANS, Fit, Status
+from jaxcap.core.precision import on_one_device
+from jaxcap.core.random import seed_key
+from jaxcap.core.task import Sample, Task
 from jaxcap.experiments.result import OverRules
 from jaxcap.results import curves
 from jaxcap.results.curves import Selection
-from jaxcap.sweeps.design import Design
-from jaxcap.sweeps.replay import Replay, replay
+from jaxcap.sweeps.design import Design, Plan, each_fit
 from jaxcap.theory.by_rule import Setting
+
+
+class Replay(NamedTuple):
+    """One fit of a sweep, and what it was made from. The arrays are NumPy's, in its dtype.
+
+    >>> jaxcap.sweep("hebb", n=20, alphas=[2], trials=3).replay(1).x.shape
+    (40, 20)
+    """
+
+    x: np.ndarray
+    y: np.ndarray
+    teacher: np.ndarray | None
+    key: Array  # the one that the rule was given
+    fit: Fit
+
+
+def replay(design: Design, load: int, trial: int) -> Replay:
+    """For a design of one rule. All loads are fitted, as a fast path may need the others."""
+    (layout,), sizes = design.layouts(), design.counts(design.n)
+    arguments = layout.plan, layout.tasks[0], seed_key(design.seed), trial, layout.places[-1][load]
+    sample, key, fit = call(_replay, *arguments)
+    (x, y, teacher), fit = jax.device_get((sample, fit))
+    fit = dataclasses.replace(fit, status=int(fit.status), steps=int(fit.steps))
+    return Replay(x[: sizes[load]], y[: sizes[load]], teacher, key, fit)
+
+
+def _replay(
+    plan: Plan, task: Task, key: Array, trial: Array, load: Array
+) -> tuple[Sample, Array, Fit]:
+    kept = each_fit(plan, key, trial, False, lambda fitted: (fitted.keys, fitted.fit))
+    (pattern_key, rule_key), fit = jax.tree.map(lambda stack: stack[0, 0, load], kept)
+    return task._draw(pattern_key, plan.n, plan.p, plan.dtype).sample, rule_key, fit
+
 
 NOTED = (Status.RANK_DEFICIENT,)  # no failure, but it tells that the sets are degenerate
 

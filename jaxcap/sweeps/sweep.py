@@ -13,23 +13,20 @@ from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import has_nan, tracing_once
 from jaxcap.core.checks import whole_number
-from jaxcap.core.fit import Status
-from jaxcap.core.precision import float_dtype
+from jaxcap.core.fit import LEFT_OUT_OF_MEANS, Status, warn_of_failures
+from jaxcap.core.precision import float_dtype, target
 from jaxcap.core.random import as_key, released_streams
 from jaxcap.core.steps import counted
-from jaxcap.core.target import target
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike
-from jaxcap.engine.failures import LEFT_OUT_OF_MEANS, warn_of_failures
-from jaxcap.engine.mapping import over
+from jaxcap.engine.program import over
 from jaxcap.engine.run import run
 from jaxcap.experiments.experiment import with_retry
 from jaxcap.experiments.measures import OwnMeasures
 from jaxcap.results.files import PathLike
 from jaxcap.rules._names import Rules
-from jaxcap.sweeps.design import Design, Layout
+from jaxcap.sweeps.design import MEASURES, Design, Layout, Plan, run_trial
 from jaxcap.sweeps.result import NOTED, Sweep
-from jaxcap.sweeps.trial import MEASURES, Plan, run_trial
 
 
 def sweep(

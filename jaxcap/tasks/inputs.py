@@ -1,17 +1,21 @@
-"""Distributions of the inputs."""
+"""What synthetic tasks are made of: inputs, noisy labels, and their Gaussian fields."""
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.special import ndtr
 
 from jaxcap.core import random
-from jaxcap.core.checks import choice, number_that, real
+from jaxcap.core.checks import choice, number_that, positive, probability, real
 from jaxcap.core.data import as_numbers, as_table
+from jaxcap.core.norms import or_one
+from jaxcap.core.random import coin
 from jaxcap.core.steps import decisive
 from jaxcap.core.types import ArrayLike, Scalar, is_traced, pytree, static
-from jaxcap.numerics.linalg import symmetric_root
+from jaxcap.numerics.linalg import gauss_legendre, symmetric_root
 
 signed_mean = number_that(lambda mean: abs(mean) < 1, "between −1 and 1")
 _MEAN_CHECKS = {
@@ -94,3 +98,58 @@ def _as_covariance(given: ArrayLike) -> np.ndarray:
     if (least := np.linalg.eigvalsh(matrix)[0]) < -rounding:
         raise ValueError(f"covariance has the negative eigenvalue {least:.3g}")
     return matrix
+
+
+@pytree
+class LabelNoise:
+    """The sign of the field, flipped at a fixed rate or more often near the boundary."""
+
+    noise: Scalar
+    sharpness: Scalar | None
+
+    @classmethod
+    def checked(cls, noise: Scalar, sharpness: Scalar | None) -> "LabelNoise":
+        noise = probability("noise", noise)
+        if sharpness is None:
+            return cls(noise, None)
+        if is_traced(noise) or noise != 0:
+            raise ValueError(
+                "noise and sharpness are two models of label noise, flips at a fixed rate and "
+                "logistic labels; give only one"
+            )
+        return cls(noise, positive("sharpness", sharpness))
+
+    def options(self) -> dict[str, Any]:
+        logistic = {} if self.sharpness is None else {"sharpness": self.sharpness}
+        return {"noise": self.noise, **logistic}
+
+    def draw(self, key: Array, fields: Array, spread: Scalar) -> Array:
+        """±1 for each of the teacher's `fields`, whose standard deviation is `spread`."""
+        flip, fields = self.noise, decisive("the teacher's field", fields)
+        if self.sharpness is not None:
+            flip = jax.nn.sigmoid(-jnp.float32(self.sharpness) * jnp.abs(fields) / spread)
+        return jnp.where(
+            (fields > 0) ^ coin(key, fields.shape, decisive("the label noise", flip)), 1, -1
+        )
+
+
+_NODES, _NODE_WEIGHTS = gauss_legendre(32)
+_CERTAIN = 40  # this many standard deviations leave a tail that rounds to zero
+
+
+def standardised(gap: Array, spread: Array) -> Array:
+    """A gap in standard deviations. A field that does not vary is never above a gap of zero."""
+    return jnp.where(spread > 0, gap / or_one(spread), jnp.where(gap < 0, -_CERTAIN, _CERTAIN))
+
+
+def chance_above(gap: Array, spread: Array) -> Array:
+    """The probability that a Gaussian field exceeds its mean by more than `gap`."""
+    return ndtr(-standardised(gap, spread))
+
+
+def both_above(a: Array, b: Array, angle: Array) -> Array:
+    """P(u > a, v > b) for standard normals of correlation cos(angle), by Sheppard's integral."""
+    span = jnp.pi / 2 - angle
+    t = angle + span * _NODES.astype(angle.dtype)
+    density = jnp.exp(-((a - b * jnp.cos(t)) ** 2 / jnp.sin(t) ** 2 + b**2) / 2)
+    return ndtr(-a) * ndtr(-b) + span * (density @ _NODE_WEIGHTS.astype(t.dtype)) / (2 * jnp.pi)

@@ -1,4 +1,4 @@
-"""Random inputs with random labels, or with a random teacher's."""
+"""Random inputs with random labels, or with a random teacher's labels or real targets."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import DTypeLike
 
-from jaxcap.core.checks import choice
+from jaxcap.core.checks import choice, finite_vector, non_negative
 from jaxcap.core.fit import ON_INTERVALS, Fit
 from jaxcap.core.norms import norm, unit_length
 from jaxcap.core.precision import tolerance
@@ -19,9 +19,14 @@ from jaxcap.core.random import normal, signs
 from jaxcap.core.steps import decisive
 from jaxcap.core.task import TEST_ROWS, DataModel, Draw, Sample, Task, held_out, refuse_even
 from jaxcap.core.types import ArrayLike, Scalar, pytree, static
-from jaxcap.tasks.gaussian_fields import both_above, standardised
-from jaxcap.tasks.inputs import Inputs, biased_signs, signed_mean
-from jaxcap.tasks.labels import LabelNoise
+from jaxcap.tasks.inputs import (
+    Inputs,
+    LabelNoise,
+    biased_signs,
+    both_above,
+    signed_mean,
+    standardised,
+)
 
 _TEACHER_WEIGHTS = {"gaussian": normal, "binary": signs}
 # On so few ±1 inputs the fields are far from Gaussian, and every pattern can be tried.
@@ -216,3 +221,79 @@ def _error_on_all_inputs(fit: Fit, teacher: Array) -> Array:
     aligned = fit.activation(x) * jnp.sign(x @ teacher)
     is_clear = jnp.abs(aligned) > max(_TIE, tolerance(x)) * jnp.abs(fit.weights).sum()
     return jnp.mean(1 - is_clear * jnp.sign(aligned)) / 2
+
+
+def linear(
+    noise: Scalar = 0.0, covariance: ArrayLike | None = None, teacher: ArrayLike | None = None
+) -> Task:
+    """A regression task: y = teacher·x + `noise` z, with Gaussian inputs x and standard normal z.
+
+    A sweep's `test_mse` is the exact mean squared error on fresh rows, with their noise.
+
+    Args:
+        noise: the standard deviation of the noise on the targets.
+        covariance: the covariance of the inputs, as an (N, N) matrix or as its diagonal; by default
+            the identity.
+        teacher: N weights. By default each trial draws a random direction, and scales it so that
+            teacher·x has variance 1.
+
+    Returns:
+        A task for `sweep` and `make_sweep`, with `rules.least_squares` or a rule of your own.
+
+    >>> x, y, teacher = jaxcap.tasks.linear().sample(jax.random.key(0), n=20, p=50)
+    >>> bool(jnp.allclose(x @ teacher, y, atol=1e-5))
+    True
+    """
+    inputs = Inputs.checked("gaussian", 0.0, covariance)
+    if inputs.root is not None and not inputs.root.any():
+        raise ValueError("covariance is zero, so the inputs carry no signal")
+    weights = None if teacher is None else finite_vector("teacher", teacher).astype(float)
+    if weights is not None and inputs.root is not None and len(weights) != len(inputs.root):
+        raise ValueError(
+            f"teacher has {len(weights)} weights, but covariance is for {len(inputs.root)} inputs"
+        )
+    return Linear(inputs, non_negative("noise", noise), weights)
+
+
+@pytree
+class Linear(Task):
+    inputs: Inputs
+    noise: Scalar
+    teacher: Any
+
+    def _draw(self, key: Array, n: int, p: int, dtype: DTypeLike) -> Draw:
+        input_key, noise_key, teacher_key = jax.random.split(key, 3)
+        x, noise = self.inputs.draw(input_key, n, p).astype(dtype), jnp.asarray(self.noise, dtype)
+        if self.teacher is None:
+            teacher = normal(teacher_key, (n,), dtype)
+            teacher /= norm(self.inputs.fluctuations(teacher))
+        else:
+            teacher = jnp.asarray(self.teacher, dtype)
+
+        def fresh_error(fit: Fit, _: Array) -> Array:
+            gap = self.inputs.fluctuations(fit.weights - teacher)
+            return gap @ gap + fit.bias**2 + noise**2
+
+        y = x @ teacher + noise * normal(noise_key, (p,), dtype)
+        return Draw(Sample(x, y, teacher), fresh_error, is_real=True)
+
+    def _has_real_targets(self) -> bool:
+        return True
+
+    def _own_n(self) -> int | None:
+        sized = self.inputs.root if self.teacher is None else self.teacher
+        return None if sized is None else len(sized)
+
+    def _check_size(self, n: int, p: int) -> None:
+        if self._own_n() not in (None, n):
+            raise ValueError(f"n is {n}, but this task is for {self._own_n()} inputs")
+
+    def _options(self) -> dict[str, Any]:
+        given = {"noise": self.noise, "covariance": self.inputs.covariance, "teacher": self.teacher}
+        return {name: value for name, value in given.items() if value is not None}
+
+    def _maker(self) -> Callable[..., Task]:
+        return linear
+
+    def _model(self) -> DataModel:
+        return DataModel("linear", **self._options())

@@ -5,9 +5,13 @@ the number of inputs, and the load α is the number of patterns per input.
 """
 
 from jaxcap.theory import memory
-from jaxcap.theory.balls import ball_capacity
-from jaxcap.theory.bayes import Thresholds, binary_teacher_thresholds
-from jaxcap.theory.by_rule import generalization_error, training_error
+from jaxcap.theory.by_rule import feature_matrix_stability, generalization_error, training_error
+from jaxcap.theory.capacities import (
+    ExcitatoryCapacity,
+    ball_capacity,
+    excitatory_capacity,
+    gardner_min_error,
+)
 from jaxcap.theory.counting import (
     cover_count,
     cover_fraction,
@@ -16,7 +20,6 @@ from jaxcap.theory.counting import (
     hyper_ridge_bound,
     three_class_count,
 )
-from jaxcap.theory.excitatory import ExcitatoryCapacity, excitatory_capacity
 from jaxcap.theory.gardner import (
     OptimalStabilities,
     gardner_capacity,
@@ -24,11 +27,9 @@ from jaxcap.theory.gardner import (
     optimal_stabilities,
 )
 from jaxcap.theory.held_out import held_out_mse
-from jaxcap.theory.learning import feature_matrix_stability
 from jaxcap.theory.potentials import Prediction, predict
 from jaxcap.theory.ridge import RidgeCurve, ridge_curve
-from jaxcap.theory.saturation import gardner_min_error
-from jaxcap.theory.volumes import entropy
+from jaxcap.theory.volumes import Thresholds, binary_teacher_thresholds, entropy
 
 __all__ = [
     "ExcitatoryCapacity",

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from jaxcap.core.data import as_numbers
 from jaxcap.core.types import ArrayLike
-from jaxcap.numerics.quadrature import gauss_legendre
+from jaxcap.numerics.linalg import gauss_legendre
 
 Floats: TypeAlias = NDArray[np.float64]
 # What a formula returns: a Python number for scalar arguments, and an array otherwise.

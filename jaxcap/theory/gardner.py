@@ -8,7 +8,6 @@ import scipy
 from jaxcap.core.checks import is_binary, weight_signs
 from jaxcap.core.task import DataModel
 from jaxcap.core.types import ArrayLike
-from jaxcap.theory import fields
 from jaxcap.theory._tools import (
     GAUSSIAN_REACH,
     Floats,
@@ -27,6 +26,11 @@ from jaxcap.theory.model import (
     NotCoveredError,
     TaskLike,
     data_model,
+    has_signal,
+    is_noiseless,
+    label_signal,
+    margin_cost,
+    margin_pull,
     model_of,
     refuse,
     white_model,
@@ -148,15 +152,15 @@ def _separable_load(kappa: Floats, data: DataModel) -> Floats:
     )
 
     def loss_of_capacity(angle: Floats) -> Floats:
-        cost = fields.margin_cost(labels, angle, kappa)
-        pull = fields.margin_pull(labels, angle, kappa)
+        cost = margin_cost(labels, angle, kappa)
+        pull = margin_pull(labels, angle, kappa)
         return np.sin(angle) ** 2 * pull - np.cos(angle) * cost
 
     angle = bisect(loss_of_capacity, np.zeros_like(kappa), np.pi / 2)
     with np.errstate(divide="ignore", over="ignore"):
-        cost = np.abs(fields.margin_cost(labels, angle, kappa))  # it may underflow to just below 0
+        cost = np.abs(margin_cost(labels, angle, kappa))  # it may underflow to just below 0
         load = shares[spans].sum() * np.sin(angle) ** 2 / cost
-    return np.where((kappa == 0) & fields.is_noiseless(labels), np.inf, load)
+    return np.where((kappa == 0) & is_noiseless(labels), np.inf, load)
 
 
 def gardner_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> Values:
@@ -231,7 +235,7 @@ class OptimalStudent(NamedTuple):
 
 def optimal_student(labels: LabelModel, alpha: Floats) -> OptimalStudent:
     """Solve cos θ = α `margin_pull` and sin²θ = α `margin_cost` for the angle θ and κ."""
-    if not fields.has_signal(labels):
+    if not has_signal(labels):
         kappa = bisect(lambda k: alpha * square_shortfall(k) - 1, -40.0, alpha**-0.5)
         return OptimalStudent(np.full_like(alpha, np.pi / 2), kappa)
     if labels.noise > 0.5:
@@ -241,13 +245,13 @@ def optimal_student(labels: LabelModel, alpha: Floats) -> OptimalStudent:
     def stability(angle: Floats) -> Floats:
         wanted = np.cos(angle) / alpha
         return bisect(
-            lambda kappa: fields.margin_pull(labels, angle, kappa) - wanted,
+            lambda kappa: margin_pull(labels, angle, kappa) - wanted,
             -GAUSSIAN_REACH,
-            wanted / fields.label_signal(labels) + labels.separation,
+            wanted / label_signal(labels) + labels.separation,
         )
 
     def slack(angle: Floats) -> Floats:
-        return np.sin(angle) ** 2 - alpha * fields.margin_cost(labels, angle, stability(angle))
+        return np.sin(angle) ** 2 - alpha * margin_cost(labels, angle, stability(angle))
 
     angle = bisect(slack, np.zeros_like(alpha), np.pi / 2)
     return OptimalStudent(angle, stability(angle))

@@ -1,8 +1,4 @@
-"""How many weight vectors store a set of random labels: on the sphere, and with ±1 weights.
-
-Two solutions have the overlap q, and q̂ is its conjugate. The load rises with q̂ and follows from
-it without a search, so each formula is one bisection on ln q̂.
-"""
+"""The volume of the weights that store a set: of random labels, and of a teacher's."""
 
 from typing import NamedTuple
 
@@ -15,12 +11,19 @@ from jaxcap.theory._tools import (
     Floats,
     Values,
     bisect,
+    checked,
+    density,
     gaussian_mean,
     hazard,
     loads,
     result,
     zero_or_above,
 )
+
+# How many weight vectors store a set of random labels: on the sphere, and with ±1 weights.
+#
+# Two solutions have the overlap q, and q̂ is its conjugate. The load rises with q̂ and follows from
+# it without a search, so each formula is one bisection on ln q̂.
 
 _LOG_RANGE = (-60.0, 40.0)  # of q̂
 
@@ -89,3 +92,108 @@ def _binary_prior(conjugate: Floats) -> tuple[Floats, Floats, Floats]:
         lambda h: 4 * scipy.special.expit(2 * h) * scipy.special.expit(-2 * h), spread
     )
     return q, gap, gaussian_mean(lambda h: np.logaddexp(h, -h), spread) - conjugate * gap / 2
+
+
+# The student who knows the teacher's prior and noise, and answers with the posterior mean.
+#
+# Two draws from the posterior have the overlap q, and q̂ is its conjugate. The load follows from q̂
+# without a search. For a ±1 teacher it has a peak, beyond which only q = 1 is left.
+
+_LEAST_LOG = -80.0  # of q̂
+_AROUND_PEAK = (-3.0, 3.0)  # ln q̂ at a ±1 teacher's peak lies between these, at any noise
+
+
+class Thresholds(NamedTuple):
+    """The loads from which a ±1 teacher is known exactly.
+
+    >>> round(jaxcap.theory.binary_teacher_thresholds().identifiable_from, 3)
+    1.245
+    """
+
+    identifiable_from: Values
+    found_by_message_passing_from: Values
+
+
+def binary_teacher_thresholds(noise: ArrayLike = 0.0) -> Thresholds:
+    """The two loads at which learning a ±1 teacher becomes perfect. Asymptotic.
+
+    From the first load on, the teacher has more posterior probability than all other ±1 students,
+    so an exhaustive search finds it. Message passing, as in `rules.bayes`, finds it only from the
+    second.
+
+    Args:
+        noise: the probability that a label is flipped, from 0 to below ½.
+
+    Returns:
+        `identifiable_from` and `found_by_message_passing_from`, with the shape of `noise`.
+
+    >>> [round(alpha, 3) for alpha in jaxcap.theory.binary_teacher_thresholds()]
+    [1.245, 1.493]
+
+    References:
+        Györgyi, Phys. Rev. A 41, 7097 (1990). Barbier, Krzakala, Macris, Miolane and Zdeborová,
+        PNAS 116, 5451 (2019).
+    """
+    noise = _checked_noise(noise)
+    peak = _peak(noise)
+    crossing = bisect(lambda at: -_lead_over_teacher(at, noise), _AROUND_PEAK[0], peak)
+    return Thresholds(*(result(_load(at, noise, binary=True)) for at in (crossing, peak)))
+
+
+def posterior_overlap(alpha: Floats, noise: float, binary: bool) -> tuple[Floats, Floats]:
+    """q and 1 − q, as message passing reaches them from an uninformed start."""
+    flips = _checked_noise(noise)
+    last = _peak(flips) if binary else np.array(-_LEAST_LOG)
+    log_conjugate = bisect(lambda at: _load(at, flips, binary) - alpha, _LEAST_LOG, last)
+    q, gap = _overlap(np.exp(log_conjugate), binary)
+    is_perfect = alpha > _load(last, flips, binary)
+    return np.where(is_perfect, 1, q), np.where(is_perfect, 0, gap)
+
+
+def _checked_noise(noise: ArrayLike) -> Floats:
+    return checked("noise", noise, lambda noise: (noise >= 0) & (noise < 0.5), "from 0 to below ½")
+
+
+def _overlap(conjugate: Floats, binary: bool) -> tuple[Floats, Floats]:
+    """q and 1 − q, each computed where the other would round."""
+    if not binary:
+        return conjugate / (1 + conjugate), 1 / (1 + conjugate)
+    spread = np.sqrt(conjugate)
+    return (
+        gaussian_mean(lambda h: np.tanh(h) ** 2, spread, conjugate),
+        gaussian_mean(lambda h: 2 * scipy.special.expit(-2 * h), spread, conjugate),
+    )
+
+
+def _likelihood(u: Floats, noise: Floats) -> Floats:
+    """Z(u): the probability of a label, given the posterior's standardised field u on its side."""
+    return np.maximum(noise + (1 - 2 * noise) * scipy.special.ndtr(u), np.finfo(float).tiny)
+
+
+def _load(log_conjugate: Floats, noise: Floats, binary: bool) -> Floats:
+    """α, from q̂ = (2α/(1 − q)) E Z′(u)²/Z(u) with u of variance q/(1 − q)."""
+    conjugate = np.exp(log_conjugate) + np.zeros_like(noise)
+    q, gap = _overlap(conjugate, binary)
+    information = gaussian_mean(
+        lambda u: ((1 - 2 * noise) * density(u)) ** 2 / _likelihood(u, noise), np.sqrt(q / gap)
+    )
+    return conjugate * gap / (2 * information)
+
+
+def _peak(noise: Floats) -> Floats:
+    """ln q̂ at the largest load that leaves a ±1 teacher partly unknown."""
+    return bisect(
+        lambda at: _load(at - 1e-5, noise, True) - _load(at + 1e-5, noise, True), *_AROUND_PEAK
+    )
+
+
+def _lead_over_teacher(log_conjugate: Floats, noise: Floats) -> Floats:
+    """The free entropy of the imperfect ±1 students, less that of the teacher alone."""
+    conjugate = np.exp(log_conjugate)
+    q, gap = _overlap(conjugate, binary=True)
+    prior = gaussian_mean(lambda h: np.logaddexp(h, -h), np.sqrt(conjugate), conjugate)
+    surprise = 2 * gaussian_mean(
+        lambda u: scipy.special.entr(_likelihood(u, noise)), np.sqrt(q / gap)
+    )
+    extra_surprise = surprise - scipy.special.entr(noise) - scipy.special.entr(1 - noise)
+    return prior - conjugate * (1 + q) / 2 - _load(log_conjugate, noise, True) * extra_surprise

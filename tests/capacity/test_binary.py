@@ -11,10 +11,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxcap import capacity_curve, count_solutions, separability, tasks
-from jaxcap.capacity import binary
-from jaxcap.capacity.binary import decision, integer_program
-from jaxcap.capacity.binary.fields import level_for
-from jaxcap.capacity.verdicts import NO, UNDECIDED, YES
+from jaxcap.capacity import binary, binary_search
+from jaxcap.capacity.binary_search import level_for
+from jaxcap.capacity.proofs import NO, UNDECIDED, YES
 from tests.helpers import assert_mean, gaussian_set
 
 N = 9
@@ -116,16 +115,15 @@ def test_milp_agrees_with_the_exhaustive_search(kind, level):
     draw = AWKWARD.get(kind, lambda rng, shape: rng.normal(size=shape))
     for seed in range(3):
         rows = draw(np.random.default_rng(seed), (24, N))
-        expected = decision.critical_sizes(rows, level / math.sqrt(N), None)
+        expected = binary.critical_sizes(rows, level / math.sqrt(N), None)
         assert (
-            integer_program.critical_sizes(rows, level_for(level / math.sqrt(N), N), None)
-            == expected
+            binary_search.critical_sizes(rows, level_for(level / math.sqrt(N), N), None) == expected
         )
 
 
 def test_milp_does_not_pass_a_zero_field_off_as_stored():
     row = np.array([1, np.pi, -1, -np.pi, 0])
-    assert integer_program.solve(np.array([row, -row]), 0.0, None) == (NO, None)
+    assert binary_search.solve(np.array([row, -row]), 0.0, None) == (NO, None)
 
 
 def test_milp_decides_41_inputs():
@@ -147,8 +145,8 @@ def test_bisection_goes_on_around_undecided_sizes(monkeypatch):
     def solve(rows, level, max_nodes):
         return (YES, np.ones(1)) if len(rows) < 8 else (UNDECIDED if len(rows) < 19 else NO, None)
 
-    monkeypatch.setattr(integer_program, "solve", solve)
-    assert integer_program.critical_sizes(rows, 0.0, None) == (9, 19)
+    monkeypatch.setattr(binary_search, "solve", solve)
+    assert binary_search.critical_sizes(rows, 0.0, None) == (9, 19)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from jaxcap import count_dichotomies, tasks, theory
-from jaxcap.capacity.counting import count
-from jaxcap.capacity.counting.degenerate import Arrangement
-from jaxcap.capacity.counting.integers import exact_rows
+from jaxcap.capacity import counting
+from jaxcap.capacity.counting import Arrangement, exact_rows
 from tests.helpers import gaussian_set, lp_three_class_labellings, reference
 
 
@@ -53,7 +52,7 @@ def test_the_theory_brackets_generic_counts():
 def test_generic_sets_take_the_vectorised_route_and_agree_with_integers(monkeypatch):
     points = gaussian_set(3, 12, 3)[0]
     expected = len(Arrangement(exact_rows(points)).slabs())
-    monkeypatch.setattr(count, "_in_integers", pytest.fail)
+    monkeypatch.setattr(counting, "_in_integers", pytest.fail)
     assert count_dichotomies(points) == expected
 
 

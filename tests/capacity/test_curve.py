@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
 from jaxcap import capacity_curve, tasks, theory
-from jaxcap.capacity.half_load import half_size
+from jaxcap.capacity.result import half_size
 from tests.helpers import SIGMAS, assert_share, gaussian_set, lp_separable
 
 

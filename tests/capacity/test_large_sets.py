@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jaxcap
-from jaxcap.capacity import by_proof
-from jaxcap.capacity.verdicts import UNDECIDED
+from jaxcap.capacity import trials
+from jaxcap.capacity.proofs import UNDECIDED
 from jaxcap.core.precision import computing_in
 from jaxcap.engine.program import trial_keys
 from jaxcap.solvers import margin
@@ -43,7 +43,7 @@ def test_every_verdict_is_the_linear_programs(options):
 @pytest.mark.slow
 @pytest.mark.usefixtures("all_are_large")
 def test_a_size_without_a_proof_goes_to_the_compiled_search(monkeypatch):
-    monkeypatch.setattr(by_proof, "_verdict", lambda *_: UNDECIDED)
+    monkeypatch.setattr(trials, "_verdict", lambda *_: UNDECIDED)
     curve = jaxcap.capacity_curve(n=N, alphas=SIZES / N, trials=TRIALS)
     assert_array_equal(curve.verdicts, verdicts_by_lp())
 

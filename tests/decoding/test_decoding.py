@@ -18,7 +18,6 @@ import jaxcap
 from jaxcap.decoding import abstraction, decode, results
 from jaxcap.decoding.decoder import SIDE_BY_SIDE, Decoder, standardised, working_bytes
 from jaxcap.solvers import readouts
-from jaxcap.solvers.readouts import cavity, newton
 from tests.helpers import SIGMAS, assert_mean, reference
 
 CASES = reference("recordings")["recordings"]
@@ -88,9 +87,9 @@ def exact_fields(x, y, costs):
     ],
     ids=["usual", "wide", "tall", "large", "mixed units", "tiny", "hard margin", "raw units"],
 )
-@pytest.mark.parametrize("rounds", [1, cavity._MOST_ROUNDS], ids=["Newton", "cavity"])
+@pytest.mark.parametrize("rounds", [1, readouts._MOST_ROUNDS], ids=["Newton", "cavity"])
 def test_readouts_are_those_of_scipys_dual_solution(shape, scales, cost, rounds, monkeypatch):
-    monkeypatch.setattr(cavity, "_MOST_ROUNDS", rounds)
+    monkeypatch.setattr(readouts, "_MOST_ROUNDS", rounds)
     rng = np.random.default_rng(1)
     x = (rng.normal(size=shape) + 1) * scales
     y, costs = np.sign(rng.normal(size=(6, len(x)))), cost * rng.uniform(0.5, 2, size=(6, len(x)))
@@ -104,8 +103,8 @@ def test_readouts_are_those_of_scipys_dual_solution(shape, scales, cost, rounds,
 
 def test_most_shuffles_of_a_long_recording_take_fifteen_steps(monkeypatch):
     """Some of these neurons fire in only a few rows. With ADMM's springs about half would end."""
-    monkeypatch.setattr(cavity, "_MOST_ROUNDS", 5)
-    monkeypatch.setattr(newton, "_MOST_STEPS", 0)
+    monkeypatch.setattr(readouts, "_MOST_ROUNDS", 5)
+    monkeypatch.setattr(readouts, "_MOST_NEWTON_STEPS", 0)
     rng = np.random.default_rng(0)
     spikes = rng.poisson(np.exp(rng.normal(-2, 2, 100)), size=(1000, 100))
     x, y = standardised(spikes.astype(float)), np.sign(rng.normal(size=(40, 1000)))
@@ -116,7 +115,7 @@ def test_most_shuffles_of_a_long_recording_take_fifteen_steps(monkeypatch):
 
 def test_clustered_rows_do_not_make_the_iteration_diverge(monkeypatch):
     """Message passing alone ends thousands of margins away."""
-    monkeypatch.setattr(newton, "finish", lambda x, y, costs, weights, *_: weights)
+    monkeypatch.setattr(readouts, "finish", lambda x, y, costs, weights, *_: weights)
     rng, clusters = np.random.default_rng(0), np.arange(400) % 20
     x = np.maximum(rng.normal(size=(20, 80))[clusters] + 0.3 * rng.normal(size=(400, 80)) - 2, 0)
     x, y = standardised(x), np.sign(rng.normal(size=(12, 20)))[:, clusters]
@@ -142,9 +141,9 @@ def test_two_unequal_conditions_decode_as_in_scikit_learn():
 
 
 def test_a_fit_that_does_not_converge_is_reported(monkeypatch):
-    monkeypatch.setattr(cavity, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(readouts, "_MOST_ROUNDS", 1)
     by_newton = decode(X, TRIALS, folds=3, shuffles=2)
-    monkeypatch.setattr(newton, "_MOST_STEPS", 0)
+    monkeypatch.setattr(readouts, "_MOST_NEWTON_STEPS", 0)
     with pytest.warns(RuntimeWarning, match="did not converge"):
         assert decode(X, TRIALS, folds=3, shuffles=2).failed
     monkeypatch.undo()

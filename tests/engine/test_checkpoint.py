@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcap
-from jaxcap.engine import checkpoint, pace, runner
+from jaxcap.engine import checkpoint, runner
 
 SETTINGS = {"rules": "hebb", "n": 10, "alphas": [0.5, 2], "trials": 12, "task": "teacher"}
 
@@ -26,7 +26,7 @@ def computed(monkeypatch):
     """The trials that get run: one to a chunk, and each written at once."""
     seen, call = [], runner.Runner.__call__
     monkeypatch.setattr(runner.Runner, "__call__", lambda *a: seen.extend(a[-1]) or call(*a))
-    monkeypatch.setattr(pace, "_CPU_SECONDS", 0)
+    monkeypatch.setattr(runner, "_CPU_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_LEAST_INTERVAL", 0)
     monkeypatch.setattr(checkpoint, "_WRITING_SHARE", np.inf)
     return seen

@@ -11,8 +11,7 @@ import pytest
 
 import jaxcap
 from jaxcap.compiling import memory
-from jaxcap.core.precision import exactly
-from jaxcap.core.target import Target
+from jaxcap.core.precision import Target, exactly
 from jaxcap.engine.checkpoint import Checkpoint
 from jaxcap.engine.progress import progress
 from jaxcap.engine.runner import Runner
@@ -81,7 +80,7 @@ def test_a_notebook_gets_a_progress_bar(monkeypatch):
 def test_a_long_integer_programme_gives_the_same_verdict(monkeypatch):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(12, 40)), rng.choice([-1, 1], 12)
-    monkeypatch.setattr("jaxcap.capacity.binary.integer_program._DEAF_SECONDS", 1e-9)
+    monkeypatch.setattr("jaxcap.capacity.binary_search._DEAF_SECONDS", 1e-9)
     assert np.all(y * (x @ jaxcap.separability(x, y, weights="binary").weights) > 0)
 
 

@@ -12,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxcap
 from jaxcap import networks
 from jaxcap.compiling import programs
+from jaxcap.core import fit
 from jaxcap.core.precision import float_dtype
-from jaxcap.engine import failures, runner
+from jaxcap.engine import runner
 from tests.helpers import gaussian_set
 
 X, Y = gaussian_set(0, 60, 200)
@@ -99,8 +100,8 @@ def test_precision_follows_the_chosen_device_and_proofs_leave_a_tpu(monkeypatch)
 
 def test_a_status_of_the_users_own_counts_as_a_failure():
     statuses = np.array([0, 3, 4, 1, 42])
-    assert failures.has_failed(statuses).tolist() == [False, False, False, True, True]
-    assert "1 of 5 with the unknown status 42" in failures.count_failures({"own": statuses})
+    assert fit.has_failed(statuses).tolist() == [False, False, False, True, True]
+    assert "1 of 5 with the unknown status 42" in fit.count_failures({"own": statuses})
 
 
 def test_formulas_keep_to_the_memory_limit(monkeypatch):

@@ -5,8 +5,8 @@ import pytest
 
 import jaxcap
 from jaxcap.cli import main
-from jaxcap.figures.claims import Claim
-from jaxcap.figures.coombes import sweeps
+from jaxcap.figures import coombes
+from jaxcap.figures.figure import Claim
 from jaxcap.figures.reproduction import FIGURES
 from tests.helpers import SIGMAS, compilations, reference
 
@@ -58,7 +58,7 @@ def test_another_seed_does_not_compile():
 
 @pytest.mark.usefixtures("figures")  # has compiled the program
 def test_a_figure_is_not_traced_again(monkeypatch):
-    monkeypatch.setattr(sweeps._EitherTask, "_draw", pytest.fail)
+    monkeypatch.setattr(coombes._EitherTask, "_draw", pytest.fail)
     assert jaxcap.reproduce("coombes-2", seed=3).arrays["training_error"].shape == (2, 40, 100)
 
 
@@ -90,7 +90,7 @@ def test_measured_half_loads(figures):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["coombes-1", "coombes-2", "coombes-3", "coombes-4"])
 def test_a_wrong_rule_fails_the_claims(name, monkeypatch):
-    for by_label in (sweeps.CLOSED_FORMS, sweeps.STABLE_RULES):
+    for by_label in (coombes.CLOSED_FORMS, coombes.STABLE_RULES):
         for label in by_label:
             monkeypatch.setitem(by_label, label, "hebb")
     verdicts = [claim.verdict for claim in jaxcap.reproduce(name).claims]

@@ -16,8 +16,7 @@ from jaxcap.compiling.programs import call
 from jaxcap.core.precision import computing_in, standard_arithmetic
 from jaxcap.core.random import seed_key
 from jaxcap.manifolds import correlated
-from jaxcap.manifolds.draws import Labelling, as_labelling
-from jaxcap.manifolds.groups import Manifolds
+from jaxcap.manifolds.draws import Labelling, Manifolds, as_labelling
 from tests.helpers import SIGMAS, assert_mean, reference
 from tests.manifolds.clouds import as_rows, clouds, nearest
 

@@ -8,8 +8,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from jaxcap import manifolds
-from jaxcap.manifolds.draws import with_narrow_gaps
-from jaxcap.manifolds.groups import Manifolds
+from jaxcap.manifolds.draws import Manifolds, with_narrow_gaps
 
 
 def clouds(groups, points, features, scatter=0.4):

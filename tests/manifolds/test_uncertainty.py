@@ -9,9 +9,8 @@ from scipy.optimize import nnls
 import jaxcap
 from jaxcap import manifolds
 from jaxcap.core.precision import computing_in
-from jaxcap.manifolds import jackknife
-from jaxcap.manifolds.draws import Labelling
-from jaxcap.manifolds.groups import Manifolds
+from jaxcap.manifolds import capacity_result
+from jaxcap.manifolds.draws import Labelling, Manifolds
 from tests.helpers import SIGMAS, reference
 
 
@@ -27,8 +26,8 @@ X = clouds(np.random.default_rng(0))
 
 def test_the_variance_of_a_given_table():
     case = reference("recordings")["jackknife"]
-    effects = jackknife.deviations(np.array(case["deletions"]))
-    assert_allclose(jackknife.variance(effects, 1 / 6), case["variance"], 1e-5)
+    effects = capacity_result.deviations(np.array(case["deletions"]))
+    assert_allclose(capacity_result.variance(effects, 1 / 6), case["variance"], 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +42,7 @@ def test_the_variance_of_a_given_table():
 def test_each_deletion_is_a_fresh_projection(shape, over, kappa):
     x = clouds(np.random.default_rng(1), *shape)
     found, data = manifolds.capacity(x, draws=4, over=over, kappa=kappa), Manifolds.checked(x, None)
-    parts = jackknife.Parts.of(over, data, None, 0)
+    parts = capacity_result.Parts.of(over, data, None, 0)
     assert len(set(np.bincount(parts.of_row[parts.of_row >= 0]))) == 1
     for draw, place in np.ndindex(found["deletions"].shape):
         with computing_in(np.float64), jax.numpy_rank_promotion("allow"):
@@ -87,7 +86,7 @@ def test_a_bound_has_no_error_bar():
 def test_trials_are_deleted_whole():
     order = np.random.default_rng(0).permutation(60)
     data, ids = Manifolds.checked(X.reshape(60, 30)[order], order // 10), order // 2
-    parts = jackknife.Parts.of("points", data, ids, 0)
+    parts = capacity_result.Parts.of("points", data, ids, 0)
     assert_array_equal(parts.of_row, ids[data.order] % 5)
     with pytest.raises(ValueError, match="at least 3 trials in every group, but 0 has 2"):
         manifolds.capacity(X, over="points", trial_ids=np.arange(60) // 5)

@@ -14,7 +14,7 @@ from sklearn.datasets import load_breast_cancer
 import jaxcap
 from jaxcap import Status, rules, tasks
 from jaxcap.networks import grow
-from jaxcap.networks.constructive.network import ALGORITHMS
+from jaxcap.networks.grown import ALGORITHMS
 from tests.helpers import CLASSIFIERS
 
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)

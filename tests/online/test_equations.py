@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from jaxcap import Status, online
 from jaxcap.core.precision import computing_in
-from jaxcap.online.activations import ACTIVATIONS
+from jaxcap.online.committees import ACTIVATIONS
 from tests.online.cases import REFERENCE, arguments
 
 slow = pytest.mark.slow

@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import jaxcap
 from jaxcap import Status, count_solutions, rules, tasks
-from jaxcap.solvers.message_passing.messages import _log_likelihood_derivatives
+from jaxcap.solvers.message_passing import _log_likelihood_derivatives
 from tests.helpers import assert_mean, direction, gaussian_set
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer
 from jaxcap import Status, objectives, rules
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import standard_arithmetic
-from jaxcap.numerics.loads import Loads
+from jaxcap.numerics.nested import Loads
 from jaxcap.solvers.smooth import solve_nested
 from tests.helpers import direction, gaussian_set
 

@@ -5,13 +5,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxcap.core.precision import standard_arithmetic
-from jaxcap.solvers.cone import projection, search
+from jaxcap.solvers import cone
+from jaxcap.solvers.cone import pivoting
 from tests.helpers import lp_separable
 from tests.manifolds.clouds import as_rows, clouds, nearest
 
 pytestmark = pytest.mark.usefixtures("x64")
 slow = pytest.mark.slow
-project = jax.jit(projection.project)
+project = jax.jit(cone.project)
 RNG = np.random.default_rng(0)
 GENERIC, GROUPS = as_rows(clouds(0, features=12))
 KINDS = {
@@ -33,7 +34,7 @@ def problems(groups, columns, count):
 
 
 def assert_as_nnls(rows, groups, with_gram, kappa=0.0, count=20):
-    points = projection.prepare(jnp.asarray(rows), with_gram)
+    points = cone.prepare(jnp.asarray(rows), with_gram)
     for signs, t in problems(groups, rows.shape[1], count):
         found = project(points, signs, t, kappa)
         shift, _ = nearest(signs[:, None] * rows, t, kappa)
@@ -56,7 +57,7 @@ def test_with_a_margin_it_sees_that_the_rows_are_separable(kind):
 
 def test_a_margin_that_cannot_be_met_is_infinitely_far():
     rows = KINDS["overlapping"]
-    points = projection.prepare(jnp.asarray(rows), False)
+    points = cone.prepare(jnp.asarray(rows), False)
     for signs, t in problems(GROUPS, 12, 10):
         assert not lp_separable(rows, signs)
         assert project(points, signs, t, 0.1).square == np.inf
@@ -65,16 +66,16 @@ def test_a_margin_that_cannot_be_met_is_infinitely_far():
 @pytest.mark.parametrize("fault", ["too short", "too long", "one left out"])
 @standard_arithmetic  # as inside jaxcap's programs
 def test_a_wrong_answer_fails_the_check(fault):
-    points = projection.prepare(jnp.asarray(GENERIC), False)
+    points = cone.prepare(jnp.asarray(GENERIC), False)
     signs, t = next(problems(GROUPS, 12, 1))
-    problem = projection._problem(points, signs, jnp.asarray(t), 0.0)
+    problem = cone._problem(points, signs, jnp.asarray(t), 0.0)
     right = nearest(signs[:, None] * GENERIC, t)[1] * points.lengths
     wrong = {"too short": right * (1 - 1e-6), "too long": right * (1 + 1e-6)}.get(fault)
     if wrong is None:
         others = GENERIC * (np.arange(48) != right.argmax())[:, None]
         wrong = nearest(signs[:, None] * others, t)[1] * points.lengths
     check = jax.jit(
-        lambda a: projection._checked(points, problem, search.Unchecked(a, a, np.False_, 0))
+        lambda a: cone._checked(points, problem, pivoting.Unchecked(a, a, np.False_, 0))
     )
     assert np.isfinite(check(right).square)
     assert np.isnan(check(wrong).square)
@@ -84,22 +85,22 @@ def test_a_wrong_answer_fails_the_check(fault):
 @pytest.mark.parametrize("with_gram", [False, True])
 def test_shortlists_change_nothing(with_gram):
     rows, groups = as_rows(np.maximum(clouds(3, 20, 20, 100, axes=10, radius=1.0), 0))
-    assert len(rows) >= 2 * search.SHORTLIST
+    assert len(rows) >= 2 * pivoting.SHORTLIST
     assert len(list(assert_as_nnls(rows - rows.mean(0), groups, with_gram, count=8))) == 8
 
 
 def test_too_few_slots_give_no_answer_rather_than_a_wrong_one():
-    points = projection.prepare(jnp.asarray(GENERIC), False)
+    points = cone.prepare(jnp.asarray(GENERIC), False)
     signs, t = next(problems(GROUPS, 12, 1))
     assert np.sum(project(points, signs, t, 0.0).multipliers > 0) > 2
-    assert np.isnan(jax.jit(projection.project, static_argnums=4)(points, signs, t, 0.0, 2).square)
+    assert np.isnan(jax.jit(cone.project, static_argnums=4)(points, signs, t, 0.0, 2).square)
 
 
 @slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_float32_keeps_two_digits_at_the_worst(kind):
     rows = KINDS[kind].astype(np.float32)
-    points = projection.prepare(jnp.asarray(rows), False)
+    points = cone.prepare(jnp.asarray(rows), False)
     for signs, t in problems(GROUPS, 12, 20):
         shift, _ = nearest(signs[:, None] * KINDS[kind], t)
         found = project(points, np.float32(signs), np.float32(t), 0.0)

@@ -14,7 +14,8 @@ import jaxcap
 from jaxcap import Status, rules
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import standard_arithmetic
-from jaxcap.solvers.margin import cancellation, solver
+from jaxcap.solvers import margin
+from jaxcap.solvers.margin import bounds
 from tests.helpers import direction, gaussian_set, lp_separable
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -55,7 +56,7 @@ def test_large_steps_alone_match_the_pivots_and_an_lp(fit_bias):
     @jax.jit
     def both(x, y, signs):
         patterns = Patterns(x, y, y != 0, fit_bias)
-        return solver._by_interior_points(patterns, signs, None, 200), solver.solve(patterns, signs)
+        return margin._by_interior_points(patterns, signs, None, 200), margin.solve(patterns, signs)
 
     verdicts = set()
     for seed in range(12):
@@ -106,7 +107,7 @@ def test_a_product_in_doubled_precision():
     vector = np.linalg.qr(x, mode="complete")[0][:, 3:] @ y[3:]  # so that nearly all cancels
     exact = np.frompyfunc(Fraction, 1, 1)
     expected = (exact(vector.astype(float)) @ exact(x.astype(float))).astype(float)
-    assert_allclose(jax.jit(cancellation._exact_product)(vector, x), expected, rtol=1e-6)
+    assert_allclose(jax.jit(bounds._exact_product)(vector, x), expected, rtol=1e-6)
 
 
 def test_weights_held_by_their_sign_are_exactly_zero():

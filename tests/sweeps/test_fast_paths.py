@@ -15,7 +15,7 @@ from jaxcap import Status, rules
 from jaxcap.core.precision import computing_in
 from jaxcap.experiments.experiment import with_retry
 from jaxcap.numerics import blocks
-from jaxcap.rules._definition import DEFINITIONS, LEFT_OUT
+from jaxcap.rules._rule import DEFINITIONS, LEFT_OUT
 from jaxcap.sweeps import design
 from jaxcap.sweeps import sweep as sweeping
 from jaxcap.sweeps.design import Design

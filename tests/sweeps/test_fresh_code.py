@@ -13,7 +13,7 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
-from jaxcap.rules._definition import DEFINITIONS
+from jaxcap.rules._rule import DEFINITIONS
 from tests.helpers import compilations, gaussian_set
 
 RATE, TABLE, MODE = 1.0, np.ones(1), {"kind": "one", "count": 1}

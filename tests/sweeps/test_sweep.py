@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxcap
 from jaxcap import Status, rules, theory
-from jaxcap.engine import pace
+from jaxcap.engine import runner
 from tests.helpers import assert_mean, compilations
 
 FINGERPRINT = {
@@ -52,7 +52,7 @@ def test_patterns_depend_only_on_seed_trial_n_and_task(task, monkeypatch):
     other = patterns([counted_rule()[0], "hebb"], alphas=(0.5, 1, 3), dtype="float32")
     assert_allclose(other, expected, rtol=1e-4)
     assert not np.any(patterns(seed=2**32) == expected)
-    monkeypatch.setattr(pace, "_CPU_SECONDS", 0)
+    monkeypatch.setattr(runner, "_CPU_SECONDS", 0)
     assert_array_equal(patterns(), expected)
 
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 import jaxcap
 from jaxcap import objectives, tasks
 from jaxcap.core.precision import computing_in, standard_arithmetic
-from jaxcap.experiments.settings import task_from_settings, task_settings
+from jaxcap.experiments.experiment import task_from_settings, task_settings
 from tests.helpers import SIGMAS, assert_mean, assert_share
 
 KEY, N, P = jax.random.key(0), 6, 20_000

@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import chi, norm
 
 from jaxcap import tasks, theory
-from jaxcap.theory.learning import least_squares
+from jaxcap.theory.by_rule import least_squares
 from jaxcap.theory.model import model_of
 from tests.helpers import assert_mean, lp_separable, reference
 

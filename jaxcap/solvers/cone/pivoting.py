@@ -1,21 +1,120 @@
-"""The step of Goldfarb and Idnani's dual method, which meets one more constraint.
+"""The cone's constraints, and the pivots that meet them."""
 
-It moves v until that constraint is met, while the active ones stay met. One whose multiplier
-reaches 0 on the way is let go. The active rows stay independent, so repeated points and low ranks
-need no special care. Nothing is factorised afresh, except to start from a guess.
-"""
-
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxcap.core.norms import or_one
 from jaxcap.core.precision import epsilon
 from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.linalg import cholesky_solve, inverse_cholesky
-from jaxcap.solvers.cone.problem import ROUNDINGS, Problem
+
+# The constraints, and their inner products from either the rows or their Gram matrix.
+#
+# The rows have length 1 or 0. `members` lists some of them, and an idle slot has the weight 0.
+
+# A sum is taken to be wrong by up to this many roundings of its terms.
+ROUNDINGS = 16
+# Rows of the Gram matrix that are added in one pass, which saves copying them out.
+_ROWS_PER_PASS = 8
+
+
+class Spanned(NamedTuple):
+    """A row as `spanned` times the members, plus a rest that is orthogonal to them."""
+
+    spanned: Array
+    square: Array  # of the rest; 0 if that is only rounding
+
+
+class Rows(NamedTuple):
+    """The more accurate form, as it does not square the condition number."""
+
+    rows: Array
+
+    def between(self, some: Array, others: Array) -> Array:
+        return self.rows[some] @ self.rows[others].T
+
+    def overlaps(self, members: Array, weights: Array) -> Array:
+        """Of every row with a weighted sum of the members."""
+        return self.rows @ (weights @ self.rows[members])
+
+    def split(self, members: Array, whitening: Array, row: Array) -> Spanned:
+        """`whitening` times the members' rows must be orthonormal."""
+        chosen, rest, spanned = self.rows[members], self.rows[row], jnp.zeros_like(whitening[0])
+        for _ in range(2):  # the second pass of Gram-Schmidt removes the rounding of the first
+            part = (whitening @ (chosen @ rest)) @ whitening
+            spanned, rest = spanned + part, rest - part @ chosen
+        rounding = (ROUNDINGS * epsilon(rest)) ** 2 * (1 + spanned @ spanned)
+        return Spanned(spanned, jnp.where(rest @ rest > rounding, rest @ rest, 0))
+
+
+class Move(NamedTuple):
+    """An origin m turns each row d into `scales` d − `shifts` m, and needs no new Gram matrix."""
+
+    scales: Array
+    shifts: Array
+    cross: Array  # |m|² shifts/2 − scales d·m
+
+
+class Gram(NamedTuple):
+    """The faster form, whose cost does not depend on the number of columns."""
+
+    gram: Array
+    move: Move | None = None
+
+    def between(self, some: Array, others: Array) -> Array:
+        products = self.gram[some[:, None], others]
+        if self.move is None:
+            return products
+        scales, shifts, cross = self.move
+        products *= scales[some, None] * scales[others]
+        return products + shifts[some, None] * cross[others] + cross[some, None] * shifts[others]
+
+    def overlaps(self, members: Array, weights: Array) -> Array:
+        def add(total: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
+            member, weight = term
+            return total + weight * self.gram[member], None
+
+        start = jnp.zeros_like(self.gram[0])
+        scaled = weights if self.move is None else weights * self.move.scales[members]
+        total = lax.scan(add, start, (members, scaled), unroll=_ROWS_PER_PASS)[0]
+        if self.move is None:
+            return total
+        scales, shifts, cross = self.move
+        moved = shifts * (weights @ cross[members]) + cross * (weights @ shifts[members])
+        return scales * total + moved
+
+    def split(self, members: Array, whitening: Array, row: Array) -> Spanned:
+        coordinates = whitening @ self.between(row[None], members)[0]
+        spanned = coordinates @ whitening
+        square = self.between(row[None], row[None])[0, 0] - jnp.sum(coordinates**2)
+        rounding = ROUNDINGS * epsilon(square) * (1 + jnp.sum(spanned**2))
+        return Spanned(spanned, jnp.where(square > rounding, square, 0))
+
+
+class Problem(NamedTuple):
+    """Constraints sign · row · v + κ · unit ≤ 0, for the v that is nearest to t."""
+
+    products: Rows | Gram
+    signs: Array
+    kappa: Array
+    units: Array  # what each row was multiplied by to give it length 1
+    violations: Array  # the left-hand sides at v = t
+    size: Array  # of t and the margins, to which rounding is relative
+
+    def rounding(self, multipliers: Array) -> Array:
+        """The violation that cannot be told from 0."""
+        return ROUNDINGS * epsilon(self.size) * (self.size + multipliers.sum())
+
+
+# The step of Goldfarb and Idnani's dual method, which meets one more constraint.
+#
+# It moves v until that constraint is met, while the active ones stay met. One whose multiplier
+# reaches 0 on the way is let go. The active rows stay independent, so repeated points and low ranks
+# need no special care. Nothing is factorised afresh, except to start from a guess.
 
 
 class Active(NamedTuple):
@@ -144,3 +243,117 @@ def _let_go(move: _Entering) -> _Entering:
         violation=move.violation - length * move.square,
         grown=move.multiplier + length,
     )
+
+
+# Meet the most violated constraint, again and again, until none is violated.
+#
+# Working out every violation costs more than a pivot. So a large problem goes in rounds, each of
+# which keeps track of a shortlist only.
+
+# The constraints on a round's shortlist. A problem with under twice as many has no rounds.
+SHORTLIST = 128
+# A round ends when the worst violation on its list has fallen to this share of the first.
+ROUND_ENDS_AT = 0.1
+_PIVOTS_PER_SLOT = 40
+
+
+class Unchecked(NamedTuple):
+    """An answer before it is checked."""
+
+    multipliers: Array
+    escape: Array  # the mix of the active constraints that has product 1 with each, unscaled
+    is_impossible: Array  # no v meets the constraints
+    pivots: Array
+
+
+class State(NamedTuple):
+    active: Active
+    violations: Array
+    is_stuck: Array
+    is_impossible: Array
+    pivots: Array
+
+
+class _Round(NamedTuple):
+    state: State  # with the violations of the shortlist
+    table: Array  # the members' products with the shortlist
+
+
+def solve(problem: Problem, slots: int, rank: int, guess: Active | None = None) -> Unchecked:
+    """A pivot costs the square of the `slots`. With fewer than the `rank`, they may run out."""
+    advance = _round if len(problem.signs) >= 2 * SHORTLIST else _step
+    cap = _PIVOTS_PER_SLOT * slots
+
+    def is_over(state: State) -> Array:
+        needs_slots = state.active.is_full & (slots < rank)
+        return _is_done(problem, state) | needs_slots | (state.pivots >= cap)
+
+    no, empty = jnp.array(False), Active.empty(slots, problem.signs.dtype)
+    state = State(empty, problem.violations, no, no, jnp.int32(0))
+    if guess is not None:
+        state = _with_all_violations(problem, state._replace(active=guess))
+    return _candidate(problem, iterate(functools.partial(advance, problem), state, is_over, cap)[0])
+
+
+def _step(problem: Problem, state: State) -> State:
+    row = jnp.int32(state.violations.argmax())
+    return _with_all_violations(problem, _entered(problem, state, row)[0])
+
+
+def _round(problem: Problem, state: State) -> State:
+    ceilings = jnp.where(state.active.signs != 0, -jnp.inf, jnp.inf)
+    ranking = state.violations.at[state.active.members].min(ceilings)
+    shortlist = lax.top_k(ranking.astype(jnp.float32), SHORTLIST)[1]  # the width that XLA does fast
+    signs, at_start = problem.signs[shortlist], problem.violations[shortlist]
+    enough = ROUND_ENDS_AT * state.violations.max()
+
+    def advance(now: _Round) -> _Round:
+        row = shortlist[now.state.violations.argmax()]
+        state, slot = _entered(problem, now.state, row)
+        table = now.table.at[slot].set(problem.products.between(row[None], shortlist)[0])
+        weights = state.active.signs * state.active.multipliers
+        return _Round(state._replace(violations=at_start - signs * (weights @ table)), table)
+
+    def is_over(now: _Round) -> Array:
+        is_spent = (now.state.violations.max() <= enough) | now.state.active.is_full
+        return _is_done(problem, now.state) | (is_spent & (now.state.pivots > state.pivots))
+
+    table = problem.products.between(state.active.members, shortlist)
+    start = _Round(state._replace(violations=ranking[shortlist]), table)
+    end, _ = iterate(advance, start, is_over, SHORTLIST)
+    # If only members were left violated, by rounding, another round would change nothing.
+    is_stuck = end.state.is_stuck | (end.state.pivots == state.pivots)
+    return _with_all_violations(problem, end.state._replace(is_stuck=is_stuck))
+
+
+def _entered(problem: Problem, state: State, row: Array) -> tuple[State, Array]:
+    """The state with `row` active and the violations out of date, and the slot that it took."""
+    active, slot, is_stuck, dropped = meet(problem, state.active, row, state.violations.max())
+    # Being stuck rules out a margin. Without one, the violation was only rounding.
+    is_impossible = is_stuck & (problem.kappa > 0)
+    pivots = state.pivots + 1 + dropped
+    return State(active, state.violations, is_stuck, is_impossible, pivots), slot
+
+
+def _with_all_violations(problem: Problem, state: State) -> State:
+    active = state.active
+    overlaps = problem.products.overlaps(active.members, active.signs * active.multipliers)
+    return state._replace(violations=problem.violations - problem.signs * overlaps)
+
+
+def _is_done(problem: Problem, state: State) -> Array:
+    return state.is_stuck | ~(state.violations.max() > problem.rounding(state.active.multipliers))
+
+
+def _candidate(problem: Problem, state: State) -> Unchecked:
+    members, signs, multipliers, whitening = state.active
+
+    def with_products(targets: Array) -> Array:
+        """The mix of the active constraints that has these products with them."""
+        return signs * (whitening @ (signs * targets) @ whitening)
+
+    # The active constraints drift from equality over many pivots. One correction puts them back.
+    multipliers = jnp.maximum(multipliers + with_products(state.violations[members]), 0)
+    spread = jnp.zeros_like(problem.signs).at[members].add
+    escape = spread(with_products(problem.units[members]))
+    return Unchecked(spread(multipliers), escape, state.is_impossible, state.pivots)

@@ -9,8 +9,7 @@ from jax import Array
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.norms import norm
 from jaxcap.core.precision import tolerance
-from jaxcap.solvers.smooth import newton
-from jaxcap.solvers.smooth.landscape import Landscape
+from jaxcap.solvers.smooth.landscape import Landscape, accuracy
 
 if TYPE_CHECKING:
     import optax
@@ -66,6 +65,6 @@ def _has_settled(landscape: Landscape, unit: Array) -> Array:
     pulls = jnp.abs(slopes) @ jnp.abs(landscape.rows)
     is_level = norm(gradient) <= small * jnp.minimum(jnp.abs(slopes).sum(), norm(pulls))
     # For a convex V, the weights are within |gradient| / decay of the minimum.
-    is_near = norm(gradient) <= newton.accuracy(unit) ** 0.5 * decay * norm(unit)
+    is_near = norm(gradient) <= accuracy(unit) ** 0.5 * decay * norm(unit)
     is_balanced = jnp.all(jnp.abs(gradient) <= small**0.5 * (pulls + jnp.abs(decay * unit)))
     return is_level & jnp.where(decay > 0, is_near, is_balanced)

@@ -1,18 +1,80 @@
-"""The loss and its derivatives. A unit is one vector here: its weights, then its threshold."""
+"""The loss over the weights, and what kind of function V is."""
 
 import abc
 import dataclasses
-from typing import Self
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jaxcap.core.norms import norm, or_one, wide_norm
 from jaxcap.core.precision import epsilon
 from jaxcap.core.types import Scalar, pytree
+from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.least_squares import pseudo_invert
-from jaxcap.objectives.potential import Potential
+from jaxcap.numerics.linalg import cholesky_solve
+from jaxcap.objectives import Potential
+
+# From 0.001 to a million on either side, missing the round numbers at which kinks lie.
+_SIZES = 2 ** (np.arange(-80, 161) / 8 + 0.03)
+_GRID = np.concatenate([-_SIZES[::-1], _SIZES])
+
+
+class Hinge(NamedTuple):
+    """V is straight on either side of `kink`, with the slopes `left` and `right`."""
+
+    kink: Array
+    left: Array
+    right: Array
+    fits: Array  # whether V is such a function, and has a minimum
+
+
+class Shape(NamedTuple):
+    is_convex: Array
+    has_kink: Array  # between two straight parts
+    keeps_falling: Array  # it never reaches a least value
+    is_staircase: Array  # it varies, but has no slope anywhere
+
+
+def shape_of(potential: Potential, dtype: DTypeLike) -> Shape:
+    grid, limits = jnp.asarray(_GRID, dtype), jnp.finfo(dtype)
+    _, slopes, curvatures = potential.derivatives(grid, 0.0)
+    slack, no = float(limits.eps) ** 0.5, jnp.bool(False)
+    # Comparisons are written so that the NaN of an overflow decides nothing.
+    never_rises = ~jnp.any(slopes > 0)
+    if potential.is_log:
+        return Shape(potential.is_convex(dtype), no, never_rises & (slopes[-1] < 0), no)
+    changes, is_straight = jnp.diff(slopes), curvatures == 0
+    rounding = slack * jnp.abs(slopes[1:]) + float(limits.tiny) ** 0.5
+    # A slope that underflows passes through tiny values first, unlike one that ends at a kink.
+    fades = jnp.any((slopes < 0) & (slopes > -(float(limits.tiny) ** 0.5)))
+    return Shape(
+        potential.is_convex(dtype),
+        jnp.any(is_straight[1:] & is_straight[:-1] & (changes > rounding)),
+        never_rises & (fades | (slopes[-1] < 0)),
+        ~slopes.any() & (jnp.ptp(potential.raw(grid)) > 0),
+    )
+
+
+def as_hinge(potential: Potential, dtype: DTypeLike) -> Hinge:
+    """The two straight lines that V follows far out, and whether it is no more than those."""
+    grid = jnp.asarray(_GRID, dtype)
+    values, (_, slopes, _) = potential.raw(grid), potential.derivatives(grid, 0.0)
+    ends = jnp.stack([slopes[0], slopes[-1]])
+    nearest = jnp.argmin(jnp.where(slopes == ends[:, None], jnp.abs(grid), jnp.inf), axis=1)
+    heights = values[nearest] - ends * grid[nearest]
+    left, right = ends
+    kink = (heights[0] - heights[1]) / or_one(right - left)
+
+    points = jnp.append(grid, kink)
+    lines = heights[:, None] + ends[:, None] * points
+    rounding = 8 * jnp.finfo(dtype).eps * (jnp.abs(lines).max(axis=0) + jnp.abs(heights).max())
+    is_close = jnp.abs(potential.raw(points) - lines.max(axis=0)) <= rounding
+    return Hinge(kink, left, right, is_close.all() & (left < 0) & (right >= 0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,3 +243,87 @@ class Penalised(Landscape):
         unfelt = jnp.append(is_loose * (unit[:-1] - inverse @ (x @ unit[:-1])), 0)
         scales = or_one(lax.stop_gradient(wide_norm(self.rows * self.mask[:, None], axis=0)))
         return (gradient + lax.stop_gradient(scales.max() ** 2) * unfelt) / scales
+
+
+NARROWING = 5.0  # of the smoothing of a kink, from one stage to the next
+MOST_STALLS = 3  # this many steps in a row that only follow rounding end a stage
+
+_FLAT_ENOUGH = 0.1  # the line search ends where the slope has fallen to this share
+_MOST_TRIES, _MOST_STIFFENINGS = 40, 24
+
+
+def accuracy(array: Array) -> float:
+    """The relative error above which a stalled fit is `IMPRECISE`: 5e-7, or 2e-3 in float32."""
+    return epsilon(array) ** 0.4
+
+
+class Damped(NamedTuple):
+    """The solution of (H + `factor` × the damping) solution = target."""
+
+    factor: Array
+    solution: Array
+
+
+def least_damping(hessian: Array) -> Array:
+    """The rounding of each diagonal entry, so that no column's unit hides another column."""
+    return 8 * epsilon(hessian) * or_one(jnp.abs(jnp.diagonal(hessian)))
+
+
+def damped_solve(hessian: Array, damping: Array, target: Array) -> Damped:
+    """Add `damping` to the diagonal, and more of it until the matrix is positive definite."""
+
+    def stiffen(last: Damped) -> Damped:
+        factor = 8 * last.factor
+        return Damped(factor, cholesky_solve(hessian + jnp.diag(factor * damping), target))
+
+    start = Damped(jnp.full((), 1 / 8, target.dtype), jnp.full_like(target, jnp.nan))
+    return iterate(stiffen, start, lambda d: jnp.isfinite(d.solution).all(), _MOST_STIFFENINGS)[0]
+
+
+def hides_curvature(least: Array, factor: Array, way: Array, slope: Array) -> Array:
+    """The least damping has set the step's length: the true curvature is lost in rounding."""
+    # A factor far above 1 answers a loss that is not convex, rather than rounding.
+    return (factor < 100) & (2 * factor * least @ way**2 > -slope)
+
+
+def nudge(unit: Array) -> Array:
+    """A small step in no special direction, to leave a saddle point."""
+    return 1e-2 * jnp.sin(jnp.arange(1, len(unit) + 1, dtype=unit.dtype) ** 2)
+
+
+def slope_rounding(
+    landscape: Landscape, unit: Array, way: Array, derivatives: tuple[Array, Array], width: Array
+) -> Array:
+    """A bound on the rounding of the loss's slope along `way`. A smaller slope means nothing."""
+    _, curvatures = derivatives
+    gamma_rounding = epsilon(unit) * jnp.abs(landscape.rows) @ jnp.abs(unit)
+    of_stabilities = jnp.abs(curvatures * (landscape.rows @ way)) @ gamma_rounding
+    return landscape.rounding(unit, derivatives, width) @ jnp.abs(way) + of_stabilities
+
+
+class Bracket(NamedTuple):
+    """The loss falls at the length `low` and rises at `high`."""
+
+    low: Array
+    high: Array
+    length: Array
+    is_level: Array
+
+
+def line_search(
+    slope: Callable[[Array], Array], at_start: Array, guess: Array, longest: Scalar
+) -> Bracket:
+    """Double and then bisect the step's length until the loss is level, looking only at slopes."""
+
+    def narrow(last: Bracket) -> Bracket:
+        here = slope(last.length)
+        is_level = jnp.abs(here) <= _FLAT_ENOUGH * jnp.abs(at_start)
+        is_level |= (here < 0) & (last.length >= longest)
+        low = jnp.where(here < 0, last.length, last.low)
+        high = jnp.where(here < 0, last.high, last.length)
+        length = jnp.where(jnp.isinf(high), jnp.minimum(2 * low, longest), (low + high) / 2)
+        return Bracket(low, high, jnp.where(is_level, last.length, length), is_level)
+
+    start = Bracket(jnp.zeros_like(guess), jnp.full_like(guess, jnp.inf), guess, jnp.array(False))
+    end, _ = iterate(narrow, start, lambda bracket: bracket.is_level, _MOST_TRIES)
+    return end._replace(length=jnp.where(end.is_level, end.length, end.low))

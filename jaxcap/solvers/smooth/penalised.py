@@ -8,14 +8,29 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcap.core.fit import Status, first_status
-from jaxcap.core.norms import norm, or_one
+from jaxcap.core.norms import norm, or_one, unit_length, wide_norm
 from jaxcap.core.precision import epsilon, tolerance
-from jaxcap.objectives.potential import narrowest
-from jaxcap.solvers.smooth import newton
-from jaxcap.solvers.smooth.landscape import Landscape, Penalised
+from jaxcap.numerics.least_squares import noise_floor
+from jaxcap.numerics.linalg import shortest_solver, svd
+from jaxcap.objectives import narrowest
+from jaxcap.solvers.smooth import finish
+from jaxcap.solvers.smooth.landscape import (
+    MOST_STALLS,
+    NARROWING,
+    Bracket,
+    Landscape,
+    Penalised,
+    accuracy,
+    damped_solve,
+    hides_curvature,
+    least_damping,
+    line_search,
+    nudge,
+    slope_rounding,
+)
 
 _WIDEST = 0.5
 _FIRST_REACH = 10.0  # a line search starts where the fields change by about this at most
@@ -62,18 +77,18 @@ def step(landscape: Penalised, state: State) -> State:
     stalls = jnp.where(direction.is_noise | direction.is_hidden | is_stuck, state.stalls + 1, 0)
     least = last_width(landscape, unit, direction.drift * (landscape.decay > 0))
     is_last_stage = width <= 2 * least
-    has_settled = is_close | (stalls >= newton.MOST_STALLS) | ~is_last_stage & (change < width / 10)
+    has_settled = is_close | (stalls >= MOST_STALLS) | ~is_last_stage & (change < width / 10)
 
     meets_kink = (
         (width == 0) & ~has_settled & ~direction.is_noise & (not landscape.potential.is_log)
     )
     meets_kink &= ~search.is_level | ~direction.is_curved.any()
-    narrower = jnp.maximum(width / newton.NARROWING, least)
+    narrower = jnp.maximum(width / NARROWING, least)
     next_width = jnp.where(has_settled & ~is_last_stage, narrower, width)
     moved = unit + jnp.where(is_close, 1, search.length) * way
     moved += (next_width - width) * direction.drift
     lengths = norm(landscape.rows, axis=0)
-    moved += (is_close & direction.is_saddle) * (lengths > 0) * newton.nudge(unit) / or_one(lengths)
+    moved += (is_close & direction.is_saddle) * (lengths > 0) * nudge(unit) / or_one(lengths)
 
     is_finite = jnp.isfinite(moved).all()
     status = first_status(
@@ -116,34 +131,32 @@ def _direction(landscape: Penalised, unit: Array, width: Array) -> _Direction:
     is_rounding &= (landscape.decay == 0) | ~curvatures.any()
     gradient = jnp.where(is_free & is_rounding, 0, gradient)
     steepness = norm(is_free * gradient / jnp.sqrt(or_one(squares * landscape.counts.sum())))
-    least = newton.least_damping(hessian)
+    least = least_damping(hessian)
     damping = least + is_free * _FREE_DAMPING * steepness * squares
 
     # A gradient of rounding's size shows whether a wrong weight would be felt at all.
     probe = rounding * jnp.sin(jnp.arange(len(unit), dtype=unit.dtype) ** 2 + 1)
     targets = -jnp.column_stack([gradient, widening @ rows, probe])
-    factor, solution = newton.damped_solve(hessian, damping, targets)
+    factor, solution = damped_solve(hessian, damping, targets)
     way, drift, slack = solution.T
     slope = gradient @ way
-    is_noise = -slope <= newton.slope_rounding(landscape, unit, way, (slopes, curvatures), width)
-    is_hidden = newton.is_hidden(~is_free * least, factor, way, slope)
+    is_noise = -slope <= slope_rounding(landscape, unit, way, (slopes, curvatures), width)
+    is_hidden = hides_curvature(~is_free * least, factor, way, slope)
     is_saddle = jnp.any(curvatures < 0) & (factor > epsilon(unit) ** -0.5)
-    is_slack = newton.is_hidden(~is_free * least, factor, slack, probe @ slack)
+    is_slack = hides_curvature(~is_free * least, factor, slack, probe @ slack)
     # Smoothing makes any Hessian stiff, which is harmless while the penalty outweighs rounding.
     noise = epsilon(unit) * norm(slopes * norm(rows))
-    is_slack &= (width == 0) | (noise > newton.accuracy(unit) * landscape.decay * norm(unit[:-1]))
+    is_slack &= (width == 0) | (noise > accuracy(unit) * landscape.decay * norm(unit[:-1]))
     rates = rows @ way
     missed = (landscape.slopes(rows @ unit + rates, width)[1] - curvatures) * rates * norm(rows)
-    is_misleading = norm(missed) > newton.accuracy(unit) * landscape.decay * norm(unit[:-1])
+    is_misleading = norm(missed) > accuracy(unit) * landscape.decay * norm(unit[:-1])
     is_misleading &= (landscape.decay > 0) & (not landscape.potential.is_log)
     return _Direction(
         way, drift, slope, is_noise, is_hidden, is_slack, is_saddle, is_misleading, curvatures != 0
     )
 
 
-def _line_search(
-    landscape: Penalised, unit: Array, direction: _Direction, width: Array
-) -> newton.Bracket:
+def _line_search(landscape: Penalised, unit: Array, direction: _Direction, width: Array) -> Bracket:
     way = direction.way
     gamma, rates = landscape.rows @ unit, landscape.rows @ way
 
@@ -153,12 +166,12 @@ def _line_search(
 
     reach = (_FIRST_REACH + landscape.largest(gamma)) / or_one(landscape.largest(rates))
     longest = jnp.where(direction.is_noise, jnp.minimum(1, reach), jnp.inf)
-    return newton.line_search(slope, direction.slope, jnp.minimum(1, reach), longest)
+    return line_search(slope, direction.slope, jnp.minimum(1, reach), longest)
 
 
 def _is_precise(landscape: Penalised, unit: Array, direction: _Direction, width: Array) -> Array:
     """Once only rounding drives the steps, their size is the error that remains."""
-    way, allowed = direction.way, newton.accuracy(unit)
+    way, allowed = direction.way, accuracy(unit)
     is_settled = norm(way[:-1]) <= allowed * norm(unit[:-1])
     is_doubtful = direction.is_hidden | direction.is_slack | direction.is_misleading
     size = 1 + landscape.largest(landscape.rows @ unit)
@@ -167,3 +180,57 @@ def _is_precise(landscape: Penalised, unit: Array, direction: _Direction, width:
     fields_hold = (change <= allowed * size) | (width > 0)
     is_negligible = landscape.is_negligible(unit, landscape.slopes(landscape.rows @ unit, width)[0])
     return jnp.where(landscape.decay > 0, is_settled & ~is_doubtful, fields_hold) | is_negligible
+
+
+_PIVOTS_PER_INPUT = 30
+
+
+class Whitening(NamedTuple):
+    """A unit is `basis @ coordinates`, and its coordinates are `inverse @ unit`."""
+
+    basis: Array
+    inverse: Array
+
+
+def coordinates(landscape: Penalised) -> Whitening:
+    """Whitened ones if there is no penalty. They span only the patterns, so w is the shortest."""
+    identity = jnp.eye(landscape.rows.shape[1], dtype=landscape.rows.dtype)
+
+    def whitened() -> Whitening:
+        x = landscape.rows[:, :-1] * landscape.mask[:, None]
+        scales = or_one(wide_norm(x, axis=0))
+        _, values, vt = svd(x / scales)
+        values = jnp.where(values > noise_floor(values), values, 0)
+        directions = (values > 0)[:, None] * vt * scales
+        basis = shortest_solver(directions) * (values > 0) / or_one(values)
+        inverse = values[:, None] * directions
+        rest = (0, len(identity) - len(values))
+        return Whitening(
+            jnp.pad(basis, ((0, 1), rest)).at[-1, -1].set(1),
+            jnp.pad(inverse, (rest, (0, 1))).at[-1, -1].set(1),
+        )
+
+    return lax.cond(landscape.decay == 0, whitened, lambda: Whitening(identity, identity))
+
+
+def can_run_away(landscape: Penalised, is_wanted: Array) -> Array:
+    """Whether a change that costs nothing raises some pattern's field and lowers none.
+
+    Then a V that keeps falling has no minimum: the data is separable or quasi-separable.
+
+    References:
+        Albert and Anderson, Biometrika 71, 1 (1984).
+    """
+    rows = landscape.rows * landscape.mask[:, None]
+
+    # Projected on the cone of changes that lower no field, Σ row is zero unless there is such a
+    # change. The projection is the shortest Σ s · row with every s ≥ 1.
+    rows = unit_length(rows / or_one(wide_norm(rows, axis=0)))
+    ones = jnp.ones_like(rows[:, 0])
+    problem = finish.Problem(rows, ones, jnp.inf * ones, 0.0)
+    cap = _PIVOTS_PER_INPUT * min(rows.shape) * (is_wanted & (landscape.decay == 0))
+    change = finish.solve(problem, finish.init(problem), cap)[0].weights
+    rises = rows @ change
+    is_proof = rises.min() >= -tolerance(rows) * rises.max()
+    is_proof &= rises.max() > epsilon(rows) ** 0.5 * norm(change)
+    return is_wanted & is_proof & (landscape.decay == 0)

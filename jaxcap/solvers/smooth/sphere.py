@@ -12,9 +12,20 @@ from jax import Array
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.norms import norm, or_one
 from jaxcap.core.precision import epsilon, tolerance
-from jaxcap.objectives.potential import narrowest
-from jaxcap.solvers.smooth import newton
-from jaxcap.solvers.smooth.landscape import Sphere
+from jaxcap.objectives import narrowest
+from jaxcap.solvers.smooth.landscape import (
+    MOST_STALLS,
+    NARROWING,
+    Bracket,
+    Sphere,
+    accuracy,
+    damped_solve,
+    hides_curvature,
+    least_damping,
+    line_search,
+    nudge,
+    slope_rounding,
+)
 
 _WIDEST = 0.1
 _LONGEST_STEP = 0.5
@@ -50,9 +61,9 @@ def step(landscape: Sphere, state: State) -> State:
     slope = slopes @ rates
     search = _line_search(landscape, gamma, rates, way, width, slope)
 
-    is_stalled = -slope / scale <= newton.slope_rounding(landscape, unit, way, derivatives, width)
-    is_stalled |= is_hidden & (norm(way) < newton.accuracy(unit))
-    is_imprecise = is_hidden | has_soft_spot | (norm(way) > newton.accuracy(unit))
+    is_stalled = -slope / scale <= slope_rounding(landscape, unit, way, derivatives, width)
+    is_stalled |= is_hidden & (norm(way) < accuracy(unit))
+    is_imprecise = is_hidden | has_soft_spot | (norm(way) > accuracy(unit))
     if landscape.potential.is_log:
         # V is smooth, so only rounding can keep the line search from finding a level point.
         is_stalled |= ~search.is_level & (norm(way) < epsilon(unit) ** 0.5)
@@ -61,10 +72,10 @@ def step(landscape: Sphere, state: State) -> State:
     # On inputs of a large scale, a tiny step of the weights can still be a long one for the fields.
     length = jnp.maximum(norm(way), landscape.largest(rates) / _ORDINARY_RATE)
     is_close = length < jnp.maximum(tolerance(unit), width / 30)
-    has_settled = is_close | (stalls >= newton.MOST_STALLS)
+    has_settled = is_close | (stalls >= MOST_STALLS)
     is_last_stage, next_width = width <= narrowest(unit), width
     if not landscape.potential.is_log:
-        narrower = jnp.maximum(width / newton.NARROWING, narrowest(unit))
+        narrower = jnp.maximum(width / NARROWING, narrowest(unit))
         next_width = jnp.where((width == 0) & ~search.is_level & ~has_settled, _WIDEST, width)
         next_width = jnp.where(has_settled & ~is_last_stage, narrower, next_width)
 
@@ -76,7 +87,7 @@ def step(landscape: Sphere, state: State) -> State:
     )
     moved = unit + jnp.where(is_close, 1, search.length) * way
     # Starting among the patterns, no step leaves their span, even where the minimum lies outside.
-    moved += (has_settled & is_last_stage & is_saddle) * newton.nudge(unit) * _is_felt(landscape)
+    moved += (has_settled & is_last_stage & is_saddle) * nudge(unit) * _is_felt(landscape)
     unit = jnp.where(is_finite, landscape.normalised(moved), unit)
     return State(unit, next_width, stalls * ~has_settled, status)
 
@@ -98,24 +109,24 @@ def _direction(landscape: Sphere, unit: Array, slopes: Array, curvatures: Array)
     hessian += or_one(sizes @ radius**2) * radius[:, None] * radius
     hessian += jnp.diag(is_idle * or_one(2 * sizes.max()))
 
-    least = newton.least_damping(hessian)
+    least = least_damping(hessian)
     damping = norm(gradient) / 10 + least
     # The response to a push in no special direction lies along the softest ones.
-    push = landscape.tangent(unit, newton.nudge(unit) * _is_felt(landscape))
-    factor, both = newton.damped_solve(hessian, damping, jnp.column_stack([-gradient, push]))
+    push = landscape.tangent(unit, nudge(unit) * _is_felt(landscape))
+    factor, both = damped_solve(hessian, damping, jnp.column_stack([-gradient, push]))
     way, response = both.T
     is_saddle = (factor > 1) & jnp.any(factor * damping > epsilon(unit) ** 0.5 * sizes.max())
     # Where the slopes all but vanish the minimum is a flat region, and no curvature is missed.
     is_pulled = jnp.abs(slopes).max() > 10 * epsilon(unit) ** 0.5 * jnp.abs(curvatures).max()
-    is_hidden = is_pulled & newton.is_hidden(least, factor, way, gradient @ way)
-    has_soft_spot = is_pulled & newton.is_hidden(damping, factor, response, -push @ response)
+    is_hidden = is_pulled & hides_curvature(least, factor, way, gradient @ way)
+    has_soft_spot = is_pulled & hides_curvature(damping, factor, response, -push @ response)
     way = landscape.tangent(unit, way)
     return _Direction(way, is_saddle & (decay < 0), is_hidden, has_soft_spot)
 
 
 def _line_search(
     landscape: Sphere, gamma: Array, rates: Array, way: Array, width: Array, at_start: Array
-) -> newton.Bracket:
+) -> Bracket:
     square, longest = way[:-1] @ way[:-1], _LONGEST_STEP / or_one(norm(way))
 
     def slope(t: Array) -> Array:
@@ -123,7 +134,7 @@ def _line_search(
         moved = (gamma + t * rates) / length
         return landscape.slopes(moved, width)[0] @ (rates - moved * t * square / length)
 
-    return newton.line_search(slope, at_start, jnp.minimum(1, longest), longest)
+    return line_search(slope, at_start, jnp.minimum(1, longest), longest)
 
 
 def has_underflowed(landscape: Sphere, unit: Array) -> Array:

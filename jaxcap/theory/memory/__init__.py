@@ -3,9 +3,8 @@
 Temperatures are for couplings that are scaled as in `jaxcap.networks.phase_diagram`.
 """
 
-from jaxcap.theory.memory.dense import dense_bit_error, dense_capacity, softmax_capacity
+from jaxcap.theory.memory.dense import dense_bit_error, dense_capacity, first_step, softmax_capacity
 from jaxcap.theory.memory.hebb import PhaseLines, Retrieval, capacity, phase_lines, retrieval
-from jaxcap.theory.memory.one_step import first_step
 from jaxcap.theory.memory.sparse import (
     SparseRetrieval,
     sparse_capacity,

@@ -1,1 +1,0 @@
-"""Coombes and Campbell's "Efficient learning beyond saturation": sweeps, claims and plots."""
