@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from jaxcap import theory as t
 from tests.helpers import reference
+from tests.theory import by_scipy
 
 TABLES = reference("theory")
 
@@ -32,42 +33,44 @@ def with_teacher(function):
 
 
 CURVES = [
-    ("gardner_capacity", "kappa", "alpha_c", t.gardner_capacity),
-    ("gardner_kappa", "alpha", "kappa", t.gardner_stability),
-    ("gardner_biased", "m kappa", "alpha_c", biased),
-    ("gardner_biased_labels", "m kappa", "alpha_c", biased_labels),
-    ("min_error_rs", "alpha kappa", "error", t.gardner_min_error),
     ("min_error_1rsb", "alpha kappa", "error", partial(t.gardner_min_error, rsb=1)),
-    ("pseudo_inverse_stability", "alpha", "kappa", t.feature_matrix_stability),
     (
         "pseudo_inverse_stability",
         "alpha",
         "kappa_teacher",
         with_teacher(t.feature_matrix_stability),
     ),
-    ("least_squares_random", "alpha", "training_error", train("pseudo_inverse", "random")),
     ("least_squares_teacher", "alpha", "training_error", train("pseudo_inverse", "teacher")),
     ("least_squares_teacher", "alpha", "generalisation_error", fresh("pseudo_inverse")),
-    ("hebb_random", "alpha", "training_error", train("hebb", "random")),
     ("hebb_teacher", "alpha", "training_error", train("hebb", "teacher")),
-    ("hebb_teacher", "alpha", "generalisation_error", fresh("hebb")),
     ("max_stability_teacher", "alpha", "generalisation_error", fresh("max_stability")),
     ("max_stability_teacher", "alpha", "kappa", with_teacher(t.gardner_stability)),
-    ("gibbs_teacher", "alpha", "generalisation_error", fresh("gibbs")),
-    ("bayes_teacher", "alpha", "generalisation_error", fresh("bayes")),
-    (
-        "max_stability_distribution",
-        "alpha",
-        "support_fraction",
-        lambda a: t.optimal_stabilities(a)[1],
-    ),
-    (
-        "max_stability_distribution",
-        "alpha",
-        "mean_stability",
-        lambda a: t.optimal_stabilities(a).mean,
-    ),
 ]
+
+
+LOADS, BIASES = [[0.1, 0.5, 1, 1.7, 2]], [[0.2, 0.2, 0.6, 0.9], [0, 1, 0.5, 0]]
+FORMULAS = [
+    (by_scipy.capacity, t.gardner_capacity, [[0, 0.25, 0.5, 1.5, 3]]),
+    (by_scipy.stability, t.gardner_stability, LOADS),
+    (by_scipy.biased, biased, BIASES),
+    (by_scipy.biased_labels, biased_labels, BIASES),
+    (by_scipy.min_error, t.gardner_min_error, [[2.25, 3, 10, 1.5], [0, 0, 0, 0.5]]),
+    (by_scipy.support_fraction, lambda a: t.optimal_stabilities(a).support_fraction, LOADS),
+    (by_scipy.mean_stability, lambda a: t.optimal_stabilities(a).mean, LOADS),
+    (by_scipy.projector_stability, t.feature_matrix_stability, [[0.1, 0.5, 0.9]]),
+    (by_scipy.least_squares_error, train("pseudo_inverse", "random"), [[1.1, 2, 4]]),
+    (by_scipy.hebb_error, train("hebb", "random"), LOADS),
+    (by_scipy.hebb_generalization, fresh("hebb"), LOADS),
+    (by_scipy.gibbs_generalization, fresh("gibbs"), [[0.25, 1, 10]]),
+    (by_scipy.bayes_generalization, fresh("bayes"), [[0.25, 1, 10]]),
+]
+
+
+@pytest.mark.parametrize(("formula", "function", "arguments"), FORMULAS)
+def test_matches_the_printed_formula(formula, function, arguments):
+    expected = list(map(formula, *arguments))
+    assert_allclose(function(*arguments), expected, rtol=1e-6, atol=1e-10)
+    assert type(function(*(column[0] for column in arguments))) is float
 
 
 @pytest.mark.parametrize(("table", "inputs", "output", "function"), CURVES)
