@@ -89,7 +89,7 @@ def test_loading_runs_no_pickle():
 @pytest.mark.parametrize("name", RESUMABLE)
 @pytest.mark.slow
 def test_a_file_resumes_and_gives_an_unbroken_run(name, version, monkeypatch, request):
-    if name in ("sweep", "grid"):
+    if name in ("sweep", "grid") and version < 4:
         request.getfixturevalue("as_if_right")
     if name == "grid" and jax.__version__ != "0.10.2":
         pytest.skip("a measure of one's own is known by its trace, which depends on JAX")

@@ -97,7 +97,7 @@ def deviations(table: np.ndarray) -> np.ndarray:
     return relative - relative.mean(axis=1, keepdims=True)
 
 
-def variance(effects: np.ndarray, fraction: float) -> Any:
+def jackknife_variance(effects: np.ndarray, fraction: float) -> Any:
     """That of ln N* over new data, from its `deviations`, less the noise of the draws."""
     draws, parts = effects.shape
     if draws < 2:
@@ -270,7 +270,7 @@ def log_error(first: ManifoldCapacity, second: ManifoldCapacity | None = None) -
         effects: Any = sum(sign * deviations(table[:, 1:]) for sign, table in signed)
         sets, fraction = first.settings["sets"], first.settings["deleted"]
         turns = np.flatnonzero(is_whole) % sets
-        each = [variance(effects[turns == k], fraction) for k in range(sets)]
+        each = [jackknife_variance(effects[turns == k], fraction) for k in range(sets)]
         variance += np.maximum(np.mean(each), 0)
     return float(np.sqrt(variance))
 

@@ -27,7 +27,7 @@ X = clouds(np.random.default_rng(0))
 def test_the_variance_of_a_given_table():
     case = reference("recordings")["jackknife"]
     effects = capacity_result.deviations(np.array(case["deletions"]))
-    assert_allclose(capacity_result.variance(effects, 1 / 6), case["variance"], 1e-5)
+    assert_allclose(capacity_result.jackknife_variance(effects, 1 / 6), case["variance"], 1e-5)
 
 
 @pytest.mark.parametrize(
