@@ -29,7 +29,7 @@ from jaxcap.results.files import PathLike
 from jaxcap.solvers.cone import Points, gram_pays, moved, prepare, project
 
 # About N* constraints are active in a draw, which is seldom more than this for each group.
-_ACTIVE_PER_GROUP, _LEAST_SLOTS = 8, 64
+_ACTIVE_PER_GROUP, _LEAST_SLOTS = 7, 64
 
 
 def capacity(
@@ -113,8 +113,8 @@ def capacity(
             moves = call(deletions, points, weights, optimise=False, center=recentres)
     rank, usual = min(rows.shape), max(_ACTIVE_PER_GROUP * len(data.names), _LEAST_SLOTS)
     # Each attempt is compiled only if some draw fails in the one before it.
-    attempts = [_Draws(points, labelling, kappa, moves, usual, True)] * (usual < rank)
-    attempts.append(_Draws(points, labelling, kappa, moves, None, True))
+    slots = [usual * 2**k for k in range(rank.bit_length()) if 1.2 * usual * 2**k < rank]
+    attempts = [_Draws(points, labelling, kappa, moves, each, True) for each in (*slots, None)]
     if with_gram or parts is not None:
         attempts.append(_Draws(points._replace(gram=None), labelling, kappa, moves, None, False))
     program = None

@@ -302,8 +302,7 @@ def _error(measure: str, rule: Any, alpha: ArrayLike, task: TaskLike) -> Values:
     if measure == "generalization_error" and name in _POSTERIORS and not options:
         return result(_POSTERIORS[name](task, alphas).generalization_error)
     function = choice("rule with a formula", name, {each.__name__: each for each in THEORIES})
-    parameters = inspect.signature(function).parameters.values()
-    options = {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY} | options
+    options = (inspect.unwrap(function).__kwdefaults__ or {}) | options
     return result(THEORIES[function].at(Setting(options, data_model(task), measure, alphas, None)))
 
 
