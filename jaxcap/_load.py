@@ -16,7 +16,8 @@ _KINDS: dict[str, Any] = {
     each._KIND: each
     for each in (
         *(Sweep, Reproduction, CapacityCurve, CapacityScaling, LearningCurve),
-        *(decoding.Decoding, decoding.Abstraction, online.Simulation, online.Trajectory),
+        *(decoding.Decoding, decoding.Classification, decoding.Abstraction),
+        *(online.Simulation, online.Trajectory),
         *(manifolds.ManifoldCapacity, manifolds.ManifoldGeometry, manifolds.FewShot),
         *(manifolds.Comparison, networks.Basins, networks.PhaseDiagram, networks.Network),
     )

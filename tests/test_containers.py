@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -110,6 +111,7 @@ CALLS = {
     "names of groups": lambda x, y, g: np.array(manifolds.few_shot(x, g).groups),
     "decode": lambda x, y, g: decoding.decode(x, g, folds=2, shuffles=2, variables={"y": y}).labels,
     "trials": lambda x, y, g: decoding.decode(x, y, trial_ids=g, folds=2, shuffles=0).accuracy,
+    "classify": lambda x, y, g: decoding.classify(x, g, folds=2, shuffles=0).confusion,
     "abstraction": lambda x, y, g: decoding.abstraction(x, g, nulls=0).parallelism,
     "grow": lambda x, y, g: networks.grow(x, y).predict(x),
     "RuleClassifier": lambda x, y, g: RuleClassifier("pseudo_inverse").fit(x, g).predict(x),
@@ -206,6 +208,9 @@ ORDERED = {
     "frame": pd.DataFrame({"y": pd.Categorical(LEVELS, ["low", "high"], ordered=True)}),
     "polars": pl.Series(LEVELS, dtype=pl.Enum(["low", "high"])),
 }
+ORDERED["arrow"] = pa.array(ORDERED["categorical"])
+ORDERED["arrow table"] = pa.table({"y": ORDERED["arrow"]})
+ORDERED["arrow in pandas"] = pd.Series(pd.arrays.ArrowExtensionArray(ORDERED["arrow"]))
 
 
 @pytest.mark.parametrize("name", ORDERED)
@@ -251,3 +256,36 @@ def test_sizes_are_rounded_and_a_covariance_may_be_its_diagonal():
     diagonal = np.arange(1.0, 8)
     for make in (tasks.random, tasks.teacher):
         assert_same(sampled(make(covariance=diagonal)), sampled(make(covariance=np.diag(diagonal))))
+
+
+def test_bytes_stay_distinct_and_missing_ones_stay_missing():
+    x = [[1], [2], [3], [4]]
+    assert not jaxcap.separability(x, [b"\xe4", b"\xe4", b"\xf6", b"\xe4"], True).margin > 0
+    for y in ([b"a", b"a", None, None], [None, b"a", b"b", b"b"]):
+        with pytest.raises(ValueError, match="no value in row"):
+            jaxcap.separability(x, pd.Series(y))
+
+
+@pytest.mark.parametrize("categories", [[b"b", b"a"], np.array(["2021", "2020"], "M8[ns]")])
+def test_categories_of_any_type_keep_their_order_in_a_file(categories, tmp_path):
+    found = manifolds.few_shot(X, pd.Categorical.from_codes(GROUPS % 2, categories, ordered=True))
+    found.save(tmp_path / "result.npz")
+    assert found.groups[0] > found.groups[1]
+    assert jaxcap.load(tmp_path / "result.npz").groups == found.groups
+
+
+@pytest.mark.parametrize("name", ["categorical", "series", "polars", "arrow"])
+def test_ordered_categories_keep_their_order_as_a_value_for_each_group(name):
+    for given in ({"dichotomies": {"v": ORDERED[name]}}, {"variables": {"v": ORDERED[name]}}):
+        found = decoding.decode(X, GROUPS, folds=2, shuffles=0, **{"dichotomies": ["v"]} | given)
+        assert found.dichotomies.tolist() == [[-1, -1, 1, 1]]
+
+
+def test_the_groups_of_a_stack_have_the_names_that_xarray_gives_them():
+    stack = xr.DataArray(STACK, dims=["group", "row", "cell"], coords={"group": [1, 2, 3, 0]})
+    assert_same(manifolds.few_shot(stack).snr, manifolds.few_shot(X, (GROUPS + 1) % 4).snr, "names")
+
+
+def test_a_boolean_column_does_not_narrow_a_frame():
+    frame = pd.DataFrame(X.astype(np.float32)).assign(flag=Y > 0)
+    assert rules.hebb(frame, Y).weights.dtype == np.float64

@@ -97,6 +97,7 @@ CASES = {
     "manifolds": Case(partial(manifolds.capacity, CLOUDS), lambda r: r.critical_dimension, "draws"),
     "geometry": Case(partial(manifolds.geometry, CLOUDS), lambda r: 1 / r.capacity, "draws"),
     "decode": Case(partial(decoding.decode, CLOUDS, folds=2), lambda r: r.accuracy, "shuffles"),
+    "classify": Case(partial(decoding.classify, CLOUDS, folds=2), lambda r: r.accuracy, "shuffles"),
     "abstraction": Case(partial(decoding.abstraction, CLOUDS[:4]), lambda r: r.ccgp, "nulls"),
 }
 DRAWN = [name for name, case in CASES.items() if case.option]
@@ -106,7 +107,7 @@ OTHERS = {
     "comparison": partial(manifolds.compare, CLOUDS, 2 * CLOUDS + 1, draws=20, over="draws"),
     "trajectory": partial(online.predict, online.oja(), [1, 2]),
 }
-QUICK = ("sweep", "learning curve", "geometry", "decode", "abstraction", "few shot")
+QUICK = ("sweep", "learning curve", "geometry", "decode", "classify", "abstraction", "few shot")
 
 
 def run(name, trials=20, **more):
@@ -166,7 +167,7 @@ def test_seeds_and_checkpoints(name, monkeypatch):
     monkeypatch.setattr(runner.Runner, "__call__", lambda *a: seen.update(a[1]) or call(*a))
     for resumed in (run(name, checkpoint="run.npz"), jaxcap.load("run.npz")):
         np.testing.assert_equal(resumed.arrays, whole.arrays)
-    folds = set(range(2)) if name == "decode" else set()
+    folds = set(range(2)) if name in ("decode", "classify") else set()
     assert seen - folds == (set() if name == "geometry" else set(range(8, 20)))
     with pytest.raises(ValueError, match=r"differs in .*seed"):
         run(name, seed=1, checkpoint="run.npz")
@@ -331,3 +332,37 @@ def test_a_curve_says_what_it_measured():
     assert "random task with gaussian inputs" in repr(CURVE(n=10, trials=2))
     groups = jaxcap.capacity_curve(task=tasks.from_data(ROWS, groups=GROUPS), trials=2)
     assert "groups per feature kept" in repr(groups)
+
+
+@pytest.mark.parametrize(
+    "call", [partial(jaxcap.sweep, "hebb"), partial(jaxcap.capacity_curve, rule="hebb")]
+)
+def test_a_measures_own_nan_is_not_left_out_of_its_mean(call):
+    measures = {"log": lambda fit, x, y, mask: jnp.log(fit.weights[0])}
+    found = call(n=5, alphas=[1.4], trials=9, measures=measures)
+    assert np.isfinite(found["log"]).any()
+    assert np.isnan(found.mean("log")).all()
+
+
+def test_a_measure_of_a_simulation_may_have_any_name():
+    found = OJA(n=10, trials=3, measures={"start_angle": lambda state: state.Q.sum()})
+    assert found["start_angle"].shape == found["error"].shape
+
+
+def test_a_limit_of_steps_is_not_given_twice():
+    with pytest.raises(ValueError, match="either by itself or in the grid"):
+        jaxcap.capacity_curve(n=9, rule="perceptron", max_steps=2, grid={"max_passes": [1, 9]})
+
+
+def test_default_loads_suit_every_size_of_a_grid():
+    task = jaxcap.tasks.from_data(ROWS[:14, :4], subsample_columns=True)
+    found = jaxcap.capacity_curve(grid={"n": [4, 2]}, task=task, trials=2)
+    assert_allclose(found.alphas.max(), 14 / 4)
+
+
+def test_a_formula_takes_a_rule_that_is_told_to_fit_no_bias():
+    errors = [
+        jaxcap.theory.generalization_error(rule, 2)
+        for rule in ("hebb", partial(jaxcap.rules.hebb, fit_bias=False))
+    ]
+    assert errors[0] == errors[1]

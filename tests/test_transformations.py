@@ -123,7 +123,7 @@ CASES = {
         True,
     ),
     "few_shot": Case(
-        lambda x, shots: manifolds.few_shot(x, GROUPS, shots).mean_error,
+        lambda x, shots: manifolds.few_shot(x, GROUPS, shots).mean_predicted,
         (X, 2.0),
         ((0, spoilt(X)), (0, np.where(GROUPS[:, None], X, 1)), (1, -1.0)),
         True,

@@ -149,7 +149,9 @@ def plan_curve(given: Request, trials: int) -> tuple[CapacityCurve, list[Program
     if "n" in grid.values:
         if sizes.by_columns:
             raise ValueError("a task with groups runs over features, so its grid cannot hold n")
-        alphas = alphas if experiment.alphas is None else experiment.alphas
+        widest = _checked_question(given, experiment.task, max(experiment.ns), kappas)[1]
+        usual = widest.load(widest.asked[widest.asked * min(experiment.ns) >= max(experiment.ns)])
+        alphas = usual if experiment.alphas is None else experiment.alphas
         given = given._replace(alphas=alphas)
         questions = {n: _checked_question(given, experiment.task, n, kappas) for n in experiment.ns}
     largest = questions[max(questions)][0]
@@ -159,6 +161,9 @@ def plan_curve(given: Request, trials: int) -> tuple[CapacityCurve, list[Program
             'an exact curve has no fit to measure; pass a rule, such as "max_stability"'
         )
     rule = None if exact else experiment.rules.get("") or bind(_best_rule(first))
+    varied = [name.removeprefix("rule.") for name in grid.values]
+    if rule and given.max_steps and rule.facts.step_limit in varied:
+        raise ValueError("give max_steps either by itself or in the grid, not both")
     cells = (largest.n if sizes.by_columns else largest.p) * math.prod(grid.shape)
     table_bytes = 8.0 * cells * (whole_number("trials", trials) + 4000)
     memory.check(table_bytes, "the results need", "use fewer trials", on_host=True)

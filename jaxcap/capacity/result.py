@@ -271,9 +271,6 @@ class CapacityCurve(OverLoads):
     def _has_value(self, name: str) -> np.ndarray:
         return self[name] != UNDECIDED if name == "verdicts" else super()._has_value(name)
 
-    def _has_broken_down(self, name: str) -> np.ndarray:
-        return np.isnan(self[name])
-
     def _assemble(self, results: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """The arrays, from the results of each point of the grid."""
         if self.exact:

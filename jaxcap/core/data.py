@@ -39,9 +39,16 @@ def as_array(name: str, value: Any) -> Any:
     first = array.flat[0] if array.size else None
     if isinstance(first, list | np.ndarray) and len(set(map(np.shape, array.flat))) == 1:
         return as_array(name, array.tolist())  # a column of equal arrays
-    if isinstance(first, bytes):
-        return np.strings.decode(array.astype(bytes), "utf-8", "replace")
+    if array.dtype.kind in "SO" and any(isinstance(each, bytes) for each in array.flat):
+        # Escapes keep apart the names that are not UTF-8, and a missing entry stays missing.
+        cells = [_as_text(each) for each in array.flat]
+        is_text = all(isinstance(each, str) for each in cells)
+        return np.fromiter(cells, object).astype(str if is_text else object).reshape(array.shape)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def _as_text(cell: Any) -> Any:
+    return cell.decode("utf-8", "backslashreplace") if isinstance(cell, bytes) else cell
 
 
 def _of_pandas_frame(frame: Any) -> Any:
@@ -51,7 +58,7 @@ def _of_pandas_frame(frame: Any) -> Any:
         return frame
     if frame.isna().any(axis=None):
         return frame.to_numpy(float, na_value=np.nan)
-    return frame.to_numpy(np.result_type(*dtypes))
+    return frame.to_numpy(dtypes.pop() if len(dtypes) == 1 else np.result_type(*dtypes, np.int32))
 
 
 def _holds_special_arrays(value: Any) -> bool:

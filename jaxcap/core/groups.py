@@ -15,7 +15,14 @@ from jaxcap.core.data import (
     names_along,
     with_same_columns,
 )
-from jaxcap.core.labels import as_categories, as_cells, as_two_classes, describe_labels, storable
+from jaxcap.core.labels import (
+    as_categories,
+    as_cells,
+    as_two_classes,
+    describe_labels,
+    ranks_of,
+    storable,
+)
 from jaxcap.core.types import ArrayLike, is_traced
 
 # Rows that come with a group each, or else one (samples, features) array for each group.
@@ -34,20 +41,23 @@ def as_rows(x: Any, groups: Groups, name: str = "groups") -> tuple[Any, Any]:
                 f"x.reshape(len(x), -1), or leave {name} out if x holds one array for each"
             )
         return as_matrix("x", rows), groups
+    names = names_along(x, 0)
+    names = names if names is not None and names.is_unique else None
     if isinstance(x, np.ndarray) and x.dtype == object and x.size and np.ndim(x.flat[0]) == 2:
         x = list(x.flat)  # a cell array, as `loadmat` gives it
     elif hasattr(x, "iloc") and x.dtypes is np.dtype(object):  # a series of matrices
-        x = dict(x) if x.index.is_unique else list(x)
+        x = list(x)
     if not isinstance(x, Mapping | list | tuple):
         if (stack := as_numbers("x", x)).ndim != 3 or not stack.size:
             raise ValueError(_needs_groups(name, f"an array of shape {stack.shape}"))
-        return stack.reshape(-1, stack.shape[2]), np.arange(len(stack)).repeat(stack.shape[1])
-    return _joined(
-        with_same_columns("x", x if isinstance(x, Mapping) else dict(enumerate(x))), name
-    )
+        names = np.arange(len(stack)) if names is None else names
+        return stack.reshape(-1, stack.shape[2]), names.repeat(stack.shape[1])
+    parts = with_same_columns("x", x if isinstance(x, Mapping) else dict(enumerate(x)))
+    rows, names = _joined(parts, name), np.fromiter(parts, object) if names is None else names
+    return rows, names.repeat(list(map(len, parts.values())))
 
 
-def _joined(parts: dict[Any, Any], name: str) -> tuple[Any, np.ndarray]:
+def _joined(parts: dict[Any, Any], name: str) -> Any:
     arrays = list(parts.values())
     if all(part.ndim < 2 for part in arrays):
         raise ValueError(_needs_groups(name, "a list of rows" if parts else "nothing"))
@@ -59,8 +69,7 @@ def _joined(parts: dict[Any, Any], name: str) -> tuple[Any, np.ndarray]:
                 f"x[{key!r}] has {part.shape[1]} features, but the first group has "
                 f"{arrays[0].shape[1]}; if the arrays are (features, samples), transpose each"
             )
-    join = jnp.concatenate if is_traced(*arrays) else np.concatenate
-    return join(arrays), np.repeat(np.fromiter(parts, object), list(map(len, arrays)))
+    return jnp.concatenate(arrays) if is_traced(*arrays) else np.concatenate(arrays)
 
 
 def _needs_groups(name: str, found: str) -> str:
@@ -92,13 +101,15 @@ def for_each_group(what: str, values: Any, names: np.ndarray, kind: str = "group
     """Values with one entry or column for each group, in the order of `names`.
 
     Those that carry names are matched by them, unless their container numbered them by itself.
+    Ordered categories become their ranks.
     """
     if isinstance(values, Mapping):
         keys, cells = list(values), as_cells(what, list(values.values()))
     else:
-        cells = as_cells(what, values)
+        ranks = ranks_of(values)
+        cells = as_cells(what, values) if ranks is None else ranks
         if (keys := names_along(values, cells.ndim - 1)) is None:
-            return values
+            return values if ranks is None else ranks
     # Groups that are named by tuples or enums are known by their text.
     places = {known: k for k, key in enumerate(keys) for known in (str(key), key)}
     found = [places.get(name, places.get(str(name))) for name in names.tolist()]
@@ -119,8 +130,8 @@ def as_dichotomies(what: str, values: Any, names: np.ndarray, kind: str = "group
     table = np.ma.atleast_2d(as_array(what, ordered))
     if table.ndim != 2 or table.shape[1] != len(names) or not len(table):
         raise ValueError(
-            f"{what} must have one entry for each of the {len(names)} {kind}s, in the sorted order "
-            f"of their names, or be a stack of such rows; it has shape {table.shape}"
+            f"{what} must have one entry for each of the {len(names)} {kind}s, in the order of "
+            f"their names or categories, or be a stack of such rows; it has shape {table.shape}"
         )
     if len(labels := as_categories(what, table.ravel(), table.size)[0]) > 2:
         raise ValueError(
@@ -128,3 +139,16 @@ def as_dichotomies(what: str, values: Any, names: np.ndarray, kind: str = "group
             f"{describe_labels(labels.tolist())}; to leave a {kind} out, drop its rows"
         )
     return as_two_classes(table.ravel(), table.size, what).reshape(table.shape)
+
+
+def per_unit(what: str, indices: np.ndarray, names: np.ndarray, unit: str, ids: Any) -> np.ndarray:
+    """Each trial's or block's index among `names`, from each row's. `ids` are `as_categories`."""
+    unit_names, units = ids
+    of_unit = indices[np.unique(units, return_index=True)[1]]
+    if (rows := np.flatnonzero(of_unit[units] != indices)).size:
+        one, two = names[[of_unit[units[rows[0]]], indices[rows[0]]]].tolist()
+        raise ValueError(
+            f"the {unit} {unit_names.tolist()[units[rows[0]]]!r} has rows in two {what}, {one!r} "
+            f"and {two!r}; its name must not repeat between {what}"
+        )
+    return of_unit

@@ -129,13 +129,15 @@ def as_categories(
         is_absent = is_absent | np.fromiter(map(is_missing, cells.flat), bool)
     if np.any(is_absent := is_absent & mask):
         raise ValueError(f"{name} has NaN or no value in row {np.argmax(is_absent)}{MISSING}")
-    array = array[np.broadcast_to(mask, rows)]
+    is_on, ranks = np.broadcast_to(mask, rows), ranks_of(values)
+    array = array[is_on]
     if array.dtype.kind == "T":  # NumPy's text of any length, which files cannot hold
         array = np.array(array.tolist(), str)
+    keys = array if ranks is None else ranks[is_on]
+    if keys.dtype == object and all(isinstance(each, enum.Enum) for each in keys):
+        keys = np.array([list(each.__class__.__members__).index(each.name) for each in keys])
     try:
-        _, firsts, indices = np.unique(
-            _ranks(values, array), return_index=True, return_inverse=True
-        )
+        _, firsts, indices = np.unique(keys, return_index=True, return_inverse=True)
     except TypeError:
         raise ValueError(f"{name} mixes text with numbers, so its values have no order") from None
     return array[firsts], indices
@@ -148,16 +150,18 @@ def as_cells(name: str, values: Any) -> Any:
     return np.asanyarray(as_array(name, values))
 
 
-def _ranks(values: Any, array: np.ndarray) -> np.ndarray:
-    dtype: Any = getattr(values, "dtype", None)
+def ranks_of(column: Any) -> np.ndarray | None:
+    """Each entry's place among ordered categories, or NaN. None if the column has no such order."""
+    dtype: Any = getattr(column, "dtype", None)
+    in_arrow = column.array.__arrow_array__() if hasattr(dtype, "pyarrow_dtype") else column
     if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":  # pandas; polars
-        order = list(dtype.categories)
-    elif array.dtype == object and all(isinstance(each, enum.Enum) for each in array):
-        return np.array([list(each.__class__.__members__).index(each.name) for each in array])
+        categories = dtype.categories
+    elif getattr(getattr(in_arrow, "type", None), "ordered", False):
+        categories = in_arrow.unique().dictionary
     else:
-        return array
-    places = {category: place for place, category in enumerate(order)}
-    return np.array([places[each] for each in array.tolist()])
+        return None
+    places = {each: k for k, each in enumerate(as_cells("categories", categories).tolist())}
+    return np.array([places.get(each, np.nan) for each in as_cells("categories", column).tolist()])
 
 
 def storable(names: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ belongs to a condition, and a dichotomy puts each condition on one of two sides.
 """
 
 from jaxcap.decoding.abstractions import abstraction
-from jaxcap.decoding.cross_validation import decode
-from jaxcap.decoding.results import Abstraction, Decoding
+from jaxcap.decoding.cross_validation import classify, decode
+from jaxcap.decoding.results import Abstraction, Classification, Decoding
 
-__all__ = ["Abstraction", "Decoding", "abstraction", "decode"]
+__all__ = ["Abstraction", "Classification", "Decoding", "abstraction", "classify", "decode"]

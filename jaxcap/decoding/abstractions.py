@@ -1,4 +1,4 @@
-"""`abstraction`: cross-condition generalisation and parallelism, with the geometric null."""
+"""`abstraction`: cross-condition generalisation and parallelism, with the rotation null."""
 
 import dataclasses
 import functools
@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from jaxcap.compiling import memory
+from jaxcap.compiling.snapshots import fingerprint
 from jaxcap.core.checks import choice, whole_number
+from jaxcap.core.data import check_same_order
 from jaxcap.core.groups import Groups, Rows
 from jaxcap.core.random import as_seed
 from jaxcap.core.types import ArrayLike
@@ -20,12 +23,14 @@ from jaxcap.decoding.decoder import (
     warn_if_unconverged,
     working_bytes,
 )
+from jaxcap.decoding.design import DRIFT, Blocks
 from jaxcap.decoding.recording import Dichotomies, DichotomiesLike, Recording
 from jaxcap.decoding.results import Abstraction
 from jaxcap.engine.checkpoint import saved_or_begun
 from jaxcap.engine.program import Program
 from jaxcap.engine.progress import report
 from jaxcap.engine.run import run, run_each
+from jaxcap.numerics.moments import Moments, mean_rows
 from jaxcap.results.files import PathLike
 
 _IS_MATCHED = {"all": False, "matched": True}
@@ -54,22 +59,27 @@ def abstraction(
     *,
     variables: Mapping[str, ArrayLike] | None = None,
     pairs: str = "all",
+    trial_ids: ArrayLike | None = None,
+    blocks: ArrayLike | None = None,
     checkpoint: PathLike | None = None,
 ) -> Abstraction:
     """Whether each dichotomy is coded in the same way across the conditions.
 
     The cross-condition generalisation performance (CCGP) is the accuracy on two conditions, one
     from each side, of a decoder that was trained on the others. The parallelism score is the mean
-    cosine between the vectors that join the two sides' conditions in pairs. The null puts the
-    conditions' means at random places, with the same spread and the same noise.
+    cosine between the vectors that join the two sides' conditions in pairs. The null rotates the
+    conditions' means among themselves, which keeps their spread in every direction, and the noise.
 
     Args:
-        x, conditions, dichotomies, loss, C, standardize, variables: as in `decode`. Each side of a
-            dichotomy needs at least two conditions.
+        x, conditions, dichotomies, loss, C, standardize, variables: as in `decode`, but at one
+            time. Each side of a dichotomy needs at least two conditions.
         nulls: the size of the null distribution.
         seed: decides the nulls and any sample of dichotomies.
         pairs: "all" holds out every pair, and takes the most parallel pairing. "matched" takes
             only pairs that differ in one variable, and by default only the variables' dichotomies.
+        trial_ids: as in `decode`. The corrected parallelism takes each trial as one sample.
+        blocks: as in `decode`. Conditions that share a block would share its drift. So unless every
+            block holds all conditions, only one condition's rows are kept from each.
         checkpoint: a file that keeps the scores and the finished nulls, from which the same call
             goes on.
 
@@ -88,7 +98,10 @@ def abstraction(
     """
     decoder, seed = Decoder.checked(loss, C, standardize), as_seed(seed)
     nulls, is_matched = whole_number("nulls", nulls, least=0), choice("pairs", pairs, _IS_MATCHED)
-    recording = Recording.checked(x, conditions, None, variables, decoder.standardize)
+    check_same_order(x=x, blocks=blocks)
+    recording = Recording.checked(x, conditions, trial_ids, variables, decoder.standardize)
+    if recording.times is not None:
+        raise ValueError("abstraction takes one time; pass x[..., time], or a mean over times")
     decoder.check_scale(recording.x)
     if is_matched and not any(each.max() == 1 for each in recording.variables.values()):
         raise ValueError('pairs="matched" needs named variables, one of which has two values')
@@ -96,22 +109,39 @@ def abstraction(
         dichotomies = [name for name in recording.factors if recording.variables[name].max() == 1]
     chosen = Dichotomies.checked(dichotomies, recording, seed)
     is_pair = _held_out_pairs(chosen.signs, recording, is_matched)
-    each = working_bytes(*recording.x.shape) + 2 * recording.x.nbytes
+    each = working_bytes(*recording.x[0].shape) + 2 * recording.x.nbytes
     size = each + 16 * len(chosen.signs) * nulls
     memory.check(size, "this needs", "use fewer rows or neurons", on_host=True)
 
-    # The null is isotropic in the units that the decoder sees.
-    table = standardised(recording.x) if decoder.standardize else recording.x
-    plan = _Plan(table, recording.members, chosen.signs, decoder, is_pair, is_matched, seed)
-    held_out = {"pairs": is_pair.any(axis=0) if is_matched else pairs}
+    table, members, units, notes = recording.x[0], recording.members, recording.trials, []
+    settings = recording.settings(seed) | decoder._asdict()
+    # Revision 1 had a null that took all directions to be alike.
+    settings |= {"pairs": is_pair.any(axis=0) if is_matched else pairs, "revision": 2}
+    if blocks is not None:
+        runs = Blocks.checked(blocks, recording)
+        units = runs.of_trial[recording.trials]
+        is_kept, settings["blocks"] = _apart(units, recording, seed), fingerprint(units)
+        table, members, units = table[is_kept], members[is_kept], units[is_kept]
+        notes += [DRIFT] * runs.is_confounded(runs.folds())
+        if not is_kept.all():
+            notes.append(f"{len(table)} rows are kept, of one condition in each block")
+    if len(recording.names) == 4:
+        notes.append(
+            "with four conditions, the null rests on assuming that their means are Gaussian"
+        )
+    table = standardised(table) if decoder.standardize else table
+    plan = _Plan(table, members, chosen.signs, decoder, is_pair, is_matched, seed)
+    parallelism, pairings = _parallelism(plan)
     empty = Abstraction(
         conditions=recording.names,
         dichotomies=chosen.signs,
         labels=chosen.labels,
         ccgp=np.full(len(is_pair), np.nan),
-        parallelism=_parallelism(plan),
+        parallelism=parallelism,
+        parallelism_corrected=_corrected(plan, units, pairings),
+        notes=tuple(notes),
         arrays=dict.fromkeys(["null_ccgp", "null_parallelism"], np.empty((len(is_pair), 0))),
-        settings=recording.settings(seed) | decoder._asdict() | held_out,
+        settings=settings,
     )
 
     def observe() -> Abstraction:
@@ -121,11 +151,26 @@ def abstraction(
 
     result = dataclasses.replace(empty, ccgp=saved_or_begun(checkpoint, empty, observe).ccgp)
     if nulls:
-        result = run(
-            result, Program(_null, plan, on_host=True, host_bytes=each), dict, nulls, checkpoint
-        )
+        program = Program(_null, plan, on_host=True, host_bytes=each)
+        result = run(result, program, dict, nulls, checkpoint)
     warn_if_unconverged(result.failed)
     return result
+
+
+def _apart(blocks: np.ndarray, recording: Recording, seed: int) -> np.ndarray:
+    """The rows to keep. Each block goes to whichever of its conditions has the fewest so far."""
+    holds = np.zeros((blocks.max() + 1, len(recording.names)), bool)
+    holds[blocks, recording.members] = True
+    if holds.all():
+        return np.ones(len(blocks), bool)
+    owners, counts = np.empty(len(holds), int), np.zeros(holds.shape[1])
+    for block in np.random.default_rng([seed, 4]).permutation(len(holds)):
+        owners[block] = np.where(holds[block], counts, np.inf).argmin()
+        counts[owners[block]] += 1
+    if not counts.all():
+        name = recording.names[counts.argmin()].item()
+        raise ValueError(f"the condition {name!r} gets no block of its own, so {DRIFT}")
+    return owners[blocks] == recording.members
 
 
 def _held_out_pairs(signs: np.ndarray, recording: Recording, is_matched: bool) -> np.ndarray:
@@ -161,9 +206,10 @@ def _observe_pair(plan: _Plan, index: int) -> np.ndarray:
 def _pair_accuracy(plan: _Plan, one: int, two: int) -> np.ndarray:
     """Each dichotomy's part of the CCGP from holding out these two conditions."""
     applies = plan.is_pair[:, one, two] | plan.is_pair[:, two, one]
-    is_test, signs = np.isin(plan.members, [one, two]), plan.signs[applies]
+    is_held = np.bincount([one, two], minlength=plan.signs.shape[1]) > 0
+    is_test, signs = is_held[plan.members], plan.signs[applies]
     # Dichotomies that agree on the other conditions, or are opposite there, share one decoder.
-    trained = signs * ~np.isin(np.arange(signs.shape[1]), [one, two])
+    trained = signs * ~is_held
     flips = trained[:, np.flatnonzero(trained[0])[0], None]
     distinct, places = np.unique(trained * flips, axis=0, return_inverse=True)
     basis, tested = plan.decoder.basis(plan.x, is_test), plan.members[is_test]
@@ -178,9 +224,9 @@ def _means(plan: _Plan) -> np.ndarray:
     return np.array([plan.x[plan.members == k].mean(axis=0) for k in range(plan.signs.shape[1])])
 
 
-def _parallelism(plan: _Plan) -> np.ndarray:
-    """NaN for a dichotomy whose sides cannot be paired one to one."""
-    means, scores = _means(plan), np.full(len(plan.signs), np.nan)
+def _parallelism(plan: _Plan) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """The scores and the pairs behind each. It is NaN if the sides cannot be paired one to one."""
+    means, scores, best = _means(plan), np.full(len(plan.signs), np.nan), {}
     if plan.decoder.standardize:
         means /= np.maximum(plan.x.std(axis=0), np.finfo(float).tiny)
     means = np.transpose(np.linalg.qr((means - means[0]).T, mode="r"))  # in few dimensions
@@ -200,7 +246,29 @@ def _parallelism(plan: _Plan) -> np.ndarray:
         vectors /= np.where(lengths > 1e-12 * lengths.max(), lengths, np.inf)
         paired = vectors[np.arange(size), pairings]
         cosines = np.sum(paired.sum(axis=1) ** 2, axis=1) - np.sum(paired**2, axis=(1, 2))
-        scores[row] = cosines.max() / (size * (size - 1)) if len(pairings) else np.nan
+        if len(pairings):
+            scores[row] = cosines.max() / (size * (size - 1))
+            partners = np.flatnonzero(signs < 0)[pairings[cosines.argmax()]]
+            best[row] = np.array([np.flatnonzero(signs > 0), partners])
+    return scores, best
+
+
+def _corrected(plan: _Plan, units: np.ndarray, pairings: dict[int, np.ndarray]) -> np.ndarray:
+    """The parallelism with lengths that noise has not inflated; NaN if one is lost in the noise."""
+    rows, members = mean_rows((plan.x - plan.x[0]) / (np.ptp(plan.x) or 1), plan.members, units)
+    count, scores = plan.signs.shape[1], np.full(len(plan.signs), np.nan)
+    if len(rows) == count * len(np.unique(units)):  # each block holds all, so its drift cancels
+        cells = rows.reshape(count, -1, rows.shape[1])
+        means, drift = cells.mean(axis=1, keepdims=True), cells.mean(axis=0)
+        residuals = cells - means - drift + drift.mean(axis=0)
+        rows = (means + residuals * (count / (count - 1)) ** 0.5).reshape(rows.shape)
+    moments = Moments.of(rows, members)
+    is_clear = moments.distances > 2 * moments.distance_errors()
+    for row, (ones, others) in pairings.items():
+        if is_clear[ones, others].all():
+            lengths = np.sqrt(moments.distances[ones, others])[:, None]
+            vectors = (moments.means[ones] - moments.means[others]) / lengths
+            scores[row] = (vectors @ vectors.T)[~np.eye(len(ones), dtype=bool)].mean()
     return scores
 
 
@@ -211,15 +279,14 @@ def _permutations(size: int) -> np.ndarray:
 
 def _null(plan: _Plan, index: int) -> dict[str, np.ndarray]:
     rng, means = np.random.default_rng([plan.seed, 3, index]), _means(plan)
-    centre, places = means.mean(axis=0), rng.standard_normal(means.shape)
-    places -= places.mean(axis=0)
-    places = centre + places * np.linalg.norm(means - centre) / np.linalg.norm(places)
-    x = np.empty_like(plan.x)
-    for condition, (mean, place) in enumerate(zip(means, places, strict=True)):
-        rows = plan.members == condition
-        x[rows] = place + (plan.x[rows] - mean)[:, rng.permutation(len(mean))]
+    # A uniformly random rotation that leaves the mean over the conditions in place.
+    across = scipy.linalg.helmert(len(means))
+    rotation, triangle = np.linalg.qr(rng.standard_normal((len(across), len(across))))
+    rotation *= np.sign(triangle.diagonal())
+    moves = across.T @ (rotation - np.eye(len(across))) @ across @ (means - means[0])
+    x = plan.x + moves[plan.members]
     null, ccgp, pairs = plan._replace(x=x), np.zeros(len(plan.signs)), _pairs(plan)
     for pair in pairs:
         ccgp += _pair_accuracy(null, *pair)
         report(1 / len(pairs))
-    return {"null_ccgp": ccgp, "null_parallelism": _parallelism(null)}
+    return {"null_ccgp": ccgp, "null_parallelism": _parallelism(null)[0]}

@@ -26,7 +26,7 @@ class Decoder(NamedTuple):
 
     def check_scale(self, x: np.ndarray) -> None:
         """At a small C the fields are about C × variance × √size, and must be above rounding."""
-        field = self.C * (1 if self.standardize else x.var(axis=0).mean()) * x.size**0.5
+        field = self.C * (1 if self.standardize else x.var(axis=1).mean()) * x[0].size ** 0.5
         if not 1000 * ROUNDING < field < 1e30:
             size, change = ("small", "raise") if field < 1 else ("large", "lower")
             remedy = f"{change} C" if self.standardize else f"standardise x, or {change} C"
@@ -38,28 +38,37 @@ class Decoder(NamedTuple):
         x = np.column_stack([x, np.ones(len(x))])
         return Basis.of(x[~is_test], x[is_test], self.C)
 
-    def fields(self, basis: Basis, signs: np.ndarray, members: np.ndarray) -> np.ndarray:
+    def fields(
+        self, basis: Basis, signs: np.ndarray, members: np.ndarray, are_rivals: bool = False
+    ) -> np.ndarray:
         """The test rows' w·x + b, with shape (assignment, dichotomy, row).
 
-        Each row of `members` assigns the training rows to conditions.
+        Each row of `members` assigns the training rows to conditions. If the dichotomies
+        `are_rivals`, they share their row weights, and their fields are needed beyond their signs.
         """
-        counts = np.array([np.bincount(each)[each] for each in members])
-        weights = condition_weights(signs)
-        fits = np.arange(len(members) * len(signs))
+        shares, fits = row_shares(members), np.arange(len(members) * len(signs))
         fields = []
         for some in np.array_split(fits, max(1, len(fits) // SIDE_BY_SIDE)):
             assignment, dichotomy = np.divmod(some, len(signs))
             y = signs[dichotomy[:, None], members[assignment]].astype(float)
-            costs = weights[dichotomy[:, None], members[assignment]] / counts[assignment]
+            costs = shares[assignment] if are_rivals else balanced(shares[assignment], y)
             costs *= self.C * members.shape[1]
-            fields.append(fit_readouts(basis, y, costs, _IS_HINGE[self.loss], report))
+            fields.append(
+                fit_readouts(basis, y, costs, _IS_HINGE[self.loss], report, not are_rivals)
+            )
         return np.concatenate(fields).reshape(len(members), len(signs), -1)
 
 
-def condition_weights(signs: np.ndarray) -> np.ndarray:
-    """Each side has half of the weight, so that chance is ½, and its conditions share that half."""
-    sizes = [np.sum(signs == side, axis=-1, keepdims=True) for side in (1, -1)]
-    return np.abs(signs) / (2 * np.where(signs > 0, *sizes))
+def row_shares(members: np.ndarray) -> np.ndarray:
+    """For each assignment, row weights that sum to 1 and make its conditions count equally."""
+    shares = np.array([1 / np.bincount(each)[each] for each in members])
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def balanced(shares: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Rescaled so that each side has half of the weight, which makes chance ½."""
+    totals = (np.sum(shares * (sides == side), axis=-1, keepdims=True) for side in (1, -1))
+    return shares / (2 * np.where(sides > 0, *totals))
 
 
 def standardised(x: np.ndarray, is_used: Any = slice(None)) -> np.ndarray:

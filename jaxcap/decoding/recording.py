@@ -9,15 +9,24 @@ import numpy as np
 
 from jaxcap.compiling.snapshots import fingerprint
 from jaxcap.core.checks import choice, whole_number
-from jaxcap.core.data import check_same_order, columns_of
-from jaxcap.core.groups import Groups, Rows, as_dichotomies, as_groups, as_rows, for_each_group
+from jaxcap.core.data import as_numbers, check_same_order, columns_of, names_along
+from jaxcap.core.groups import (
+    Groups,
+    Rows,
+    as_dichotomies,
+    as_groups,
+    as_rows,
+    for_each_group,
+    per_unit,
+)
 from jaxcap.core.labels import as_categories, as_cells, storable
 from jaxcap.core.tables import without_last_bits
 from jaxcap.core.types import ArrayLike, refuse_traced
 
 
 class Recording(NamedTuple):
-    x: np.ndarray  # float64, without the neurons that never change if it is to be standardised
+    x: np.ndarray  # (time, row, neuron); if it is standardised, without neurons that never change
+    times: Any  # None if `x` came without that axis
     members: np.ndarray  # each row's condition, as an index into `names`
     names: np.ndarray
     trials: np.ndarray  # each row's trial, as an index into `trial_names`
@@ -34,56 +43,70 @@ class Recording(NamedTuple):
         variables: Mapping[str, ArrayLike] | None,
         standardize: bool,
     ) -> "Recording":
-        given, conditions = as_rows(x, conditions, "conditions")
-        refuse_traced(given, "there is no decoding, since it counts errors")
         check_same_order(x=x, conditions=conditions, trial_ids=trial_ids, variables=variables)
-        table = np.array(given, float, order="C")
+        given, times, conditions = _with_time_first(x, conditions)
+        refuse_traced(given, "there is no decoding, since it counts errors")
+        tables, rows = np.array(given, float, order="C"), given.shape[1]
         columns, more = columns_of(conditions), columns_of(variables)
         if variables is not None and not (more or isinstance(variables, Mapping)):
             raise ValueError('variables must map names to values, as in {"context": contexts}')
-        names, members = as_groups(conditions, len(table), "conditions")
+        names, members = as_groups(conditions, rows, "conditions")
         if len(names) < 2:
             raise ValueError("there is only one condition, and decoding takes at least two")
-        ids = np.arange(len(table)) if trial_ids is None else trial_ids
-        trial_names, trials = as_categories("trial_ids", ids, len(table))
+        ids = np.arange(rows) if trial_ids is None else trial_ids
+        trial_names, trials = as_categories("trial_ids", ids, rows)
         levels = {
             str(name): _levels(str(name), values, members, names)
             for name, values in (columns | more).items()
         }
         factors = list(map(str, columns if len(columns) > 1 else more))
-        recording = cls(table, members, names, trials, storable(trial_names), levels, factors)
+        recording = cls(
+            tables, times, members, names, trials, storable(trial_names), levels, factors
+        )
         recording._check_finite()
         recording.per_trial("conditions", members, names)
-        table = without_last_bits(table, given.dtype)
-        varies = np.any(table != table[0], axis=0)
+        for table in tables:
+            table[:] = without_last_bits(table, given.dtype)
+        varies = np.any(tables != tables[:, :1], axis=(0, 1))
         if not varies.any():
             raise ValueError("all rows of x are equal, so there is nothing to decode")
-        return recording._replace(x=table[:, varies] if standardize else table)
+        return recording._replace(x=tables.compress(varies, axis=2)) if standardize else recording
+
+    @property
+    def conditions(self) -> np.ndarray:
+        """Each trial's."""
+        return self.per_trial("conditions", self.members, self.names)
 
     def per_trial(self, what: str, indices: np.ndarray, names: np.ndarray) -> np.ndarray:
         """Each trial's index among `names`, from each row's."""
-        of_trial = indices[np.unique(self.trials, return_index=True)[1]]
-        if (rows := np.flatnonzero(of_trial[self.trials] != indices)).size:
-            trial = self.trials[rows[0]]
-            both = names[[of_trial[trial], indices[rows[0]]]].tolist()
-            raise ValueError(
-                f"the trial {self.trial_names[trial].item()!r} has rows in two {what}, {both[0]!r} "
-                f"and {both[1]!r}; trial_ids must not repeat between {what}"
-            )
-        return of_trial
+        return per_unit(what, indices, names, "trial", (self.trial_names, self.trials))
 
     def settings(self, seed: int) -> dict[str, Any]:
         data = fingerprint(self.x, self.members, self.trials)
-        return {"data": data, "seed": seed, "dtype": "float64"}
+        times = None if self.times is None else len(self.times)
+        return {"data": data, "times": times, "seed": seed, "dtype": "float64"}
 
     def _check_finite(self) -> None:
         if (bad := np.argwhere(~np.isfinite(self.x))).size:
-            row, column = bad[0]
+            time, row, column = bad[0]
+            when = "" if self.times is None else f" at time {self.times[time]:g}"
             raise ValueError(
-                f"x has NaN or infinity in row {row}, column {column}, which is in the trial "
+                f"x has NaN or infinity{when} in row {row}, column {column}, which is in the trial "
                 f"{self.trial_names[self.trials[row]].item()!r} of the condition "
                 f"{self.names[self.members[row]].item()!r}"
             )
+
+
+def _with_time_first(x: Any, conditions: Any) -> tuple[Any, np.ndarray | None, Any]:
+    """The activity, its times if it has that axis, and each row's condition."""
+    is_table = conditions is not None and not isinstance(x, Mapping)
+    given = as_numbers("x", x) if is_table else x
+    if not (is_table and given.ndim == 3 and given.size):
+        rows, conditions = as_rows(given, conditions, "conditions")
+        return rows[None], None, conditions
+    times = np.asarray(names_along(x, 2))
+    times = times if times.dtype.kind in "iuf" else np.arange(given.shape[2])
+    return given.transpose(2, 0, 1), times, conditions
 
 
 def _levels(name: str, values: Any, members: np.ndarray, names: np.ndarray) -> np.ndarray:
@@ -102,6 +125,7 @@ def _levels(name: str, values: Any, members: np.ndarray, names: np.ndarray) -> n
 
 
 DichotomiesLike: TypeAlias = ArrayLike | Sequence[str] | Mapping[str, ArrayLike] | None
+_FOR_CLASSES = "use decoding.classify to tell any number of classes apart"
 _MOST_BY_DEFAULT, _MOST = 10_000, 1_000_000
 
 
@@ -118,11 +142,12 @@ class Dichotomies(NamedTuple):
             if any(len(row) > 1 for row in rows) or not rows:
                 raise ValueError("a dictionary of dichotomies needs one row for each name")
             return cls(np.concatenate(rows), np.array(list(map(str, given))))
+        cells = np.atleast_1d(as_cells("dichotomies", given))
         if given is None or (np.isscalar(given) and not isinstance(given, str)):
             table, total = _balanced(count, given, seed)
-        elif (cells := np.atleast_1d(as_cells("dichotomies", given))).size and isinstance(
-            cells[0], str
-        ):
+        elif isinstance(next(iter(cells), None), str):
+            if many := (recording.variables.keys() - named.keys()) & set(cells.tolist()):
+                raise ValueError(f"{min(many)!r} does not have two values; {_FOR_CLASSES}")
             signs = [choice("variable with two values", name, named) for name in cells.tolist()]
             return cls(np.array(signs), cells.astype(str))
         else:
@@ -144,13 +169,13 @@ def _balanced(count: int, wanted: Any, seed: int) -> tuple[np.ndarray, int | Non
     if count % 2:
         raise ValueError(
             f"{count} conditions cannot be split in half; pass dichotomies, with +1 or −1 for each "
-            "condition in sorted order"
+            f"condition in order, or {_FOR_CLASSES}"
         )
     total = math.comb(count, count // 2) // 2
     if wanted is None and total > _MOST_BY_DEFAULT:
         raise ValueError(
             f"{count} conditions have {total:.3g} balanced dichotomies; sample some with "
-            "dichotomies=500, or pass your own"
+            f"dichotomies=500, pass your own, or {_FOR_CLASSES}"
         )
     size = total if wanted is None else whole_number("dichotomies", wanted, most=min(total, _MOST))
     halves: Any = itertools.combinations(range(1, count), count // 2 - 1)

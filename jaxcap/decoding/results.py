@@ -1,119 +1,58 @@
-"""The results of `decode` and `abstraction`: a score for each dichotomy, beside its null."""
+"""The results of `decode`, `classify` and `abstraction`: scores, each beside its null."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from jaxcap.core.checks import choice
+from jaxcap.decoding import plots
 from jaxcap.results import plotting
 from jaxcap.results.plotting import Axes
-from jaxcap.results.result import Result
+from jaxcap.results.result import Result, standard_error, with_interval
+from jaxcap.theory._tools import result
 
 if TYPE_CHECKING:
     import xarray
 
-
-_OTHERS, _BAND = "#555555", "#DDDDDD"
-_WIDTH = 1.6  # of a column
-_NULLS = {"shuffle": "shuffled trials", "null": "random geometry"}
-
-
-class Column(NamedTuple):
-    title: str
-    scores: np.ndarray
-    null: np.ndarray
-    p_familywise: np.ndarray
-    labels: np.ndarray
-    kind_of_null: str
-
-
-def draw(columns: list[Column], axes: Any, title: str | None) -> Any:
-    """On axes that have columns already, the new one stands to their right."""
-    axes = plotting.panels(axes, len(columns), (2.4, 4))[: len(columns)]
-    names = list(dict.fromkeys(k for column in columns for k in column.labels.tolist() if k))
-    looks = dict(zip(names, plotting.looks([""] * len(names)), strict=True))
-    looks[""] = plotting.Look(_OTHERS, "o")
-    for ax, column in zip(axes, columns, strict=True):
-        _draw_column(ax, column, looks, title)
-    last = axes[-1]
-    for entry in last.get_legend_handles_labels()[0]:  # the legend of an earlier column
-        entry.remove()
-    for name in [*names, *[""] * any("" in column.labels for column in columns)]:
-        label = plotting.plain(name) or ("other dichotomies" if names else "dichotomies")
-        last.plot([], [], looks[name].marker, color=looks[name].color, label=label)
-    if any(column.null.size for column in columns):
-        last.plot([], [], "o", color=_OTHERS, markerfacecolor="white", label="familywise p > 0.05")
-        last.fill_between([], [], color=_BAND, label="null, 5% to 95%")
-    last.legend(frameon=False, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
-    return axes[0] if len(axes) == 1 else axes
-
-
-def _draw_column(
-    ax: Axes, column: Column, looks: dict[str, plotting.Look], title: str | None
-) -> None:
-    titles = [text.get_text() for text in ax.get_xticklabels()] if ax.collections else []
-    middle = _WIDTH * len(titles)
-    if (null := column.null[~np.isnan(column.null)]).size:
-        ends = middle + np.array([-0.5, 0.5]) * _WIDTH
-        ax.fill_between(ends, *np.quantile(null, [0.05, 0.95]), color=_BAND, lw=0)
-        ax.set_xlabel(f"null: {_NULLS[column.kind_of_null]}", fontsize=9)
-    # Steps of the golden ratio keep points of similar score apart.
-    across = (np.argsort(np.argsort(column.scores)) * 0.618 + 0.5) % 1 - 0.5 + middle
-    for name, look in looks.items():
-        rows = column.labels == name
-        faces = np.where(column.p_familywise[rows] > 0.05, "white", look.color)
-        size, layer = (45, 4) if name else (16, 3)
-        style: Any = {"marker": look.marker, "facecolors": faces, "edgecolors": look.color}
-        ax.scatter(across[rows], column.scores[rows], size, zorder=layer, **style)
-    is_accuracy = column.title != "parallelism score"
-    ax.axhline(0.5 if is_accuracy else 0, color=_OTHERS, lw=0.8, ls="--")
-    lowest = min(ax.get_ylim()[0], 0.2 if is_accuracy else -0.3)
-    ax.set(xlim=(-_WIDTH / 2, middle + _WIDTH / 2), ylim=(lowest, 1.03), ylabel=column.title)
-    ax.set_xticks(_WIDTH * np.arange(len(titles) + 1), [*titles, plotting.plain(title or "")])
-    ax.tick_params("x", length=0)
-    ax.spines[["top", "right", "bottom"]].set_visible(False)
-
-
-_MOST_LISTED = 8
+_MOST_LISTED, _BEST_LISTED = 8, 3
+_ROUNDING = 1e-11
+_Z_95 = 1.959964
 
 
 def p_values(observed: Any, null: np.ndarray) -> np.ndarray:
     """(1 + k)/(1 + n), where k of n nulls reach the observed score. One that failed counts."""
-    reached = np.sum(~(null < np.expand_dims(observed, -1) - 1e-9), axis=-1)
-    return np.where(
-        np.isnan(observed) | (null.shape[-1] == 0), np.nan, (1 + reached) / (1 + null.shape[-1])
-    )
+    reached = np.sum(~(null < np.expand_dims(observed, -1) - _ROUNDING), axis=-1)
+    is_unknown = np.isnan(observed) | (null.shape[-1] == 0)
+    return np.where(is_unknown, np.nan, (1 + reached) / (1 + null.shape[-1]))[()]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class _Scores(Result):
-    conditions: np.ndarray
-    dichotomies: np.ndarray
-    labels: np.ndarray
+class Scores(Result):
+    """Observed scores, which have the result's axes, and their nulls, which have trials too.
 
-    _SCORES: ClassVar[dict[str, str]]  # the fields, and their titles
-    _DECIDED_BY = ("dichotomies",)
+    Attributes:
+        conditions: their names, in order.
+        times: those of the activity's last axis, from its coordinates if it has any; else None.
+        notes: what the design does not allow to be said, and other remarks for the repr.
+    """
+
+    conditions: np.ndarray
+    times: Any = None
+    notes: tuple[str, ...] = ()
+
+    _SCORES: ClassVar[dict[str, str]]  # those that are tested, and their titles
 
     @property
     def axes(self) -> dict[str, np.ndarray]:
-        """The name of each "dichotomy": its label, or else the conditions on its two sides."""
-        sides = (
-            " vs ".join(" | ".join(map(str, self.conditions[signs == side])) for side in (1, -1))
-            for signs in self.dichotomies
-        )
-        return {"dichotomy": np.array([a or b for a, b in zip(self.labels, sides, strict=True)])}
+        """The values along "time", if there is such an axis."""
+        return {} if self.times is None else {"time": self.times}
 
     def __getitem__(self, name: str) -> np.ndarray:
-        """A score, its null, or the main score of the dichotomy of this name."""
-        scores = {score: getattr(self, score) for score in self._SCORES}
-        if name in scores or name in self.arrays:
-            return (scores | self.arrays)[name]
-        named = dict(zip(self.axes["dichotomy"].tolist(), scores[self._score], strict=True))
-        return choice("measure or dichotomy", name, scores | self.arrays | named)
+        return choice("measure", name, self._named())
 
     def __contains__(self, name: str) -> bool:
-        return name in (*self._SCORES, *self.arrays, *self.axes["dichotomy"])
+        return name in self._named()
 
     def mean(self, name: str | None = None) -> np.ndarray:
         """A score, by default the main one. Of a null, it is the mean over its trials."""
@@ -124,10 +63,6 @@ class _Scores(Result):
         return super().sem(name) if name in self.arrays else self.mean(name) * np.nan
 
     @property
-    def _score(self) -> str:
-        return next(iter(self._SCORES))
-
-    @property
     def failed(self) -> int:
         """How many scores are NaN because a fit did not converge."""
         return int(np.isnan(self.mean()).sum() + np.isnan(self[self._MEASURE]).sum())
@@ -136,46 +71,171 @@ class _Scores(Result):
         """The nulls, with the observed scores and their p-values. It needs the `xarray` extra."""
         columns = {}
         for name in self._SCORES:
-            columns[name] = "dichotomy", getattr(self, name)
-            columns[f"{name}_p_value"] = "dichotomy", self._p(name)
-            columns[f"{name}_p_familywise"] = "dichotomy", self._p(name, familywise=True)
+            columns[name] = tuple(self.axes), self[name]
+            columns[f"{name}_p_value"] = tuple(self.axes), self._p(name)
+            columns[f"{name}_p_familywise"] = tuple(self.axes), self._p(name, familywise=True)
         return super().to_xarray().assign(columns)
 
+    @property
+    def _score(self) -> str:
+        return next(iter(self._SCORES))
+
+    def _chance(self, name: str) -> float:
+        return 0 if name == "parallelism" else 0.5
+
+    def _named(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in self._SCORES} | self.arrays
+
+    def _ranked(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The observed scores and their nulls, as the p-values compare them."""
+        return self[name], self[f"null_{name}"]
+
+    def _interval(self, name: str) -> np.ndarray:
+        return np.full((2, *np.shape(self[name])), np.nan)
+
+    def _best_nulls(self, name: str) -> np.ndarray:
+        observed, null = self._ranked(name)
+        return null[~np.isnan(observed)].max(axis=0, initial=-np.inf)
+
     def _p(self, name: str, familywise: bool = False) -> np.ndarray:
-        observed, null = getattr(self, name), self[f"null_{name}"]
-        if familywise:
-            null = null[~np.isnan(observed)].max(axis=0, initial=-np.inf)
-        return p_values(observed, null)
+        observed, null = self._ranked(name)
+        return p_values(observed, self._best_nulls(name) if familywise else null)
 
-    def _columns(self, name: str | None) -> list[Column]:
-        titles = self._SCORES if name is None else {name: choice("score", name, self._SCORES)}
-        return [
-            Column(title, self[k], self[f"null_{k}"], self._p(k, True), self.labels, self._TRIAL)
-            for k, title in titles.items()
-        ]
+    def _threshold(self, name: str) -> float:
+        """The best null that a score must pass for a familywise p of `plots.LEVEL`."""
+        rising = np.sort(np.append(np.nan_to_num(self._best_nulls(name), nan=np.inf), np.inf))
+        return rising[::-1][int(plots.LEVEL * len(rising) + 1e-9)] if self.trials else np.nan
 
-    def _table(self) -> list[str]:
-        """The labelled dichotomies, or all if they are few."""
-        names = self.axes["dichotomy"]
-        rows = np.flatnonzero((self.labels != "") | (len(names) <= _MOST_LISTED))[:_MOST_LISTED]
-        p = {name: (self._p(name), self._p(name, True)) for name in self._SCORES}
+    def _panels(self, name: str | None, labels: np.ndarray) -> list[plots.Panel]:
+        panels, shape = [], (len(labels), *np.shape(self.times))
+        for score in [name] if name else self._SCORES:
+            title, chance = choice("score", score, self._SCORES), self._chance(score)
+            is_significant = np.reshape(self._p(score, True) <= plots.LEVEL, shape)
+            arrays = np.reshape(self[score], shape), self._interval(score).reshape(2, *shape)
+            band = self._threshold(score), self._null
+            panels.append(plots.Panel(title, labels, *arrays, is_significant, chance, *band))
+        return panels
 
-        def cell(name: str, row: int) -> str:
-            tests = f" (p = {p[name][0][row]:.2g}, familywise {p[name][1][row]:.2g})"
-            return f"{name} {getattr(self, name)[row]:.3f}" + tests * bool(self.trials)
+    @property
+    def _null(self) -> str:
+        return "shuffled trials"
 
-        lines = [f"{names[row]}: {', '.join(cell(k, row) for k in self._SCORES)}" for row in rows]
-        return lines + [f"{self.failed} scores are NaN: a fit did not converge"] * bool(self.failed)
+    def _described(self, row: tuple[int, ...]) -> str:
+        """The scores of one decoder, at its best time."""
+        when = ""
+        if self.times is not None:
+            row = *row, int(np.nan_to_num(self.mean()[row]).argmax())
+            when = f"best at time {self.times[row[-1]]:g}, "
+        cells = []
+        for name in self._SCORES:
+            low, high = self._interval(name)
+            cell = f"{name} {with_interval(self[name][row], low[row], high[row])}"
+            tests = f", p = {self._p(name)[row]:.2g}"
+            tests += f", familywise {self._p(name, True)[row]:.2g}" * (np.size(self[name]) > 1)
+            cells.append(cell + tests * bool(self.trials))
+        return when + "; ".join(cells)
+
+    def _report(self, heading: str, lines: list[str]) -> str:
+        failures = [f"{self.failed} scores are NaN: a fit did not converge"] * bool(self.failed)
+        return "\n  ".join([heading, *lines, *failures, *self.notes])
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Decoding(_Scores):
-    """Cross-validated accuracies. `result["null_accuracy"]` has shape (dichotomy, shuffle).
+class ByDichotomy(Scores):
+    """Scores whose first axis is the dichotomy.
 
     Attributes:
-        conditions: their names, in sorted order.
         dichotomies: ±1, with shape (dichotomy, condition).
         labels: each dichotomy's name, or "" if it has none.
+    """
+
+    dichotomies: np.ndarray
+    labels: np.ndarray
+
+    _DECIDED_BY = ("dichotomies",)
+
+    @property
+    def axes(self) -> dict[str, np.ndarray]:
+        """Each "dichotomy", by its label or else by the conditions on its sides, and any "time"."""
+        sides = (
+            " vs ".join(" | ".join(map(str, self.conditions[signs == side])) for side in (1, -1))
+            for signs in self.dichotomies
+        )
+        names = np.array([a or b for a, b in zip(self.labels, sides, strict=True)])
+        return {"dichotomy": names} | super().axes
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A score, its null, or the main score of the dichotomy of this name."""
+        if name in (named := self._named()):
+            return named[name]
+        by_dichotomy = dict(zip(self.axes["dichotomy"].tolist(), self.mean(), strict=True))
+        return choice("measure or dichotomy", name, named | by_dichotomy)
+
+    def _table(self) -> list[str]:
+        """All dichotomies if they are few, or else those with labels and the best of the others."""
+        names = self.axes["dichotomy"]
+        listed = np.flatnonzero((self.labels != "") | (len(names) <= _MOST_LISTED))[:_MOST_LISTED]
+        peaks = np.nan_to_num(self.mean()).reshape(len(names), -1).max(axis=1)
+        rows = dict.fromkeys([*listed, *np.argsort(-peaks, kind="stable")[:_BEST_LISTED]])
+        return [f"{names[row]}: {self._described((row,))}" for row in rows]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Accuracies(Scores):
+    """Cross-validated accuracies, whose null comes from shuffles.
+
+    Attributes:
+        effective_trials: the number of independent trials that each interval stands for.
+    """
+
+    effective_trials: Any = np.nan
+
+    _MEASURE = "null_accuracy"
+    _TRIAL = _UNIT = "shuffle"
+    _SCORES: ClassVar = {"accuracy": "decoding accuracy"}
+
+    @property
+    def accuracy_interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """Wilson's 95% interval. It covers the accuracy on new trials of these neurons."""
+        low, high = self._interval("accuracy")
+        return low, high
+
+    @property
+    def p_value(self) -> np.ndarray:
+        """For each accuracy, the probability of one as high if trials are exchangeable."""
+        return self._p("accuracy")
+
+    @property
+    def p_familywise(self) -> np.ndarray:
+        """The same against each shuffle's best dichotomy and time, which corrects for them all."""
+        return self._p("accuracy", familywise=True)
+
+    def sem(self, name: str | None = None) -> np.ndarray:
+        """The binomial standard error of `accuracy`, or that of a null's `mean`."""
+        if name not in (None, "accuracy"):
+            return super().sem(name)
+        return np.sqrt(self.mean() * (1 - self.mean()) / self._counts())
+
+    def _counts(self) -> np.ndarray:
+        return np.expand_dims(self.effective_trials, () if self.times is None else -1)
+
+    def _interval(self, name: str) -> np.ndarray:
+        accuracy, extra = self[name], _Z_95**2 / self._counts()
+        reach = np.sqrt(extra * accuracy * (1 - accuracy) + extra**2 / 4)
+        return np.clip(np.array([-reach, reach]) + accuracy + extra / 2, 0, 1 + extra) / (1 + extra)
+
+    def _sizes(self) -> str:
+        times = "" if self.times is None else f"{len(self.times)} times, "
+        return f"{times}{self.settings['folds']} folds, {self.trials} shuffles"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Decoding(ByDichotomy, Accuracies):
+    """Each dichotomy's accuracy. `result["null_accuracy"]` has shape (dichotomy, shuffle).
+
+    An axis of time comes after the dichotomy's.
+
+    Attributes:
         accuracy: for each dichotomy, the fraction of held-out rows that fall on the right side,
             averaged over each side's conditions and then over the two sides.
         drawn_from: the number of balanced dichotomies, if these are a sample of them.
@@ -183,69 +243,110 @@ class Decoding(_Scores):
     >>> x = np.repeat([[-1.0], [1.0]], 10, axis=0)
     >>> jaxcap.decoding.decode(x, ["left"] * 10 + ["right"] * 10, shuffles=0)
     Decoding of 2 conditions: 1 dichotomy, mean accuracy 1.000, 10 folds, 0 shuffles
-      left vs right: accuracy 1.000
+      left vs right: accuracy 1.000 (95%: 0.722 to 1.000)
     """
 
     accuracy: np.ndarray
     drawn_from: int | None = None
 
     _KIND = "decoding"
-    _MEASURE = "null_accuracy"
-    _TRIAL = _UNIT = "shuffle"
-    _SCORES: ClassVar = {"accuracy": "decoding accuracy"}
 
     @property
-    def p_value(self) -> np.ndarray:
-        """For each dichotomy, the probability of such an accuracy if trials are exchangeable."""
-        return self._p("accuracy")
+    def shattering(self) -> Any:
+        """The shattering dimensionality: the mean accuracy over the dichotomies, at each time."""
+        return result(self.accuracy.mean(axis=0))
 
     @property
-    def p_familywise(self) -> np.ndarray:
-        """The same against each shuffle's best dichotomy, which corrects for testing them all."""
-        return self._p("accuracy", familywise=True)
-
-    @property
-    def shattering(self) -> float:
-        """The shattering dimensionality: the mean accuracy over the dichotomies."""
-        return float(self.accuracy.mean())
-
-    @property
-    def shattering_p_value(self) -> float:
+    def shattering_p_value(self) -> Any:
         """That of `shattering`."""
-        return float(p_values(self.shattering, self["null_accuracy"].mean(axis=0)))
+        return result(p_values(self.shattering, self["null_accuracy"].mean(axis=0)))
 
     @property
-    def shattering_error(self) -> float:
+    def shattering_error(self) -> Any:
         """The standard error of `shattering` from sampling the dichotomies; 0 if they were not."""
         if self.drawn_from is None:
-            return 0.0
-        count = len(self.accuracy)
-        spread = self.accuracy.std(ddof=1) if count > 1 else np.nan
-        return float(spread * np.sqrt((1 - count / self.drawn_from) / count))
+            return 0 * self.shattering
+        error = standard_error(self.accuracy.T)
+        return result(error * np.sqrt(1 - len(self.accuracy) / self.drawn_from))
 
     def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Axes:
-        """Draw every dichotomy's accuracy against the shuffles' band, beside any earlier plot."""
-        return draw(self._columns(name), ax, label)
+        """Draw each accuracy with its interval, against time if there is one. See `Result.plot`.
+
+        A point is filled where its familywise p is at most 0.05, which is above the band.
+        """
+        return plots.draw(self._panels(name, self.labels), ax, label, self.times)
 
     def __repr__(self) -> str:
         count = "1 dichotomy" if len(self.accuracy) == 1 else f"{len(self.accuracy)} dichotomies"
-        error = f" ± {self.shattering_error:.2g} over sampled dichotomies" * bool(self.drawn_from)
-        heading = (
-            f"Decoding of {len(self.conditions)} conditions: {count}, "
-            f"mean accuracy {self.shattering:.3f}{error}, {self.settings['folds']} folds, "
-            f"{self.trials} shuffles"
-        )
-        return "\n  ".join([heading, *self._table()])
+        mean = f"mean accuracy {self.accuracy.mean():.3f}"
+        if self.drawn_from and self.times is None:
+            mean += f" ± {self.shattering_error:.2g} over sampled dichotomies"
+        heading = f"Decoding of {len(self.conditions)} conditions: {count}, {mean}, {self._sizes()}"
+        return self._report(heading, self._table())
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Abstraction(_Scores):
+class Classification(Accuracies):
+    """The accuracy of telling all conditions apart. `result["null_accuracy"]` has the shuffles'.
+
+    Attributes:
+        confusion: entry [a, b] is the fraction of the held-out rows of condition a that were taken
+            for b. An axis of time comes last.
+
+    >>> x, objects = np.repeat(np.eye(3), 10, axis=0), np.repeat([*"abc"], 10)
+    >>> jaxcap.decoding.classify(x, objects, shuffles=0).confusion.diagonal()
+    array([1., 1., 1.])
+    """
+
+    confusion: np.ndarray
+
+    _KIND = "classification"
+
+    @property
+    def accuracy(self) -> Any:
+        """The mean of the diagonal of `confusion`, at each time."""
+        return self.confusion.diagonal().mean(axis=-1)
+
+    def plot(self, name: str | None = None, *, ax: Any = None, label: str | None = None) -> Axes:
+        """Draw the "confusion" matrix or the "accuracy". See `Result.plot` and `Decoding.plot`.
+
+        With an axis of time the accuracy is the default, and the matrix is that of the best time.
+        """
+        if (name or ("confusion" if self.times is None else "accuracy")) != "confusion":
+            panels = self._panels(name, np.array(["all conditions"]))
+            return plots.draw(panels, ax, label, self.times)
+        ax = plotting.axes(ax)
+        best = () if self.times is None else (np.nan_to_num(self.accuracy).argmax(),)
+        image = ax.imshow(self.confusion[..., *best], cmap="magma_r", vmin=0, vmax=1)
+        ax.figure.colorbar(image, ax=ax, label="fraction of the condition's rows")
+        plotting.name_cells(ax, self.conditions.tolist())
+        ax.set(xlabel="decoded as", ylabel="true condition")
+        title = "\n".join(filter(None, [label, self._described(()).replace(", p =", ",\np =")]))
+        ax.set_title(plotting.plain(title), fontsize=9)
+        return ax
+
+    def _chance(self, name: str) -> float:
+        return 1 / len(self.conditions)
+
+    def _named(self) -> dict[str, np.ndarray]:
+        return super()._named() | {"confusion": self.confusion}
+
+    def __repr__(self) -> str:
+        heading = f"Classification of {len(self.conditions)} conditions: {self._sizes()}"
+        heading += f", chance {1 / len(self.conditions):.3f}"
+        return self._report(heading, [self._described(())])
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Abstraction(ByDichotomy):
     """CCGP and parallelism. "null_ccgp" and "null_parallelism" have shape (dichotomy, null).
 
     Attributes:
-        conditions, dichotomies, labels: as in `Decoding`.
         ccgp: each dichotomy's cross-condition generalisation performance.
         parallelism: its parallelism score; NaN if its sides cannot be paired one to one.
+        parallelism_corrected: the same without the noise that lengthens its vectors, so that it may
+            exceed 1. It is NaN if a vector is lost in the noise, or a condition has under four
+            trials or blocks. It has no p-value of its own.
 
     >>> corners = np.repeat([[0, 0], [0, 1], [1, 0], [1, 1]], 3, axis=0)
     >>> jaxcap.decoding.abstraction(corners, corners, nulls=0).parallelism.round(2)
@@ -254,6 +355,7 @@ class Abstraction(_Scores):
 
     ccgp: np.ndarray
     parallelism: np.ndarray
+    parallelism_corrected: np.ndarray
 
     _KIND = "abstraction"
     _MEASURE = "null_ccgp"
@@ -262,7 +364,7 @@ class Abstraction(_Scores):
 
     @property
     def ccgp_p_value(self) -> np.ndarray:
-        """For each dichotomy, the probability of such a CCGP among randomly placed conditions."""
+        """For each dichotomy, the probability of such a CCGP once the means are rotated."""
         return self._p("ccgp")
 
     @property
@@ -289,7 +391,7 @@ class Abstraction(_Scores):
         decoding: Decoding | None = None,
         axes: list[Axes] | None = None,
     ) -> Any:
-        """Draw every dichotomy's scores against the null bands, in one panel for each score.
+        """Draw every dichotomy's scores as `Decoding.plot` does, in one panel for each score.
 
         Args:
             name, ax, label: as in `Result.plot`. One `ax` gets the CCGP, unless a score is named.
@@ -301,13 +403,34 @@ class Abstraction(_Scores):
         """
         if isinstance(name, Decoding):
             name, decoding = None, name
-        name = name or (self._score if np.size(ax) == 1 and ax is not None else None)
-        columns = [*(decoding._columns(None) if decoding else []), *self._columns(name)]
-        return draw(columns, axes if ax is None else ax, label)
+        if decoding and decoding.times is not None:
+            raise ValueError("these accuracies have an axis of time, so plot them by themselves")
+        name = name or (self._score if ax is not None and np.size(ax) == 1 else None)
+        panels = decoding._panels(None, decoding.labels) if decoding else []
+        panels += self._panels(name, self.labels)
+        return plots.draw(panels, axes if ax is None else ax, label, None)
+
+    @property
+    def _null(self) -> str:
+        return "rotated means" if "revision" in self.settings else "random geometry"
+
+    def _named(self) -> dict[str, np.ndarray]:
+        return super()._named() | {"parallelism_corrected": self.parallelism_corrected}
+
+    def _ranked(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """CCGPs often tie at 1, so there the parallelism decides."""
+        observed, null = super()._ranked(name)
+        if name != "ccgp" or "revision" not in self.settings:
+            return observed, null
+        extra, null_extra = (1e-7 * np.nan_to_num(each) for each in super()._ranked("parallelism"))
+        return observed + extra, null + null_extra
+
+    def _described(self, row: tuple[int, ...]) -> str:
+        corrected = self.parallelism_corrected[row]
+        more = "" if np.isnan(corrected) else f"; corrected {corrected:.3f}"
+        return super()._described(row) + more
 
     def __repr__(self) -> str:
-        heading = (
-            f"Abstraction of {len(self.conditions)} conditions: {len(self.ccgp)} dichotomies, "
-            f"{self.trials} geometric nulls"
-        )
-        return "\n  ".join([heading, *self._table()])
+        sizes = f"{len(self.ccgp)} dichotomies, {self.trials} nulls of {self._null}"
+        heading = f"Abstraction of {len(self.conditions)} conditions: {sizes}"
+        return self._report(heading, self._table())

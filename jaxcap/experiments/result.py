@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap.core.fit import Status, count_failures, has_broken_down
+from jaxcap.core.fit import Status, count_failures
 from jaxcap.core.task import Task
 from jaxcap.experiments.experiment import (
     Experiment,
@@ -79,17 +79,6 @@ class OverRules(OverLoads):
         settings = self.settings["rules"][place]
         rule = known.rules[self.rules[place]] if known else rule_from_settings(settings)
         return rule and Grid.of(self).rule_at(rule, tuple(at[name] for name in self.grid))
-
-    def _has_broken_down(self, name: str) -> np.ndarray:
-        """Counts and flags, such as "stored", have a value for every fit."""
-        values = self[name]
-        if values.dtype.kind != "f" or "status" not in self:
-            return super()._has_broken_down(name)
-        has = self._dimensions("status")
-        lacking = [k for k, axis in enumerate(self._dimensions(name)) if axis not in has]
-        return np.broadcast_to(
-            np.expand_dims(has_broken_down(self["status"]), lacking), values.shape
-        )
 
     def _failures(self, also: Collection[Status] = ()) -> str:
         remedies = dict(

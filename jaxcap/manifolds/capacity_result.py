@@ -115,7 +115,7 @@ class ManifoldCapacity(Result):
     """The capacity with all correlations, and the draws behind it.
 
     Attributes:
-        groups: their names, in sorted order.
+        groups: their names, sorted or in the order of their categories.
         n: the number of features.
         arrays: "dimensions" and "separable" for each draw. With the jackknife, "deletions" has
             shape (draw, part), and holds |v − t|² without each part that the draw deletes.

@@ -63,7 +63,7 @@ def capacity(
             of length 1 it is Gardner's κ.
         labels: "balanced" (half of the groups positive), "random" (fair coins), or your own: a
             dictionary or series from group to either of two labels, a label for each group in the
-            sorted order of their names, or a stack of such rows, which the draws take in turn.
+            order of the result's `groups`, or a stack of such rows, which the draws take in turn.
         center: subtract the mean of the groups' centres first, which stands in for a bias. Where
             your own labels are unbalanced it cannot, so a bias is fitted too.
         checkpoint: a file that keeps the finished draws, from which the same call goes on.

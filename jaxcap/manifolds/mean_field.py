@@ -37,7 +37,7 @@ class ManifoldGeometry(Result):
     its check.
 
     Attributes:
-        groups: their names in sorted order, which is that of `capacity`, `radius` and `dimension`.
+        groups: their names in order, which is that of `capacity`, `radius` and `dimension`.
         center_correlation: the mean |cos| between different centres, after subtracting their mean.
         residual_correlation: the same, once the shared directions are removed.
         shared_directions: how many were removed.

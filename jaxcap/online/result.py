@@ -33,6 +33,8 @@ from jaxcap.results.plotting import Axes
 _MAKERS: dict[str, Any] = {make.__name__: make for make in (perceptron, committee, oja)}
 _MOST_DRAWN = 8  # trials
 
+_STARTS = ("start_Q", "start_R")
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Simulation(OverLoads):
@@ -89,7 +91,7 @@ class Simulation(OverLoads):
         )
 
     def _check_drawable(self, name: str, drawn: list[str]) -> None:
-        if drawn != ["alpha"] or name.startswith("start_"):
+        if drawn != ["alpha"] or name in _STARTS:
             super()._check_drawable(name, drawn)
         elif not self.alphas.any():
             raise ValueError("a logarithmic plot needs a time above zero")
@@ -149,11 +151,8 @@ class Simulation(OverLoads):
             )
         return None if self._model()._has_equations() else "it has an activation of your own"
 
-    def _has_broken_down(self, name: str) -> np.ndarray:
-        return np.isnan(self[name])
-
     def _axes_of(self, name: str) -> list[str]:
-        return list(self.grid if name.startswith("start_") else self.axes)
+        return list(self.grid if name in _STARTS else self.axes)
 
     def _failures(self) -> str:
         return count_failures({"trials": self["status"].max(axis=-2)})

@@ -9,7 +9,8 @@ import scipy
 from jaxcap.compiling import memory
 from jaxcap.compiling.snapshots import fingerprint
 from jaxcap.core.checks import choice, flag, flat_list, non_negative, whole_number
-from jaxcap.core.data import as_numbers
+from jaxcap.core.data import as_numbers, check_same_order
+from jaxcap.core.labels import as_categories
 from jaxcap.core.random import as_seed
 from jaxcap.core.tables import without_last_bits
 from jaxcap.core.types import ArrayLike, is_narrow, refuse_traced
@@ -41,6 +42,7 @@ class LearningCurve(Curves):
         predictions: each measure's predicted mean at each size.
         caveats: each reason why the prediction is not reliable, with the sizes that it concerns
             as booleans.
+        constant_guess: each measure for the best constant answer, which the plot shows too.
 
     >>> x = np.random.default_rng(0).normal(size=(300, 40))
     >>> curve = jaxcap.learning_curve(x, x[:, 0] > 0, [20, 45, 200], trials=5)
@@ -53,6 +55,7 @@ class LearningCurve(Curves):
     method: str | None = None
     predictions: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     caveats: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    constant_guess: dict[str, float] = dataclasses.field(default_factory=dict)
 
     _KIND = "learning_curve"
     _MEASURE = "test_mse"
@@ -98,6 +101,10 @@ class LearningCurve(Curves):
         return True
 
     def _finish(self, ax: Axes, name: str, x: str) -> None:
+        if name in self.constant_guess:
+            label = "constant guess" * plotting.is_new(ax, "constant guess")
+            ends, heights = [self.sizes.min(), self.sizes.max()], [self.constant_guess[name]] * 2
+            ax.plot(ends, heights, "--", color="grey", lw=1, label=label)
         if self.sizes.max() > 10 * self.sizes.min():
             plotting.log_counts(ax)
         plotting.scale_for_errors(ax)
@@ -105,7 +112,9 @@ class LearningCurve(Curves):
 
     def _prediction(self, name: str) -> np.ndarray:
         if not self.method:
-            raise ValueError("this curve was only measured; call learning_curve with predict=True")
+            raise ValueError(
+                "this curve was only measured; a prediction needs predict=True and no trial_ids"
+            )
         return choice("measure", name, self.predictions)
 
     def _described_caveats(self) -> list[str]:
@@ -202,6 +211,7 @@ def learning_curve(
     predict: bool = True,
     seed: int = 0,
     checkpoint: PathLike | None = None,
+    trial_ids: ArrayLike | None = None,
 ) -> LearningCurve:
     """The held-out error of ridge regression on your data, measured and predicted.
 
@@ -223,6 +233,9 @@ def learning_curve(
             2,500 rows. Beyond that it is the quicker "leverage", unless that is seen to fail.
         predict: False only measures, which is quicker.
         seed, checkpoint: as in `sweep`. A checkpoint keeps the measurements.
+        trial_ids: each row's trial, session or subject, if their rows are correlated. Whole ones
+            are then shuffled, and only those that gave no training row are tested. There is no
+            prediction, since the formulas describe random rows.
 
     Returns:
         A `LearningCurve`.
@@ -242,6 +255,10 @@ def learning_curve(
     counts = flat_list("sizes", sizes, data.checked_size)
     distinct, places = np.unique(counts, return_inverse=True)
     draws = Resampling.of(data, distinct, ridge, seed)
+    if trial_ids is not None:
+        check_same_order(x=x, y=y, trial_ids=trial_ids)
+        draws = draws.by_trials(as_categories("trial_ids", trial_ids, len(data.y))[1])
+        predict = False
     memory.check(draws.working_bytes, "one trial needs", "use fewer sizes or targets", on_host=True)
     if predict and method:
         held_out.check_memory(data, method)
@@ -250,6 +267,7 @@ def learning_curve(
         **{"ridge": ridge, "kernel": kernel, "gamma": gamma, "fit_bias": data.fit_bias},
         **{"seed": seed, "dtype": "float64"},
         "data": [fingerprint(np.asarray(as_numbers("x", x))), fingerprint(data.y)],
+        "trial_ids": None if draws.trials is None else fingerprint(draws.trials),
         "revision": 1 + _has_changed(as_numbers("x", x), y, data, kernel),
     }
     empty = LearningCurve(sizes=counts, rows=len(data.y), arrays={}, settings=settings)
@@ -257,6 +275,10 @@ def learning_curve(
     curve = run(
         empty, program, lambda found: {k: v[places] for k, v in found.items()}, trials, checkpoint
     )
+    guesses = {"test_mse": data.y.var(axis=0).sum(), "training_mse": data.y.var(axis=0).sum()}
+    if data.labels is not None:
+        guesses["generalization_error"] = min(np.mean(data.labels > 0), np.mean(data.labels < 0))
+    curve = dataclasses.replace(curve, constant_guess=guesses)
     if not predict:
         return curve
     spectrum = Spectrum.of(data)

@@ -27,6 +27,7 @@ class Resampling(NamedTuple):
     fit_bias: bool
     rounding: float
     seed: int
+    trials: np.ndarray | None = None  # each row's, if those are to stay whole
 
     @classmethod
     def of(cls, data: DataSet, sizes: np.ndarray, ridge: float, seed: int) -> "Resampling":
@@ -38,6 +39,14 @@ class Resampling(NamedTuple):
             features, kernel, data.y, data.labels, sizes, ridge, data.fit_bias, rounding, seed
         )
 
+    def by_trials(self, trials: np.ndarray) -> "Resampling":
+        if self.sizes[-1] > (most := len(trials) - np.bincount(trials).max()):
+            raise ValueError(
+                f"training on {self.sizes[-1]} rows may leave no whole trial to test on; with "
+                f"these trial_ids, sizes may be at most {most}"
+            )
+        return self._replace(trials=trials)
+
     @property
     def working_bytes(self) -> int:
         rows, most = len(self.y), int(self.sizes[-1])
@@ -46,8 +55,12 @@ class Resampling(NamedTuple):
 
 
 def run_draw(draws: Resampling, trial: int) -> dict[str, np.ndarray]:
-    order = np.random.default_rng([draws.seed, trial]).permutation(len(draws.y))
-    sizes = draws.sizes
+    rng, sizes = np.random.default_rng([draws.seed, trial]), draws.sizes
+    order = rng.permutation(len(draws.y))
+    turns = np.argsort(order)  # of each row, or else of its trial
+    if draws.trials is not None:
+        turns = rng.permutation(draws.trials.max() + 1)[draws.trials]
+        order = order[np.argsort(turns[order], kind="stable")]
     is_dual = sizes <= (np.inf if draws.features is None else draws.features.shape[1])
     parts = [
         fit(draws, order, part)
@@ -60,15 +73,16 @@ def run_draw(draws: Resampling, trial: int) -> dict[str, np.ndarray]:
         answers[place] = _by_spectrum(draws, order[: sizes[place]]).T
     answers -= draws.y.T
     is_trained = np.argsort(order) < sizes[:, None]
+    is_tested = turns > turns[order[sizes - 1], None]
     squares = np.einsum("str,str->sr", answers, answers)
     results = {
-        "test_mse": squares.mean(axis=1, where=~is_trained),
+        "test_mse": squares.mean(axis=1, where=is_tested),
         "training_mse": squares.mean(axis=1, where=is_trained),
     }
     if draws.labels is not None:
         # An answer of zero counts half, as a coin would decide it.
         wrongness = (1 - np.sign(draws.labels * (draws.labels + answers[:, 0]))) / 2
-        results["generalization_error"] = wrongness.mean(axis=1, where=~is_trained)
+        results["generalization_error"] = wrongness.mean(axis=1, where=is_tested)
     return results
 
 

@@ -283,7 +283,18 @@ def upgraded(kind: str, content: Content, version: int) -> Content:
     if version < 4:
         for part in content.get("curves", [content]):
             _to_format_4(part.get("settings", {}))
+        if kind == "sweep" and _has_padding(content["arrays"]):
+            content["settings"]["revision"] = 0  # such padding is NaN now, and the two must not mix
+        if kind == "abstraction":
+            content["parallelism_corrected"] = np.nan * content["parallelism"]
+            content["notes"] = ["its null gives false positives, so run it again for its p-values"]
     return content
+
+
+def _has_padding(arrays: Content) -> bool:
+    """Whether a measure with an entry for each pattern has +∞ in it."""
+    least = min(each.ndim for each in arrays.values())
+    return any(each.ndim > least and np.isposinf(each).any() for each in arrays.values())
 
 
 def _to_format_4(settings: Content) -> None:

@@ -5,6 +5,7 @@ Matplotlib is imported only when something is drawn, and its global settings are
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -129,6 +130,14 @@ def markers(
         elinewidth=1,
         zorder=3,
     )
+
+
+def name_cells(ax: Axes, names: Sequence[Any]) -> None:
+    """Label the rows and columns of a square heat map, or up to 20 of them."""
+    places = range(0, len(names), -(-len(names) // 20))
+    texts = [plain(str(names[place])) for place in places]
+    ax.set_xticks(places, texts, rotation=90 if sum(map(len, texts)) > 40 else 0)
+    ax.set_yticks(places, texts)
 
 
 def log_counts(ax: Axes) -> None:

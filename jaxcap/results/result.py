@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from jaxcap.core.checks import choice
+from jaxcap.core.fit import has_broken_down
 from jaxcap.core.types import PyTree
 from jaxcap.results import files
 
@@ -50,6 +51,10 @@ class Estimate(NamedTuple):
 
 def with_error(value: float, error: float) -> str:
     return f"{value:#.3g}" + (f" ± {error:.2g}" if np.isfinite(error) else "")
+
+
+def with_interval(value: float, low: float, high: float) -> str:
+    return f"{value:.3f}" + f" (95%: {low:.3f} to {high:.3f})" * bool(np.isfinite(low))
 
 
 def standard_error(samples: np.ndarray) -> np.ndarray:
@@ -148,8 +153,14 @@ class Result(files.Saved, abc.ABC):
         return ~self._has_broken_down(name)
 
     def _has_broken_down(self, name: str) -> np.ndarray:
-        """Which of a measure's entries are missing because a fit diverged."""
-        return np.zeros(self[name].shape, bool)
+        """Which entries are missing because a fit diverged. Counts and flags never are."""
+        values, own = self[name], self._dimensions(name)
+        has = self._dimensions("status") if "status" in self else None
+        if values.dtype.kind != "f" or has is None or not set(has) <= set(own):
+            return np.zeros(values.shape, bool)
+        lacking = [k for k, axis in enumerate(own) if axis not in has]
+        is_broken = np.expand_dims(has_broken_down(self["status"]), lacking)
+        return np.broadcast_to(is_broken, values.shape)
 
     def _attributes(self) -> dict[str, Any]:
         return {name: v for name, v in self.settings.items() if isinstance(v, int | float | str)}

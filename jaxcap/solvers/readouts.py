@@ -38,13 +38,20 @@ class Basis(NamedTuple):
 
 
 def fit_readouts(
-    basis: Basis, y: np.ndarray, costs: np.ndarray, is_hinge: bool, pause: Callable[[], None]
+    basis: Basis,
+    y: np.ndarray,
+    costs: np.ndarray,
+    is_hinge: bool,
+    pause: Callable[[], None],
+    signs_suffice: bool = True,
 ) -> np.ndarray:
     """The test rows' fields for each row of `y` and of `costs`; NaN if a fit did not converge.
 
-    A fit ends once the sign of each of those fields is proved, or else at the tolerances. `pause`
-    is called now and then, and may raise to end the work.
+    A fit ends at the tolerances or, if `signs_suffice`, once the sign of each of those fields is
+    proved. `pause` is called now and then, and may raise to end the work.
     """
+    test = basis.test
+    basis = basis if signs_suffice else basis._replace(test=0 * test[:1])  # which has no sign
     floor, largest = 0.0 if is_hinge else -np.inf, basis.squares.max()
     is_in_float32_range = 1e-6 < largest < 1e12 and 1e-6 < costs.max() * largest < 1e10
     if is_hinge and is_in_float32_range:
@@ -61,7 +68,7 @@ def fit_readouts(
         weights, is_done = iterate(basis, lanes, floor, pause)
     for k in np.flatnonzero(~is_done):
         weights[k] = finish(basis.training, y[k], costs[k], weights[k], floor, pause)
-    return weights @ basis.test.T
+    return weights @ test.T
 
 
 # The cavity method, in the form called vector approximate message passing.

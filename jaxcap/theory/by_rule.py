@@ -303,7 +303,9 @@ def _error(measure: str, rule: Any, alpha: ArrayLike, task: TaskLike) -> Values:
         return result(_POSTERIORS[name](task, alphas).generalization_error)
     function = choice("rule with a formula", name, {each.__name__: each for each in THEORIES})
     options = (inspect.unwrap(function).__kwdefaults__ or {}) | options
-    return result(THEORIES[function].at(Setting(options, data_model(task), measure, alphas, None)))
+    has_bias = options.pop("fit_bias", False)
+    setting = Setting(options, data_model(task), measure, alphas, None, has_bias)
+    return result(THEORIES[function].at(setting))
 
 
 def errors_from(formula: Callable[[DataModel, Floats], Errors]) -> Curve:

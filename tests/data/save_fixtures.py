@@ -47,6 +47,7 @@ def later_kinds():
         "regression": regression(task=tasks.linear(0.5)),
         "learning_curve": jaxcap.learning_curve(rows, groups < 2, [3, 15], ridge=1, trials=3),
         "decoding": decoding.decode(rows, groups, folds=2, shuffles=3),
+        "classification": decoding.classify(rows.reshape(20, 4, 3), groups, folds=2, shuffles=3),
         "abstraction": decoding.abstraction(rows, groups, nulls=3),
         "jackknife": manifolds.capacity(CLOUDS, draws=20, over="groups"),
         "phase_diagram": networks.phase_diagram(

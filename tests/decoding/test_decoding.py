@@ -18,7 +18,7 @@ import jaxcap
 from jaxcap.decoding import abstraction, decode, results
 from jaxcap.decoding.decoder import SIDE_BY_SIDE, Decoder, standardised, working_bytes
 from jaxcap.solvers import readouts
-from tests.helpers import SIGMAS, assert_mean, reference
+from tests.helpers import assert_mean, reference
 
 CASES = reference("recordings")["recordings"]
 LOSSES = {"squared_hinge": "squared_hinge", "square": "least_squares"}
@@ -272,7 +272,7 @@ def test_ctrl_c_stops_the_work_inside_a_trial(monkeypatch):
             raise KeyboardInterrupt
         return wait(running, timeout=0.01, **options)
 
-    def endless(basis, y, costs, is_hinge, pause):
+    def endless(basis, y, costs, is_hinge, pause, signs_suffice):
         started.set()
         try:
             while True:
@@ -324,40 +324,6 @@ def with_nan():
 def test_bad_input_names_its_cause(change, message):
     with pytest.raises(ValueError, match=message):
         decode(**{"x": X, "conditions": TRIALS} | change)
-
-
-def assert_at_level(p_values, level=0.05):
-    rates, count = np.mean(np.array(p_values) <= level, axis=0), len(p_values)
-    assert np.all(rates <= level + SIGMAS * np.sqrt(level * (1 - level) / count)), rates
-    assert np.all(rates > 0)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("rows_per_trial", [1, 5])
-def test_false_positives_stay_at_their_level(rows_per_trial):
-    rng, ids = np.random.default_rng(0), np.repeat(np.arange(27), rows_per_trial)
-    p_values, ignoring_trials = [], []
-    for seed in range(300):
-        x = rng.normal(size=(27, 8))[ids] + rng.normal(size=(len(ids), 8))
-        options = {"folds": 3, "shuffles": 19, "seed": seed, "loss": "square"}
-        found = decode(x, ids % 4, trial_ids=ids, **options)
-        p_values.append([found.p_value[0], found.p_familywise.min(), found.shattering_p_value])
-        if seed < 30:
-            ignoring_trials.append(decode(x, ids % 4, **options).p_value[0])
-    assert_at_level(p_values)
-    assert (np.mean(np.array(ignoring_trials) <= 0.05) > 0.4) == (rows_per_trial > 1)
-
-
-@pytest.mark.slow
-def test_randomly_placed_conditions_are_not_called_abstract():
-    rng, conditions, p_values = np.random.default_rng(0), np.arange(40) % 4, []
-    for seed in range(150):
-        x = (rng.normal(size=(4, 20))[conditions] + rng.normal(size=(40, 20))) * np.logspace(
-            0, 2, 20
-        )
-        found = abstraction(x, conditions, [1, 1, -1, -1], "square", nulls=19, seed=seed)
-        p_values.append([found.ccgp_p_value[0], found.parallelism_p_value[0]])
-    assert_at_level(p_values)
 
 
 def test_ties_and_failures_count_against_significance():

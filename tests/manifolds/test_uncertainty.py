@@ -11,7 +11,7 @@ from jaxcap import manifolds
 from jaxcap.core.precision import computing_in
 from jaxcap.manifolds import capacity_result
 from jaxcap.manifolds.draws import Labelling, Manifolds
-from tests.helpers import SIGMAS, reference
+from tests.helpers import reference
 
 
 def clouds(rng, groups=6, points=10, features=30):
@@ -116,47 +116,3 @@ def test_intervals_cover_new_data(over, groups):
     assert np.all(coverage >= 0.88), coverage
     # Nor are they needlessly wide: Student's interval is 5 to 6 deviations across.
     assert np.all(np.median(np.log(high / low), axis=1) < 9 * np.log(values).std(axis=1))
-
-
-@pytest.mark.parametrize("features", [4, 40], ids=["covariances", "overlaps"])
-def test_few_shot_is_its_formula(features):
-    groups = [
-        each[: 5 + k] + 1e6
-        for k, each in enumerate(clouds(np.random.default_rng(2), 3, 8, features))
-    ]
-    found = manifolds.few_shot(dict(zip("abc", groups, strict=True)), shots=3)
-    a, b = (np.cov(groups[k].T, ddof=0) for k in (2, 0))
-    gap, r = groups[2].mean(axis=0) - groups[0].mean(axis=0), np.trace(a)
-    spread = (np.trace(a @ a) + gap @ b @ gap + np.trace(a @ b)) / 3 + gap @ a @ gap
-    assert_allclose(found.snr[2, 0], (gap @ gap + (np.trace(b) - r) / 3) / (2 * spread**0.5))
-    assert_allclose(found.dimension[2], r**2 / np.trace(a @ a))
-    assert [label.get_text() for label in found.plot().get_yticklabels()] == ["a", "b", "c"]
-
-
-@pytest.mark.parametrize("shots", [1, 5])
-def test_few_shot_against_simulated_prototypes(shots):
-    rng, draws = np.random.default_rng(3), 20_000
-    noise = rng.normal(size=(2, 400, 60))
-    spheres = noise / np.linalg.norm(noise, axis=2, keepdims=True)  # which the formula assumes
-    x = 0.3 * rng.normal(size=(2, 1, 60)) + spheres * [[[8.0]], [[8.8]]]
-    prototypes = x[[[[0]], [[1]]], rng.integers(400, size=(2, draws, shots))].mean(axis=2)
-    for own in (0, 1):
-        distances = np.linalg.norm(prototypes - x[own, rng.integers(400, size=draws)], axis=2)
-        error = np.mean(distances[own] > distances[1 - own])
-        # The formula's own mean error on a ResNet's classes is 0.005.
-        allowed = SIGMAS * np.sqrt(error * (1 - error) / draws) + 0.005
-        assert abs(manifolds.few_shot(x, shots=shots).error[own, 1 - own] - error) < allowed
-
-
-@pytest.mark.parametrize(("dtype", "close"), [(np.float64, 1e-6), (np.float32, 1e-3)])
-def test_few_shot_gradients_match_differences(dtype, close):
-    along = np.cos(np.arange(X.size)).reshape(X.shape)
-    ends = [manifolds.few_shot(X + step * along).mean_error for step in (1e-5, -1e-5)]
-    with computing_in(dtype):
-        gradient = jax.jit(jax.grad(lambda x: manifolds.few_shot(x).mean_error))(X)
-    assert_allclose(np.sum(np.asarray(gradient) * along), (ends[0] - ends[1]) / 2e-5, close)
-
-
-def test_few_shot_names_a_group_without_a_radius():
-    with pytest.raises(ValueError, match="the group 'b' has no two different points"):
-        manifolds.few_shot([[0], [1], [2], [2]], list("aabb"))

@@ -329,3 +329,24 @@ def test_the_last_bit_of_a_column_is_no_signal():
     x = np.column_stack([X, np.where(is_on, 0.7, np.nextafter(0.7, 1))])
     with_it, without = (jaxcap.learning_curve(each, is_on, [40]) for each in (x, X))
     assert_allclose([with_it.mean(), with_it.predicted], [without.mean(), without.predicted], 1e-6)
+
+
+def test_the_rows_of_a_trial_do_not_test_each_other():
+    rng, ids, errors = np.random.default_rng(0), np.arange(200) // 5, []
+    for _ in range(30):
+        x = rng.normal(size=(40, 60))[ids] + 0.1 * rng.normal(size=(200, 60))
+        y = rng.integers(2, size=40)[ids]
+        curve = jaxcap.learning_curve(x, y, [23, 150], 1, fit_bias=False, trials=2, trial_ids=ids)
+        errors.append(curve.mean("generalization_error"))
+    assert_means(np.transpose(errors), 0.5)
+    assert jaxcap.learning_curve(x, y, [150], 1, trials=2).mean("generalization_error") < 0.05
+    with pytest.raises(ValueError, match="sizes may be at most 195"):
+        jaxcap.learning_curve(x, y, [196], trial_ids=ids)
+
+
+def test_the_plot_shows_the_error_of_a_constant_guess():
+    x, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) < 15
+    curve = jaxcap.learning_curve(x, y, [10, 30], trials=2)
+    for name, expected in {"test_mse": 4 * 0.25 * 0.75, "generalization_error": 0.25}.items():
+        heights = {line.get_label(): line.get_ydata() for line in curve.plot(name).lines}
+        assert_allclose(heights["constant guess"], expected)
