@@ -33,6 +33,7 @@ TABLES = {
     "manifold_sizes": manifolds.sizes,
     "recordings": recordings.races,
     "long_recordings": recordings.long_races,
+    "classes": recordings.classes,
     "recording_sizes": recordings.sizes,
     "jackknife": recordings.jackknife,
     "memories": memories.races,

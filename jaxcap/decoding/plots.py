@@ -36,15 +36,17 @@ def draw(panels: list[Panel], axes: Any, label: str | None, times: np.ndarray | 
     looks = dict(zip(names, plotting.looks([""] * (earlier + len(names)))[earlier:], strict=True))
     looks |= {"": plotting.Look(_OTHERS, "o")} if any("" in each.labels for each in panels) else {}
     for ax, panel in zip(axes, panels, strict=True):
+        floors = [max(panel.chance - 0.3, 0) if panel.chance else -0.3]
+        floors += [ax.get_ylim()[0]] if ax.has_data() else []
         if times is None:
             ends = _draw_column(ax, panel, looks, label)
         else:
             ends = _draw_course(ax, panel, looks, times)
-        lowest = min(ax.dataLim.y0 - 0.03, max(panel.chance - 0.3, 0) if panel.chance else -0.3)
+        lowest = np.nanmin([panel.scores, panel.interval[0]], initial=1) - 0.03
         if not np.isnan(panel.threshold):
             ax.fill_between(ends, -2, min(panel.threshold, 2), color=_BAND, lw=0, alpha=0.7)
         ax.axhline(panel.chance, color=_OTHERS, lw=0.8, ls="--")
-        ax.set(ylim=(max(lowest, ax.get_ylim()[0] if earlier else -2), 1.03), ylabel=panel.title)
+        ax.set(ylim=(min(lowest, *floors), 1.03), ylabel=panel.title)
         ax.spines[["top", "right"]].set_visible(False)
     for name, look in looks.items():
         text = plotting.plain(prefix + (name or "other " * bool(names) + "dichotomies"))

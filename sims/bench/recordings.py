@@ -40,12 +40,26 @@ def _race(
     return row(f"`decode`, {name}", "scikit-learn `LinearSVC`", theirs, ours, answers)
 
 
+def classes(shapes: tuple[Shape, ...] = ((320, 200), (320, 50), (320, 1000), (3200, 200))) -> Rows:
+    """The peer is timed as in `_race`. At its default tolerance a row or two may differ."""
+    for shape in shapes:
+        shuffled = timed("recordings:scikit_classify", shape, True)
+        theirs = shuffled._replace(warm=shuffled.warm * _FOLDS * _SHUFFLES)
+        ours = timed("recordings:our_classify", shape, once=True)
+        expected = call("recordings:scikit_classify", shape, False)
+        answers = agreement(ours.answer, expected, 0.5 / shape[0] ** 0.5)
+        name = f"`classify`, {shape[0]:,} × {shape[1]:,}"
+        yield row(name, "scikit-learn `LinearSVC`", theirs, ours, answers)
+
+
 def sizes() -> Rows:
     small, large = (320, 200), (10_000, 2000)
     for work, function, data, options in [
         ('`decode`, 320 × 200, `loss="square"`', "our_decode", small, {"loss": "square"}),
         ('`decode`, 10,000 × 2,000, `loss="square"`', "our_decode", large, {"loss": "square"}),
         ("`decode`, 10,000 × 2,000, one dichotomy", "our_decode", large, {"dichotomies": 1}),
+        ("`classify`, 320 × 200", "our_classify", small, {}),
+        ("`classify`, 320 × 200 × 20 times", "our_classify", small, {"times": 20}),
         ("`abstraction`, 320 × 200, 100 nulls", "our_abstraction", small, {}),
         ("`abstraction`, 10,000 × 2,000, no nulls", "our_abstraction", large, {"nulls": 0}),
         ("`few_shot`, 25,000 × 512", "our_few_shot", (50, 500, 512), {}),
@@ -97,6 +111,15 @@ def our_decode(data: Shape | Source, **options: Any) -> np.ndarray:
     ).accuracy
 
 
+def our_classify(shape: Shape, times: int = 1) -> np.ndarray:
+    import jaxcap
+
+    x, conditions, folds = _recording(shape)
+    if times > 1:
+        x = (x[..., None] + np.random.default_rng(1).normal(size=(*shape, times))) / 2**0.5
+    return jaxcap.decoding.classify(x, conditions, folds=folds, shuffles=_SHUFFLES).accuracy
+
+
 def our_abstraction(shape: Shape, **options: Any) -> np.ndarray:
     import jaxcap
 
@@ -138,3 +161,21 @@ def scikit_decode(
             model = LinearSVC(**options).fit(z[~is_test], y[~is_test], weights)
             accuracy[place] += shares[is_test] @ (model.predict(z[is_test]) == y[is_test])
     return accuracy.round(12)
+
+
+@one_thread
+def scikit_classify(shape: Shape, is_shuffled: bool) -> float:
+    """The conditions are equally large, so the rows need no weights."""
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.svm import LinearSVC
+
+    x, conditions, folds = _recording(shape)
+    if is_shuffled:
+        conditions = np.random.default_rng(1).permutation(conditions)
+    right = 0
+    for fold in range(1 if is_shuffled else _FOLDS):
+        is_test = folds == fold
+        z = StandardScaler().fit(x[~is_test]).transform(x)
+        model = LinearSVC().fit(z[~is_test], conditions[~is_test])
+        right += np.sum(model.predict(z[is_test]) == conditions[is_test])
+    return right / len(x)

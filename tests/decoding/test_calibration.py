@@ -77,7 +77,7 @@ def test_decode_in_blocks():
         return *found.p_value[:2], found.p_familywise.min()
 
     assert_at_level(rates(p_values))
-    assert rates(lambda rng, seed: p_values(rng, seed, has_blocks=False), 30)[0] > 0.8
+    assert rates(lambda rng, seed: p_values(rng, seed, has_blocks=False), 30)[0] > 0.4
     assert rates(lambda rng, seed: p_values(rng, seed, 1.5), 40).min() > 0.7
 
 

@@ -155,3 +155,10 @@ def test_the_corrected_parallelism_of_a_noisy_square_is_one(rows_per_trial):
     noise = abstraction(rng.normal(size=(len(ids), 100)), corners, nulls=0, loss="square")
     assert np.isnan(noise.parallelism_corrected).all()
     assert "Gaussian" in repr(noise)
+
+
+def test_a_second_result_on_the_same_axes_keeps_their_range():
+    ax = decode(X, TRIALS, loss="square").plot(label="V1")
+    decode(X[:, ::2], TRIALS, loss="square").plot(ax=ax, label="V4")
+    assert [each.get_text() for each in ax.get_xticklabels()] == ["V1", "V4"]
+    assert 0 < ax.get_ylim()[0] <= 0.2
