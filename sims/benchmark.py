@@ -24,6 +24,7 @@ from bench.timing import call
 TABLES = {
     "answers": checks.answers,
     "targets": races.targets,
+    "stepwise": races.stepwise,
     "first_calls": first_calls.first_calls,
     "real_sizes": real_sizes.real_sizes,
     "learning": learning.learning,

@@ -167,7 +167,7 @@ def test_seeds_and_checkpoints(name, monkeypatch):
     monkeypatch.setattr(runner.Runner, "__call__", lambda *a: seen.update(a[1]) or call(*a))
     for resumed in (run(name, checkpoint="run.npz"), jaxcap.load("run.npz")):
         np.testing.assert_equal(resumed.arrays, whole.arrays)
-    folds = set(range(2)) if name in ("decode", "classify") else set()
+    folds = set(range(2))  # and a learning curve's sizes, which are jobs of the engine too
     assert seen - folds == (set() if name == "geometry" else set(range(8, 20)))
     with pytest.raises(ValueError, match=r"differs in .*seed"):
         run(name, seed=1, checkpoint="run.npz")

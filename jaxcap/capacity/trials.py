@@ -31,7 +31,8 @@ from jaxcap.rules._all_loads import fit_loads, loads_for
 from jaxcap.rules._contract import check_padding
 from jaxcap.rules._rule import LEFT_OUT, Rule
 from jaxcap.solvers import margin
-from jaxcap.solvers.margin.bounds import Gap
+from jaxcap.solvers.margin.bounds import Gap, duality_gap
+from jaxcap.solvers.margin.simplex import longest_prefix
 
 
 @pytree
@@ -119,6 +120,7 @@ def bisect(
 
 _WIDENING = 3
 _COPIES_ON_HOST = 8
+_MANY_BITS = 30
 
 
 def program_by_proof(question: Question, columns: int, seed: int, dtype: np.dtype) -> Program:
@@ -128,8 +130,14 @@ def program_by_proof(question: Question, columns: int, seed: int, dtype: np.dtyp
         return Program(_binary_trial, (question, seed), on_host=True)
     memory.check_trial(4.0 * question.p * columns)
     program = _compiled_program(question, columns, seed)
-    if not _suits_host(question, dtype):
+    if not _is_plain(question, dtype):
         return program
+    if not margin.is_large(question.p, question.n):
+        is_generic = question.signs is None and _is_in_general_position(question.task, question.n)
+        return Program(_simplex_trial, question, seed, retry=program) if is_generic else program
+    if not (target().is_cpu and len(target().devices) == 1):
+        return program
+    # On large sets NumPy is the faster way for a CPU.
     memory.check_trial(_COPIES_ON_HOST * 8.0 * question.p * question.n)
     return Program(_large_trial, (question, seed), retry=program, on_host=True)
 
@@ -197,12 +205,32 @@ def _rows_stored(patterns: Patterns, gap: Gap, kappa: Scalar) -> Array:
     return jnp.append(fields > kappa + 8 * rounding, False).argmin()
 
 
-def _suits_host(question: Question, dtype: np.dtype) -> bool:
-    """On large sets NumPy is the faster way for a CPU."""
-    is_plain = question.unit == "perceptron" and not (question.by_columns or question.kappa)
-    is_one_cpu = target().is_cpu and len(target().devices) == 1
-    is_wanted = is_plain and is_one_cpu and dtype == np.float64 and question.max_steps is None
-    return is_wanted and margin.is_large(question.p, question.n) and question.p > question.n
+def _is_plain(question: Question, dtype: np.dtype) -> bool:
+    is_usual = question.unit == "perceptron" and not (question.by_columns or question.kappa)
+    is_tall = question.p > question.n + question.fit_bias
+    return is_usual and is_tall and dtype == np.float64 and question.max_steps is None
+
+
+def _is_in_general_position(task: Task, n: int) -> bool:
+    """Nearly always. For other tasks the simplex method would often be compiled in vain."""
+    model = task._model()
+    if model is None or model.ratio is not None or model.covariance is not None:
+        return False
+    return model.inputs == "gaussian" or (n >= _MANY_BITS and not np.any(model.input_mean))
+
+
+def _simplex_trial(question: Question, key: Array, trial: Array, _: bool) -> dict[str, Array]:
+    """The proofs are those of the general search, which takes any trial that fails them."""
+    n, p = question.n, question.p
+    (x, y, _teacher), is_valid = trial_set(question.task, key, trial, n, p)
+    frame = margin.Frame.around(Patterns.of(x, y, question.fit_bias), False, by_column=True)
+    columns = jnp.pad(frame.scaled.x, ((0, 0), (0, int(question.fit_bias))), constant_values=1)
+    size, weights, strengths = longest_prefix(y[:, None] * columns)
+    stored, failed = (
+        duality_gap(frame.scaled.first(rows), weights[:n], strengths) for rows in (size, size + 1)
+    )
+    is_proved = stored.reaches(0.0) & ((size == p) | (failed.is_impossible & frame.is_faithful))
+    return {"critical": jnp.stack([size, size + 1]), "is_unsure": ~is_proved, "is_valid": is_valid}
 
 
 def _set_on_host(question: Question, seed: int, trial: int) -> tuple[np.ndarray, np.ndarray]:

@@ -90,7 +90,7 @@ def _reproduce(arguments: argparse.Namespace) -> None:
     names = arguments.names or FIGURES
     pending = reproduce_each(names, arguments.seed, arguments.trials, arguments.n, None)
     folder = writable_folder(arguments.out)
-    summary = folder / "reproduction.md"
+    summary = folder / "report.md"
     if summary.is_file() and not summary.read_bytes().startswith(reproduction.TITLE.encode()):
         raise OSError(f"{summary} is not jaxcap's, and is left as it is; name another folder")
     # Each figure is drawn while the next one compiles.
@@ -103,4 +103,4 @@ def _reproduce(arguments: argparse.Namespace) -> None:
     with files.replacing(summary) as file:
         file.write(reproduction.as_markdown(list(saving), arguments.format).encode())
     print(reproduction.as_text(list(saving)))
-    print(f"\nThe pictures, their arrays and reproduction.md are in {folder}")
+    print(f"\nThe pictures, their arrays and report.md are in {folder}")

@@ -29,7 +29,7 @@ from jaxcap.compiling.snapshots import Code
 
 MOST_BYTES = 2**29
 _SUFFIX = ".program"
-_LIBRARIES = ("jax", "jaxlib", "numpy", "optax", "scipy")
+_LIBRARIES = ("diffrax", "equinox", "jax", "jaxlib", "numpy", "optax", "scipy")
 _FLAGS = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 
 

@@ -14,6 +14,7 @@ from jaxcap.core.fit import LEFT_OUT_OF_MEANS, Fit, Status, count_failures, warn
 from jaxcap.core.norms import unit_length
 from jaxcap.core.task import Draw, Sample, Task
 from jaxcap.core.types import pytree
+from jaxcap.engine.hosts import blas_threads
 from jaxcap.figures.figure import Arrays, Claim, Figure, Settings, lowest, over_trials
 from jaxcap.results import plotting
 from jaxcap.results.result import Estimate
@@ -93,11 +94,13 @@ def errors_beyond_saturation(settings: Settings) -> Arrays:
     alphas = np.append(0.1, np.linspace(2, 4, 21))
     few = dataclasses.replace(settings, trials=min(settings.trials, _BIASED_TRIALS))
     biased = _arrays(_closed_forms(few, has_teacher=False, mean=BIAS))
+    with blas_threads(1):  # more would only spin, in SciPy's small problems
+        broken = theory.gardner_min_error(alphas, rsb=1)
     return _arrays(_closed_forms(settings, has_teacher=False)) | {
         "biased_training_error": biased["training_error"],
         "theory_alphas": alphas,
         "gardner_rs": theory.gardner_min_error(alphas),
-        "gardner_1rsb": theory.gardner_min_error(alphas, rsb=1),
+        "gardner_1rsb": broken,
     }
 
 

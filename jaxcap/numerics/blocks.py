@@ -5,18 +5,16 @@ block the weights are not needed, and two matrix products per block keep them up
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core.patterns import Patterns
 from jaxcap.core.precision import target
 
-Carry = TypeVar("Carry")
-Note = TypeVar("Note")
-
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 8, 32
+_RUN = 20
 _MOST_OVERLAPS = 2048  # patterns; the overlaps of this many take 32 MB
 
 
@@ -68,10 +66,41 @@ def all_overlaps(patterns: Patterns) -> Array | None:
     return patterns.x @ patterns.x.T if fits else None
 
 
-def repeat(update: Callable[[Carry], tuple[Carry, Note]], start: Carry, times: int) -> Note:
-    """What each of so many updates notes. An accelerator is spared the launches of counting."""
-    unroll = 1 if target().is_cpu else True
-    return lax.scan(lambda carry, _: update(carry), start, length=times, unroll=unroll)[1]
+def follow(
+    pick: Callable[[Array, Array], tuple[Array, Array]],
+    hints: Array,
+    fields: Array,
+    y: Array,
+    overlaps: Array,
+    is_running: Array,
+) -> tuple[Array, Array]:
+    """One Hebbian update for each hint, on the aligned fields alone.
+
+    `pick(fields, hint)` gives the row, and a count to be noted with it. A CPU takes the loads of a
+    `vmap` one by one, which keeps their fields in its cache, and skips those that have ended.
+    """
+
+    def updates(hints: Array, fields: Array, y: Array, overlaps: Array) -> tuple[Array, Array]:
+        def update(fields: Array, hint: Array) -> tuple[Array, tuple[Array, Array]]:
+            row, count = pick(fields, hint)
+            return fields + y[row] * overlaps[row] * y, (row, count)
+
+        # An accelerator is spared the launches of counting.
+        return lax.scan(update, fields, hints, unroll=not target().is_cpu)[1]
+
+    @jax.custom_batching.sequential_vmap
+    def if_running(is_running: Array, *arguments: Array) -> tuple[Array, Array]:
+        nothing = jnp.zeros(len(hints), jnp.int32)
+        return lax.cond(is_running, updates, lambda *_: (nothing, nothing), *arguments)
+
+    if not target().is_cpu:
+        return updates(hints, fields, y, overlaps)
+    return if_running(is_running, hints, fields, y, overlaps)
+
+
+def in_runs(fields: Array) -> Array:
+    """As (run, field in the run), filled up with +∞. XLA vectorises no long sum or minimum."""
+    return jnp.pad(fields, (0, -len(fields) % _RUN), constant_values=jnp.inf).reshape(-1, _RUN)
 
 
 def times_chosen(patterns: Patterns, rows: Array, count: Array) -> Array:

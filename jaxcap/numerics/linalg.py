@@ -60,6 +60,15 @@ def cholesky_solve(matrix: Array, vector: Array) -> Array:
 
 
 @one_at_a_time_on_cpu
+def solve(square: Array, columns: Array) -> Array:
+    factors, _, order = lax.linalg.lu(square)
+    half = lax.linalg.triangular_solve(
+        factors, columns[order], left_side=True, lower=True, unit_diagonal=True
+    )
+    return lax.linalg.triangular_solve(factors, half, left_side=True, lower=False)
+
+
+@one_at_a_time_on_cpu
 def inverse_r(tall: Array) -> Array:
     """R⁻¹, where Q R = tall."""
     factor = jnp.linalg.qr(tall, mode="r")

@@ -1,6 +1,7 @@
 """`predict`: the equations of the order parameters, integrated with a controlled error."""
 
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -228,19 +229,21 @@ def integrate(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> tup
     if any(map(callable, rates)):
         stops, horizon = schedules.stops(rates, span)
         steps = diffrax.ClipStepSizeController(steps, jump_ts=stops)
-    solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(drift),
-        diffrax.Tsit5(),
-        t0=0,
-        t1=end,
-        dt0=1e-6 * span,
-        y0=jnp.tile(first, (len(copies), 1)),
-        saveat=diffrax.SaveAt(ts=times),
-        stepsize_controller=steps,
-        event=diffrax.Event([has_run_away, have_parted]),
-        max_steps=_MOST_STEPS,
-        throw=False,
-    )
+    # Diffrax checks the times by calls to the host, which would keep the program off the disk.
+    with mock.patch("equinox.internal.error_if", lambda value, *_: value):
+        solution = diffrax.diffeqsolve(
+            diffrax.ODETerm(drift),
+            diffrax.Tsit5(),
+            t0=0,
+            t1=end,
+            dt0=1e-6 * span,
+            y0=jnp.tile(first, (len(copies), 1)),
+            saveat=diffrax.SaveAt(ts=times),
+            stepsize_controller=steps,
+            event=diffrax.Event([has_run_away, have_parted]),
+            max_steps=_MOST_STEPS,
+            throw=False,
+        )
     values, (_, has_parted) = solution.ys[:, 0], solution.event_mask
     is_reached = jnp.isfinite(solution.ts) & jnp.isfinite(values).all(axis=1)
     status = first_status(

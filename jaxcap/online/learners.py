@@ -24,12 +24,13 @@ from jaxcap.online.model import Model, Rates, total
 # on N, and the overlaps have exactly the distribution that they have with explicit weights.
 
 _TEST_INPUTS = 8192
+_FEW_STUDENTS = 2
 
 
 class Chain(NamedTuple):
     """Vectors over √N, in a basis whose first M vectors span the teachers."""
 
-    students: Array  # (K, M + K, trial)
+    students: Array  # (K, M + K, trial); in the last K dimensions they are triangular
     teachers: Array  # (M, M)
 
     def overlaps(self) -> tuple[Array, Array]:
@@ -64,24 +65,39 @@ class Chain(NamedTuple):
             total(self.teachers.T[..., None] * x[:count, None]),
             total(columns**2),
         )
-        columns = (1 - rates.weight_decay / n) * columns + forces * x[:, None] / n
-        across = _folded(jnp.concatenate([columns[count:], forces[None] * remainder / n]))
-        columns = jnp.concatenate([columns[:count], across])
+        columns = (1 - rates.weight_decay / n) * columns
+        along = columns[:count] + forces * x[:count, None] / n
+        across = _updated_triangle(columns[count:], x[count:], remainder, forces / n)
+        columns = jnp.concatenate([along, across])
         if spike is not None:
             columns /= jnp.sqrt(total(columns**2))
         return self._replace(students=jnp.moveaxis(columns, 0, 1)), v
 
 
-def _folded(columns: Array) -> Array:
-    """K vectors in K dimensions, with the overlaps that they have in K + 1. It is Gram-Schmidt."""
-    folded = []
-    for done in range(columns.shape[1]):
-        first = columns[:, :1]
-        direction = first / or_one(jnp.sqrt(total(first**2)))
-        along = total(direction * columns)
-        folded.append(jnp.pad(along, ((done, 0), (0, 0))))
-        columns = (columns - direction * along)[:, 1:]
-    return jnp.stack(folded)
+def _updated_triangle(rows: Array, x: Array, remainder: Array, steps: Array) -> Array:
+    """The triangle after each student moves along the input by its step, by Givens rotations.
+
+    The first sweep turns the input, with its remainder, onto the first axis. The second restores
+    the triangle, and so leaves nothing in the remainder's dimension.
+    """
+
+    def rotated(upper: Array, lower: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+        length = jnp.sqrt(a**2 + b**2)
+        cos, sin = jnp.where(length > 0, a / or_one(length), 1), b / or_one(length)
+        return cos * upper + sin * lower, cos * lower - sin * upper, length
+
+    def up(below: tuple[Array, Array], own: tuple[Array, Array]) -> tuple[Any, Array]:
+        upper, lower, length = rotated(own[0], below[0], own[1], below[1])
+        return (upper, length), lower
+
+    def down(above: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
+        row, place = own
+        upper, lower, _ = rotated(above, row, above[place], row[place])
+        return lower, upper
+
+    unroll, start = len(rows) <= _FEW_STUDENTS, (jnp.zeros_like(steps), remainder)
+    (first, length), rest = lax.scan(up, start, (rows, x), reverse=True, unroll=unroll)
+    return lax.scan(down, first + length * steps, (rest, jnp.arange(len(rows))), unroll=unroll)[1]
 
 
 def draws(

@@ -78,7 +78,7 @@ def run_block(plan: Course, block: int) -> dict[str, np.ndarray]:
     lesson, n, last = plan.lesson, int(plan.lesson.n), int(plan.counts.max())
     units = lesson.model.students + lesson.model.teachers
     *streams, labels, others = np.random.default_rng([plan.seed, block]).spawn(4)
-    state = _first_state(plan, others)
+    state, turn = _first_state(plan, others)
     input_key, test_key = (seed_key(each) for each in others.integers(2**63, size=2))
     tests = None
     if plan.is_sampled:
@@ -96,6 +96,8 @@ def run_block(plan: Course, block: int) -> dict[str, np.ndarray]:
                 draws: Any = input_key
                 if lesson.custom is None:
                     draws = learners.draws(streams, stretch, n, units, plan.block)
+                    if done == 0:  # the first input is drawn in the start's own basis
+                        draws[0, :-1] = turn.T @ draws[0, :-1]
                 examples = jax.device_put((draws, noise))
             steps = min(count - done, stretch - done % stretch)
             state = jax.block_until_ready(
@@ -113,7 +115,8 @@ def run_block(plan: Course, block: int) -> dict[str, np.ndarray]:
     return {name: values[places[1:]] for name, values in found.items()} | starts
 
 
-def _first_state(plan: Course, rng: np.random.Generator) -> _State:
+def _first_state(plan: Course, rng: np.random.Generator) -> tuple[_State, np.ndarray]:
+    """And the rotation that has made a chain's students triangular."""
     model, start, n = plan.lesson.model, plan.lesson.start, int(plan.lesson.n)
     rows, teachers = coordinates(start)
     students = np.repeat(rows[..., None], plan.block, axis=-1)
@@ -123,11 +126,14 @@ def _first_state(plan: Course, rng: np.random.Generator) -> _State:
     if model._spike() is not None:
         students /= np.linalg.norm(students, axis=1, keepdims=True)
     v = jnp.asarray(np.repeat(start.v[:, None], plan.block, axis=1))
-    if plan.lesson.custom is None:
-        return _State(Chain(jnp.asarray(students), jnp.asarray(teachers)), v, jnp.ones(plan.block))
-    return _State(
-        learners.embedded(rng, students, teachers, n, plan.lesson.custom), v, jnp.ones(plan.block)
-    )
+    turn, count = np.eye(rows.shape[1]), model.teachers
+    if plan.lesson.custom is not None:
+        weights = learners.embedded(rng, students, teachers, n, plan.lesson.custom)
+        return _State(weights, v, jnp.ones(plan.block)), turn
+    if not plan.is_random_start:
+        turn[count:, count:] = np.linalg.qr(rows[:, count:].T)[0]
+    chain = Chain(jnp.asarray(turn.T @ students), jnp.asarray(teachers))
+    return _State(chain, v, jnp.ones(plan.block)), turn
 
 
 def _advance(

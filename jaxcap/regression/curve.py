@@ -1,7 +1,7 @@
 """`learning_curve`: its result, its predictions, and where they are known to fail."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -15,8 +15,7 @@ from jaxcap.core.random import as_seed
 from jaxcap.core.tables import without_last_bits
 from jaxcap.core.types import ArrayLike, is_narrow, refuse_traced
 from jaxcap.engine.program import Program
-from jaxcap.engine.progress import progress
-from jaxcap.engine.run import run
+from jaxcap.engine.run import run, run_each
 from jaxcap.regression.measuring import Resampling, run_draw
 from jaxcap.results import plotting
 from jaxcap.results.curves import Curves, Series
@@ -47,7 +46,7 @@ class LearningCurve(Curves):
     >>> x = np.random.default_rng(0).normal(size=(300, 40))
     >>> curve = jaxcap.learning_curve(x, x[:, 0] > 0, [20, 45, 200], trials=5)
     >>> list(curve.caveats), curve.is_reliable
-    (['small training set', 'interpolation peak'], array([False, False,  True]))
+    (['interpolation peak', 'small training set'], array([False, False,  True]))
     """
 
     sizes: np.ndarray
@@ -164,17 +163,20 @@ def best_curve(
 def predict_curve(
     data: DataSet, spectrum: Spectrum, sizes: np.ndarray, ridge: float, method: str
 ) -> Predicted:
-    predictions, doubts = [], []
-    with progress(len(sizes), "size") as bar:
-        for size in sizes.tolist():
-            found, holds = held_out.predict_with_caveats(data, spectrum, size, ridge, method)
-            predictions.append(_measures(data, found))
-            doubts.append(holds)
-            bar.update()
-    by_name = [
-        {k: np.array([at[k] for at in each]) for k in each[0]} for each in (predictions, doubts)
-    ]
-    return Predicted(method, *by_name)
+    each = held_out.rowwise_bytes(data) * (method == "rowwise") + 4 * data.matrix.nbytes
+    plan = data, spectrum, sizes, ridge, method
+    program = Program(_predict_size, plan, on_host=True, host_bytes=int(each))
+    found = run_each(program, len(sizes), np.dtype(float), "size", "")
+    predictions = {name: found.pop(name) for name in list(found) if name.endswith(("mse", "error"))}
+    return Predicted(method, predictions, found)
+
+
+def _predict_size(plan: tuple[DataSet, Spectrum, np.ndarray, float, str], index: int) -> Any:
+    """Its measures, and whether each caveat holds."""
+    data, spectrum, sizes, ridge, method = plan
+    size = int(sizes[index])
+    found, holds = held_out.predict_with_caveats(data, spectrum, size, ridge, method, is_rough=True)
+    return {name: np.asarray(each) for name, each in (_measures(data, found) | holds).items()}
 
 
 def _measures(data: DataSet, found: held_out.HeldOut) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Minover: Hebbian steps on the least stable pattern."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -92,13 +93,15 @@ def _step_by_overlaps(problem: _Problem, state: State) -> State:
         return _step(problem, state)
     count = _embedding.steps_to_check(problem.goal, state, _STEPS_PER_CHECK)
 
-    def update(fields: Array) -> tuple[Array, Array]:
-        row = lax.argmin(fields, 0, jnp.int32)
-        # With no bias, the weakest pair is one row twice.
-        return fields + 2 * patterns.y[row] * overlaps[row] * patterns.y, row
+    def weakest(fields: Array, _: Array) -> tuple[Array, Array]:
+        runs = blocks.in_runs(fields)
+        run = lax.argmin(functools.reduce(jnp.minimum, runs.T), 0, jnp.int32)
+        return run * runs.shape[1] + lax.argmin(runs[run], 0, jnp.int32), run
 
-    fields = jnp.where(patterns.mask, patterns.aligned_fields(state.weights), jnp.inf)
-    rows = blocks.repeat(update, fields, _STEPS_PER_CHECK)
+    # With no bias, the weakest pair is one row twice. So the fields are halved.
+    fields = jnp.where(patterns.mask, patterns.aligned_fields(state.weights) / 2, jnp.inf)
+    hints = jnp.zeros(_STEPS_PER_CHECK)
+    rows, _ = blocks.follow(weakest, hints, fields, patterns.y, overlaps, state.is_running)
     added = 2 * blocks.times_chosen(patterns, rows, count)
     weights = state.weights + patterns.hebbian(added)[0]
     return _embedding.checked(problem.goal, weights, state.strengths + added, state.steps + count)

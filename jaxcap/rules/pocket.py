@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcap.core.checks import step_count
 from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.patterns import Patterns
+from jaxcap.core.precision import target
 from jaxcap.core.types import Count
 from jaxcap.numerics import blocks
 from jaxcap.rules._all_loads import Iteration
@@ -18,7 +20,7 @@ from jaxcap.rules._contract import rule
 from jaxcap.rules._rule import declare
 
 _GOLDEN_STEP = 0x9E3779B9  # multiples of it, modulo 2³², spread evenly and never repeat
-_BLOCK = 25
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 125, 25
 
 
 @rule(max_steps=step_count)
@@ -86,7 +88,7 @@ def _init(problem: _Problem, key: Array) -> _State:
 
 
 def _step(problem: _Problem, state: _State) -> _State:
-    row, _ = _pick(state.is_wrong, state.phase)
+    row, _ = _pick(jnp.where(state.is_wrong, 0.0, 1.0), state.phase)
     x, y = problem.patterns.x[row], problem.patterns.y[row]
     unit = _Unit(state.unit.weights + y * x, state.unit.bias + y * problem.bias_rate)
     phase = state.phase + jnp.uint32(_GOLDEN_STEP)
@@ -105,11 +107,21 @@ def _state(
     return _State(unit, is_wrong, best, fewest, phase, steps, is_running)
 
 
-def _pick(is_wrong: Array, phase: Array) -> tuple[Array, Array]:
+def _pick(fields: Array, phase: Array) -> tuple[Array, Array]:
     """The wrong pattern that lies `phase` / 2³² of the way through them, and their number."""
-    seen = jnp.cumsum(is_wrong, dtype=jnp.int32)
+    runs = blocks.in_runs(fields)
+    seen = _running_total(sum((column <= 0).astype(jnp.float32) for column in runs.T))
     wanted = phase.astype(jnp.float32) * (0.999999 / 2**32) * seen[-1]
-    return jnp.argmax(seen > wanted), seen[-1]
+    run = jnp.sum(seen <= wanted, dtype=jnp.int32)
+    within = _running_total((runs[run] <= 0).astype(jnp.float32))
+    place = jnp.sum(seen[run] - within[-1] + within <= wanted, dtype=jnp.int32)
+    return jnp.where(seen[-1] > 0, run * len(within) + place, 0), seen[-1].astype(jnp.int32)
+
+
+def _running_total(counts: Any) -> Array:
+    """A short one is quickest as a product."""
+    size = len(counts)
+    return jnp.cumsum(counts) if size > 128 else counts @ np.tri(size, dtype=np.float32).T
 
 
 def _finish(problem: _Problem, state: _State) -> Fit:
@@ -124,11 +136,7 @@ def _step_by_overlaps(problem: _Problem, state: _State) -> _State:
     if overlaps is None:
         return _step(problem, state)
 
-    def update(before: tuple[Array, Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        fields, phase = before
-        row, errors = _pick(fields <= 0, phase)
-        following = fields + y[row] * overlaps[row] * y, phase + jnp.uint32(_GOLDEN_STEP)
-        return following, (row, errors)
+    size = _CPU_BLOCK if target().is_cpu else _ACCELERATOR_BLOCK
 
     def after(count: Array) -> _Unit:
         change = patterns.hebbian(blocks.times_chosen(patterns, rows, count))[0]
@@ -136,9 +144,10 @@ def _step_by_overlaps(problem: _Problem, state: _State) -> _State:
 
     fields = jnp.where(patterns.mask, patterns.aligned_fields(*state.unit), jnp.inf)
     # errors[k] is their number after k updates.
-    rows, errors = blocks.repeat(update, (fields, state.phase), _BLOCK)
-    allowed = jnp.minimum(_BLOCK, problem.max_steps - state.steps).astype(jnp.int32)
-    errors = jnp.where(jnp.arange(_BLOCK) < allowed, errors, len(y) + 1)
+    phases = state.phase + jnp.arange(size, dtype=jnp.uint32) * jnp.uint32(_GOLDEN_STEP)
+    rows, errors = blocks.follow(_pick, phases, fields, y, overlaps, state.is_running)
+    allowed = jnp.minimum(size, problem.max_steps - state.steps).astype(jnp.int32)
+    errors = jnp.where(jnp.arange(size) < allowed, errors, len(y) + 1)
     when, fewest = errors.argmin().astype(jnp.int32), errors.min()
     count = jnp.where(fewest == 0, when, allowed)
 

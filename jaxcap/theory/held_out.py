@@ -17,7 +17,7 @@ from jaxcap.compiling.programs import call
 from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative, warn
 from jaxcap.core.data import as_array
 from jaxcap.core.precision import epsilon, standard_arithmetic
-from jaxcap.core.types import ArrayLike, Scalar, is_traced
+from jaxcap.core.types import ArrayLike, Scalar, is_float, is_traced
 from jaxcap.numerics.iterate import differentiated_as, iterate
 from jaxcap.theory._tools import result
 from jaxcap.theory.data_set import DataSet, frozen
@@ -94,6 +94,7 @@ def rests_on_few_rows(errors: np.ndarray, residuals: np.ndarray) -> bool:
 
 
 _MOST_STEPS = 50
+_ROUGH, _MOST_CONDITION = 1e-3, 1e4
 _ROWWISE_COPIES = 5  # of a rows × rows matrix
 
 
@@ -203,10 +204,12 @@ def check_memory(data: DataSet, method: str, is_plain: bool = True) -> None:
 
 
 def predict_with_caveats(
-    data: DataSet, spectrum: Spectrum, size: int, ridge: float, method: str
+    data: DataSet, spectrum: Spectrum, size: int, ridge: float, method: str, is_rough: bool = False
 ) -> tuple[HeldOut, dict[str, Any]]:
-    """On the host, with whether each caveat holds."""
-    found = predict(data, spectrum, size, ridge, method)
+    """On the host, with whether each caveat holds. A rough one has about four digits."""
+    is_rough &= method == "rowwise"
+    found = _rough_rowwise(data, spectrum, size, ridge) if is_rough else None
+    found = found or predict(data, spectrum, size, ridge, method)
     holds = caveats(data, spectrum, size, ridge, method)
     holds["rare features"] |= rests_on_few_rows(found.errors, found.residuals)
     return found, holds | {"no solution": not np.isfinite(found.errors).all()}
@@ -269,10 +272,27 @@ class _Newton(NamedTuple):
     found: HeldOut
 
 
-def _rowwise(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, nu: Any) -> HeldOut:
+def _rough_rowwise(data: DataSet, spectrum: Spectrum, size: int, ridge: Any) -> HeldOut | None:
+    """In float32 if the problem is well conditioned, and in ordinary units. None if it fails."""
+    ridge = float(effective_ridge(spectrum, ridge))
+    nu = float(uniform_shift(data, spectrum, size, ridge))
+    is_ordinary = all(1e-8 < each < 1e8 for each in (nu, np.abs(data.y).max()))
+    if is_ordinary and spectrum.values.max() < _MOST_CONDITION * (ridge + nu):
+        data, spectrum = jax.tree.map(
+            lambda leaf: np.float32(leaf) if is_float(leaf) else leaf, (data, spectrum)
+        )
+    found = jax.tree.map(np.float64, _rowwise(data, spectrum, size, ridge, nu, _ROUGH))
+    # An error rate needs the variance between training sets, which may be a small difference.
+    least = 0 if data.labels is None else 1.01 * np.sum(found.residuals**2)
+    return found if found.errors.sum() > least else None
+
+
+def _rowwise(
+    data: DataSet, spectrum: Spectrum, size: int, ridge: Any, nu: Any, tolerance: float = 0.0
+) -> HeldOut:
     """Newton's method finds the ν at which every entry on H's diagonal is 1 − f."""
     xp, trained = data.y.__array_namespace__(), size / len(data.y)
-    odds, tolerance = trained / (1 - trained), xp.finfo(data.y.dtype).eps ** (1 / 3)
+    odds, tolerance = trained / (1 - trained), tolerance or xp.finfo(data.y.dtype).eps ** (1 / 3)
 
     def at(nu: Any, data: DataSet, spectrum: Spectrum, ridge: Any) -> _Newton:
         matrix: Resolvent = resolvent(data, spectrum, ridge, nu)
@@ -294,7 +314,7 @@ def _rowwise(data: DataSet, spectrum: Spectrum, size: int, ridge: Any, nu: Any) 
     fixed = frozen((data, spectrum, ridge))
     uniform = uniform_resolvent(fixed[0], spectrum, fixed[2], nu)
     diagonal = xp.clip(uniform.main_diagonal(), 1e-6, 1 - 1e-6)
-    start = at(nu * (1 / diagonal - 1) / odds, *fixed)
+    start = at((nu * (1 / diagonal - 1) / odds).astype(data.y.dtype), *fixed)
     end, _ = iterate(advance, start, has_ended, _MOST_STEPS, on_host=xp is np)
     is_solved = xp.abs(end.step).max() <= tolerance
     if xp is not np:  # one more step gives the root its derivative

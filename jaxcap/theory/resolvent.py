@@ -164,9 +164,9 @@ def resolvent(data: DataSet, spectrum: Spectrum, ridge: Any, nu: Any) -> Resolve
     if spectrum.features is not None:
         # Woodbury's identity. The bias is one more feature, with no penalty.
         x = spectrum.features
-        penalties = spectrum.penalty * xp.ones(x.shape[1])
+        penalties = spectrum.penalty * xp.ones(x.shape[1], x.dtype)
         if data.fit_bias:
-            x, penalties = xp.column_stack([x, xp.ones(rows)]), xp.append(penalties, 0)
+            x, penalties = xp.column_stack([x, xp.ones(rows, x.dtype)]), xp.pad(penalties, (0, 1))
         x = x / xp.sqrt(shift)[:, None]
         thin = _whitened(x.T @ x + xp.diag(penalties), x.T).T
         return Resolvent(nu / shift, thin * xp.sqrt(nu / shift)[:, None])
@@ -195,14 +195,16 @@ def solve(matrix: Any, columns: Any) -> Any:
 
 def _cholesky(matrix: np.ndarray) -> np.ndarray:
     """The lower factor, in place of the matrix; NaN if there is none."""
-    factor, failed_at = scipy.linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    potrf = scipy.linalg.get_lapack_funcs("potrf", [matrix])
+    factor, failed_at = potrf(matrix.T, lower=True, overwrite_a=True)
     return factor * np.nan if failed_at else factor
 
 
 def _inverse(matrix: Any) -> Any:
     if not isinstance(matrix, np.ndarray):
         return solve(matrix, jax.numpy.eye(len(matrix)))
-    lower, _ = scipy.linalg.lapack.dpotri(_cholesky(matrix), lower=True, overwrite_c=True)
+    potri = scipy.linalg.get_lapack_funcs("potri", [matrix])
+    lower, _ = potri(_cholesky(matrix), lower=True, overwrite_c=True)
     return _with_diagonal(np.add(lower, lower.T, order="C"), lower.diagonal())
 
 

@@ -22,7 +22,7 @@ def exact_curve(n: int, trials: int, peer_trials: int) -> dict[str, str]:
     theirs = timed("binary_peers:separable", sets, loads)
     ours = timed("ours:separable", n, loads, trials=trials, weights="binary")
     answers = agreement(ours.answer[:, :peer_trials], theirs.answer, 0)
-    scaled = theirs._replace(warm=theirs.warm * trials / peer_trials)
+    scaled = theirs.scaled(trials / peer_trials)
     return row(f"±1 `capacity_curve`, N = {n}", "SciPy `milp`", scaled, ours, answers)
 
 
@@ -39,5 +39,5 @@ def message_passing(n: int, p: int, trials: int) -> Rows:
         answers = f"{stored[0]} / {stored[1]} of {trials} stored"
         if abs(stored[0] - stored[1]) > trials**0.5:
             answers = f"{WRONG}: {answers}"
-        scaled = theirs._replace(warm=theirs.warm * ours.answer.sum() / theirs.answer.sum())
+        scaled = theirs.scaled(ours.answer.sum() / theirs.answer.sum())
         yield row(f"`reinforced_bp`, N = {n}", f"NumPy loop, {dtype}", scaled, ours, answers)

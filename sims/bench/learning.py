@@ -21,6 +21,10 @@ def learning(n: int = N, loads: np.ndarray = LOADS, trials: int = 100, few: int 
                 for name in solvers
             }
             fastest = min(runs, key=lambda name: runs[name].warm)
-            theirs = runs[fastest]._replace(warm=runs[fastest].warm * trials / few)
+            theirs = runs[fastest].scaled(trials / few)
             answers = agreement(ours.answer[:, :few], theirs.answer, _SAME_WEIGHTS)
             yield row(f"{loss}, λ = {penalty}", f"scikit-learn `{fastest}`", theirs, ours, answers)
+            if loss == "logistic":
+                theirs = timed("experts:logistic", penalty, sets, loads).scaled(trials / few)
+                answers = agreement(ours.answer[:, :few], theirs.answer, _SAME_WEIGHTS)
+                yield row(f"{loss}, λ = {penalty}", "Newton in NumPy", theirs, ours, answers)

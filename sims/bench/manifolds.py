@@ -29,7 +29,7 @@ def races(size: Source = _SIZE) -> Rows:
         few = timed("manifolds:peer_capacity", source, *draws)
         ours = timed("manifolds:our_capacity", source, _DRAWS)
         answers = agreement(ours.answer[:_PEER_DRAWS] / few.answer, 1, _TOLERANCE)
-        scaled = few._replace(warm=few.warm * _DRAWS / _PEER_DRAWS)
+        scaled = few.scaled(_DRAWS / _PEER_DRAWS)
         yield row(f"`manifolds.capacity`, {name}", _PEER, scaled, ours, answers)
 
         ts = call("manifolds:geometry_draws", source)

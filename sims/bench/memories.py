@@ -25,7 +25,7 @@ def races() -> Rows:
     ]:
         ours = timed("memories:our_recall", cues, sweeps, form)
         numba = timed("memories:numba_recall", cues, sweeps, form)
-        scaled = loop._replace(warm=loop.warm * cues * sweeps / 20)
+        scaled = loop.scaled(cues * sweeps / 20)
         for peer, theirs in (("NumPy loop", scaled), ("numba", numba)):
             yield row(
                 f"`recall`, {work}", peer, theirs, ours, _agreement(ours.answer, theirs.answer)
@@ -35,7 +35,7 @@ def races() -> Rows:
     sweeps = len(_ALPHAS) * len(_TEMPERATURES) * _TRIALS * _SWEEPS
     work, at = "`phase_diagram`, 8 loads × 16 temperatures × 4 trials", (1, 4)
     answers = _agreement(ours.answer[at], numba.answer[at])
-    yield row(work, "NumPy loop", loop._replace(warm=loop.warm * sweeps / 20), ours, "see numba")
+    yield row(work, "NumPy loop", loop.scaled(sweeps / 20), ours, "see numba")
     yield row(work, "numba", numba, ours, answers)
 
     ours = timed("memories:our_large_phases", once=True)

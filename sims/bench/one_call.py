@@ -31,6 +31,7 @@ CALLS = {
     ),
     "`theory.held_out_mse`": lambda j: j.theory.held_out_mse(_X, _Y, 100, 1.0),
     "`theory.memory.phase_lines`, 10 loads": lambda j: j.theory.memory.phase_lines(_LOADS / 40),
+    "`online.predict`, a committee": lambda j: j.online.predict(j.online.committee(), [1, 100]),
     "`manifolds.capacity`": lambda j: j.manifolds.capacity(_CLOUDS),
     "`manifolds.geometry`": lambda j: j.manifolds.geometry(_CLOUDS),
     "`store` and `recall`": lambda j: np.asarray(

@@ -11,14 +11,19 @@ _TRIALS, _EXAMPLES = 128, 50_000
 
 
 def races() -> Rows:
-    """The peer runs one trial for a few thousand examples, and its time is scaled up."""
+    """The peers run a few thousand examples, and the loop over weights runs only one trial."""
     for units, n, few in [(2, 1000, 5000), (2, 100_000, 200), (8, 1000, 5000)]:
-        theirs = timed("online:numpy_loop", units, n, few)
         ours = timed("online:our_errors", units, n, few)
-        sigmas = abs(theirs.answer - ours.answer.mean()) / ours.answer.std()
-        answers = f"{'within' if sigmas < 4 else f'{WRONG} by'} {sigmas:.1f} σ"
-        theirs = theirs._replace(warm=theirs.warm * _TRIALS * _EXAMPLES / few)
-        yield row(f"K = M = {units}, N = {n:,}", "NumPy loop", theirs, ours, answers)
+        for peer, work, trials in [
+            ("NumPy loop over weights", "online:numpy_loop", ()),
+            ("NumPy chain of overlaps", "experts:chain", (_TRIALS,)),
+        ][: 2 if n == 1000 else 1]:
+            theirs = timed(work, units, n, few, *trials)
+            error = ours.answer.std() * ((2 / _TRIALS) ** 0.5 if trials else 1)
+            sigmas = abs(theirs.answer - ours.answer.mean()) / error
+            answers = f"{'within' if sigmas < 4 else f'{WRONG} by'} {sigmas:.1f} σ"
+            scaled = theirs.scaled(_EXAMPLES / few * (1 if trials else _TRIALS))
+            yield row(f"K = M = {units}, N = {n:,}", peer, scaled, ours, answers)
 
 
 def equations() -> Rows:

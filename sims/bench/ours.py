@@ -10,7 +10,9 @@ import numpy as np
 
 import jaxcap
 
-warnings.filterwarnings("ignore", ".*perceptron: .* MAX_STEPS")  # it is meant to reach its cap
+warnings.filterwarnings(
+    "ignore", ".* MAX_STEPS"
+)  # beyond capacity, rules are meant to reach their caps
 
 
 def machine() -> str:

@@ -15,7 +15,7 @@ from bench.checks import (
     comparable,
     stability_tolerance,
 )
-from bench.timing import Timing, call, timed, whole_process
+from bench.timing import Timing, call, digits, timed, whole_process
 
 _TRIALS, _SOME_TRIALS, _FEW_TRIALS = 100, 10, 2
 
@@ -25,14 +25,35 @@ def targets() -> Rows:
     yield _race("inverse_hebb", "SciPy Cholesky")
     yield _race("feature_matrix", "NumPy `eigh`")
     yield _race("max_stability", "SciPy `nnls`", trials=_SOME_TRIALS)
-    yield _race("perceptron", "scikit-learn `Perceptron`", trials=_FEW_TRIALS)
 
     sets = call("ours:pattern_sets", "random", _SOME_TRIALS, N, CAPACITY_LOADS[-1], "gaussian")
-    theirs = timed("peers:separable", sets, CAPACITY_LOADS)
     ours = timed("ours:separable", N, CAPACITY_LOADS, trials=_TRIALS)
-    answers = agreement(ours.answer[:, :_SOME_TRIALS], theirs.answer, 0)
-    theirs = theirs._replace(warm=theirs.warm * _TRIALS / _SOME_TRIALS)
-    yield row("`capacity_curve`", "SciPy HiGHS", theirs, ours, answers)
+    for peer, work in (("SciPy HiGHS", "peers"), ("a bisection over `nnls`", "experts")):
+        theirs = timed(f"{work}:separable", sets, CAPACITY_LOADS)
+        answers = agreement(ours.answer[:, :_SOME_TRIALS], theirs.answer, 0)
+        yield row("`capacity_curve`", peer, theirs.scaled(_TRIALS / _SOME_TRIALS), ours, answers)
+
+
+def stepwise() -> Rows:
+    """Rules that take one pattern at a time. The pocket's picks are random, so its errors vary."""
+    for rule, trials, measure, tolerance in [
+        ("perceptron", 20, "min_stability", 1e-9),
+        ("adatron", 4, "min_stability", 1e-3),
+        ("minover", 2, "min_stability", 1e-3),
+        ("pocket", 10, "training_error", 0.06),
+    ]:
+        sets = call("ours:pattern_sets", "random", _FEW_TRIALS, N, LOADS[-1])
+        ours = timed("ours:measured", measure, rule, N, LOADS, trials=trials)
+        peers = (
+            {"scikit-learn `Perceptron`": "peers:least_stabilities"} if rule == "perceptron" else {}
+        )
+        for peer, work in (peers | {"numba": "loops:measured"}).items():
+            theirs = timed(work, rule, sets, LOADS)
+            # Beyond capacity, where these two stop at their caps, rounding decides their course.
+            kept = np.less_equal(LOADS, 1.5 * N if rule in ("adatron", "minover") else np.inf)
+            answers = agreement(ours.answer[kept, :_FEW_TRIALS], theirs.answer[kept], tolerance)
+            scaled = theirs.scaled(trials / _FEW_TRIALS)
+            yield row(f"`{rule}`, {trials} trials", peer, scaled, ours, answers)
 
 
 def context() -> Rows:
@@ -46,26 +67,21 @@ def context() -> Rows:
     yield row("`count_dichotomies`", "NumPy, with no error bounds", theirs, ours, answers)
 
 
-def _task(rule: str) -> str:
-    """Beyond capacity, random labels make the perceptron use all of its passes."""
-    return "random" if rule == "perceptron" else "teacher"
-
-
 @functools.cache
 def _ours(rule: str) -> Timing:
-    return timed("ours:measured", "min_stability", rule, N, LOADS, trials=_TRIALS, task=_task(rule))
+    return timed("ours:measured", "min_stability", rule, N, LOADS, trials=_TRIALS, task="teacher")
 
 
 def _race(
     rule: str, peer: str, side: str = "peers", method: str = "", trials: int = _TRIALS
 ) -> dict[str, str]:
-    sets = call("ours:pattern_sets", _task(rule), trials, N, LOADS[-1])
+    sets = call("ours:pattern_sets", "teacher", trials, N, LOADS[-1])
     theirs, ours = timed(f"{side}:least_stabilities", method or rule, sets, LOADS), _ours(rule)
     # The slow peers are iterative, and stop at about the accuracy of float32.
     tolerance = stability_tolerance("float32" if trials < _SOME_TRIALS else ours.answer.dtype)
     kept = comparable(rule)
     answers = agreement(ours.answer[kept, :trials], theirs.answer[kept], tolerance)
-    scaled = theirs._replace(warm=theirs.warm * _TRIALS / trials)
+    scaled = theirs.scaled(_TRIALS / trials)
     return row(f"`{rule}`", peer, scaled, ours, answers)
 
 
@@ -95,15 +111,14 @@ def _reproduce() -> Rows:
 
 
 def row(work: str, peer: str, theirs: Timing, ours: Timing, answers: str) -> dict[str, str]:
+    """In processor seconds, so that no side gains by having more threads."""
     return {
         "work": work,
-        "peer": peer,
-        "peer, s": f"{theirs.warm:.2f}",
-        "jaxcap, s": f"{ours.warm:.2f}",
-        "ratio": f"{theirs.warm / ours.warm:.1f}×",
-        "cold, s": f"{ours.cold:.1f}",
-        "cold ratio": f"{theirs.warm / ours.cold:.1f}×",
-        "cores": f"{theirs.cores:.1f} / {ours.cores:.1f}",
-        "peak GB": f"{theirs.gigabytes:.2f} / {ours.gigabytes:.2f}",
+        "peer": peer + f", time × {digits(theirs.scale).removesuffix('.0')}" * (theirs.scale != 1),
+        "peer, s": digits(theirs.warm_cpu),
+        "jaxcap, s": digits(ours.warm_cpu),
+        "ratio": digits(theirs.warm_cpu / ours.warm_cpu) + "×",
+        "first call, s": digits(ours.cold_cpu),
+        "first ratio": digits(theirs.warm_cpu / ours.cold_cpu) + "×",
         "answers": answers,
     }

@@ -30,7 +30,7 @@ def real_sizes(shrink: int = 1) -> Rows:
     theirs = timed(f"{_SIDES}:nnls_capacities", sets)
     ours = timed(f"{_SIDES}:our_capacities", n, trials)
     answers = agreement(ours.answer[:few], theirs.answer, 0)
-    scaled = theirs._replace(warm=theirs.warm * trials / few)
+    scaled = theirs.scaled(trials / few)
     yield row(f"`capacity_curve`, N = {n}", "a bisection over `nnls`", scaled, ours, answers)
 
     x, y = _gaussian(64, 20_000 // shrink)

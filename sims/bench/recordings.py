@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from bench.checks import Rows, agreement
+from bench.experts import squared_hinge_fields
 from bench.manifolds import Source, activations, sources
 from bench.races import row
-from bench.timing import call, one_thread, timed
+from bench.timing import Timing, call, one_thread, timed
 
 Shape = tuple[int, int]  # rows, of 8 conditions, and neurons
 _FOLDS, _SHUFFLES, _DICHOTOMIES = 10, 100, 35
@@ -18,7 +19,7 @@ def races(shapes: tuple[Shape, ...] = ((320, 200), (320, 50), (320, 1000))) -> R
     for shape in shapes:
         # At its default tolerance, which is the one timed, the peer stops short of the optimum.
         exact = call("recordings:scikit_decode", shape, False, tol=1e-10, max_iter=10**5)
-        yield _race(f"{shape[0]} × {shape[1]}", shape, exact, 1e-9)
+        yield from _race(f"{shape[0]} × {shape[1]}", shape, exact, 1e-9)
 
 
 def long_races(shapes: tuple[Shape, ...] = ((1000, 400), (10_000, 2000))) -> Rows:
@@ -26,30 +27,37 @@ def long_races(shapes: tuple[Shape, ...] = ((1000, 400), (10_000, 2000))) -> Row
     for name, data in [*sources(), *((f"{each[0]:,} × {each[1]:,}", each) for each in shapes)]:
         rough = call("recordings:scikit_decode", data, False, 1)
         standard_error = 0.5 / len(_recording(data)[0]) ** 0.5
-        yield _race(name, data, rough, standard_error)
+        yield from _race(name, data, rough, standard_error)
 
 
-def _race(
-    name: str, data: Shape | Source, expected: np.ndarray, tolerance: float
-) -> dict[str, str]:
-    """The peer is timed on one fold of one shuffle, and that is scaled up."""
-    shuffled = timed("recordings:scikit_decode", data, True)
-    theirs = shuffled._replace(warm=shuffled.warm * _FOLDS * _SHUFFLES)
+def _race(name: str, data: Shape | Source, expected: np.ndarray, tolerance: float) -> Rows:
+    """The peers are timed on one fold of one shuffle, and that is scaled up."""
     ours = timed("recordings:our_decode", data, once=True)
     answers = agreement(ours.answer[: len(expected)], expected, tolerance)
-    return row(f"`decode`, {name}", "scikit-learn `LinearSVC`", theirs, ours, answers)
+    theirs = timed("recordings:scikit_decode", data, True).scaled(_FOLDS * _SHUFFLES)
+    yield row(f"`decode`, {name}", "scikit-learn `LinearSVC`", theirs, ours, answers)
+    yield _against_newton(f"`decode`, {name}", data, False, ours, tolerance)
+
+
+def _against_newton(
+    work: str, data: Shape | Source, is_classes: bool, ours: Timing, tolerance: float
+) -> dict[str, str]:
+    theirs = timed("recordings:newton", data, is_classes, True).scaled(_FOLDS * _SHUFFLES)
+    answers = agreement(ours.answer, call("recordings:newton", data, is_classes, False), tolerance)
+    return row(work, "Newton in NumPy", theirs, ours, answers)
 
 
 def classes(shapes: tuple[Shape, ...] = ((320, 200), (320, 50), (320, 1000), (3200, 200))) -> Rows:
     """The peer is timed as in `_race`. At its default tolerance a row or two may differ."""
     for shape in shapes:
         shuffled = timed("recordings:scikit_classify", shape, True)
-        theirs = shuffled._replace(warm=shuffled.warm * _FOLDS * _SHUFFLES)
+        theirs = shuffled.scaled(_FOLDS * _SHUFFLES)
         ours = timed("recordings:our_classify", shape, once=True)
         expected = call("recordings:scikit_classify", shape, False)
         answers = agreement(ours.answer, expected, 0.5 / shape[0] ** 0.5)
         name = f"`classify`, {shape[0]:,} × {shape[1]:,}"
         yield row(name, "scikit-learn `LinearSVC`", theirs, ours, answers)
+        yield _against_newton(name, shape, True, ours, 0.5 / shape[0] ** 0.5)
 
 
 def sizes() -> Rows:
@@ -179,3 +187,21 @@ def scikit_classify(shape: Shape, is_shuffled: bool) -> float:
         model = LinearSVC().fit(z[~is_test], conditions[~is_test])
         right += np.sum(model.predict(z[is_test]) == conditions[is_test])
     return right / len(x)
+
+
+@one_thread
+def newton(data: Shape | Source, is_classes: bool, is_shuffled: bool) -> np.ndarray:
+    """The accuracies. It weighs all rows alike, which is right where the conditions are equal."""
+    x, conditions, folds = _recording(data)
+    if is_shuffled:
+        conditions = np.random.default_rng(1).permutation(conditions)
+    halves = [(0, *others) for others in itertools.combinations(range(1, 8), 3)]
+    sides = np.array(
+        [2.0 * np.isin(conditions, each) - 1 for each in (range(8) if is_classes else halves)]
+    )
+    fields = np.zeros(sides.shape)
+    for is_test in folds == np.arange(1 if is_shuffled else _FOLDS)[:, None]:
+        deviations = x[~is_test].std(axis=0)
+        z = (x - x[~is_test].mean(axis=0)) / np.where(deviations > 0, deviations, np.inf)
+        fields[:, is_test] = squared_hinge_fields(z[~is_test], z[is_test], sides[:, ~is_test])
+    return np.mean(fields.argmax(axis=0) == conditions if is_classes else sides * fields > 0, -1)

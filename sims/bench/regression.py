@@ -18,11 +18,14 @@ def races(trials: int = 100, few: int = 2) -> Rows:
     """The peer of a sweep runs on a `few` of the sets, and its time is scaled up."""
     for loads in (np.arange(40, 401, 40), np.arange(10, 401, 10)):
         sets = call("regression:pattern_sets", few, loads[-1])
-        theirs = timed("regression:scikit_sweep", sets, loads)
         ours = timed("regression:our_sweep", loads, trials)
-        answers = agreement(ours.answer[..., :few] / theirs.answer, 1, 1e-5)
-        theirs = theirs._replace(warm=theirs.warm * trials / few)
-        yield row(f"20 ridges × {len(loads)} loads", "scikit-learn `Ridge`", theirs, ours, answers)
+        for peer, theirs in {
+            "scikit-learn `Ridge`": timed("regression:scikit_sweep", sets, loads),
+            "one `eigh` for each load": timed("experts:ridge_sweep", sets, loads, _RIDGES),
+        }.items():
+            answers = agreement(ours.answer[..., :few] / theirs.answer, 1, 1e-5)
+            work = f"20 ridges × {len(loads)} loads"
+            yield row(work, peer, theirs.scaled(trials / few), ours, answers)
 
     for name, source in [("digits, RBF kernel", None), *sources()]:
         ours = timed("regression:our_curve", source, predict=False)
@@ -30,6 +33,8 @@ def races(trials: int = 100, few: int = 2) -> Rows:
             theirs = timed("regression:peer_curve", source, peer, _DRAWS)
             answers = agreement(ours.answer / theirs.answer, 1, 1e-6)
             yield row(f"`learning_curve`, {name}", peer, theirs, ours, answers)
+        default = timed("regression:our_curve", source, predict=True)
+        yield row("the same with its prediction, as by default", peer, theirs, default, "as above")
 
 
 def sizes() -> Rows:

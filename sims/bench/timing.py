@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import math
 import multiprocessing
 import os
 import pkgutil
@@ -20,11 +21,23 @@ _POLL_SECONDS = 0.02
 
 
 class Timing(NamedTuple):
-    warm: float
+    warm: float  # seconds on the clock
     cold: float
-    cores: float
+    warm_cpu: float  # and of the processor, summed over its cores
+    cold_cpu: float
     gigabytes: float
     answer: Any
+    scale: float = 1
+
+    def scaled(self, factor: float) -> "Timing":
+        """For a peer that did only a part of the work."""
+        return self._replace(warm=self.warm * factor, warm_cpu=self.warm_cpu * factor, scale=factor)
+
+
+def digits(value: float) -> str:
+    """Two significant ones, which is all that a timing has."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.{max(0, 1 - math.floor(math.log10(rounded)))}f}"
 
 
 def one_thread(peer: Callable[..., Any]) -> Callable[..., Any]:
@@ -66,7 +79,7 @@ def whole_process(*arguments: Any, **environment: str) -> Timing:
     seconds = time.perf_counter() - start
     if process.returncode:
         sys.exit(f"{arguments} failed")
-    return Timing(seconds, seconds, cpu / seconds, gigabytes, None)
+    return Timing(seconds, seconds, cpu, cpu, gigabytes, None)
 
 
 def _in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
@@ -101,15 +114,14 @@ def _timed(work: str, arguments: Any, options: Any) -> Timing:
     def once() -> tuple[float, float, Any]:
         start, cpu = time.perf_counter(), time.process_time()
         answer = function(*arguments, **options)
-        seconds = time.perf_counter() - start
-        return seconds, (time.process_time() - cpu) / seconds, answer
+        return time.perf_counter() - start, time.process_time() - cpu, answer
 
     runs = [once()]
     if is_single:
         pass
     elif runs[0][0] < _LONG_SECONDS:
         runs += [once() for _ in range(_REPEATS)]
-    elif "jax" in sys.modules and runs[0][0] < _LONG_WITH_COMPILING:
+    elif {"jax", "numba"} & sys.modules.keys() and runs[0][0] < _LONG_WITH_COMPILING:
         runs.append(once())
-    seconds, cores, answer = min(runs, key=lambda run: run[0])
-    return Timing(seconds, runs[0][0], cores, 0.0, answer)
+    seconds, cpu, answer = min(runs, key=lambda run: run[0])
+    return Timing(seconds, runs[0][0], cpu, runs[0][1], 0.0, answer)

@@ -8,6 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxcap
 from jaxcap import capacity_curve, tasks, theory
 from jaxcap.capacity.result import half_size
+from jaxcap.compiling.programs import forget_programs
+from jaxcap.engine.program import trial_keys
+from jaxcap.solvers.margin.simplex import longest_prefix
 from tests.helpers import SIGMAS, assert_share, gaussian_set, lp_separable
 
 
@@ -165,3 +168,32 @@ def test_a_broken_rule_stores_nothing_even_at_negative_kappa():
 def test_the_perceptron_rule_aims_at_the_curves_kappa():
     options = {"n": 5, "alphas": [0.4], "trials": 30, "kappa": 0.5}
     assert capacity_curve(rule="perceptron", **options).fraction > 0.8
+
+
+@pytest.mark.parametrize("fit_bias", [False, True])
+@pytest.mark.parametrize(
+    ("task", "n"), [(tasks.random(inputs="gaussian"), 7), (tasks.teacher(noise=0.03), 30)]
+)
+def test_the_simplex_method_finds_each_sets_limit_by_itself(task, n, fit_bias, monkeypatch):
+    monkeypatch.setattr("jaxcap.capacity.trials._compiled_trial", None)
+    curve = jaxcap.capacity_curve(n=n, alphas=[1, 5], task=task, fit_bias=fit_bias, trials=12)
+    for trial, stored in enumerate(curve["last_stored"].tolist()):
+        x, y, _ = task.sample(trial_keys(jax.random.key(0), trial)[0], n, 5 * n)
+        assert lp_separable(x[:stored], y[:stored], fit_bias)
+        assert stored == 5 * n or not lp_separable(x[: stored + 1], y[: stored + 1], fit_bias)
+
+
+@pytest.mark.parametrize("change", [-1, 1])
+def test_a_wrong_proposal_of_the_simplex_method_is_not_believed(change, monkeypatch):
+    def wrong(rows):
+        found = longest_prefix(rows)
+        return found._replace(size=found.size + change)
+
+    options = {"n": 9 + change, "alphas": [1, 5], "trials": 9}
+    expected = jaxcap.capacity_curve(**options, max_steps=1000)
+    monkeypatch.setattr("jaxcap.capacity.trials.longest_prefix", wrong)
+    monkeypatch.setenv("JAXCAP_CACHE_DIR", "")
+    forget_programs()
+    found = jaxcap.capacity_curve(**options)
+    forget_programs()
+    np.testing.assert_equal(found.arrays, expected.arrays)

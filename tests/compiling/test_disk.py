@@ -294,3 +294,16 @@ def test_a_custom_derivative_that_a_program_takes_is_never_stale(held_in):
             expected = np.linalg.solve(X.T @ X + 3 / slope * np.eye(3), Y @ X)
             assert_allclose(fit.weights, expected, 1e-4)
         forget_programs()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rate", [0.5, lambda alpha: jnp.where(alpha < 1, 1, 0.5)])
+def test_the_equations_of_online_learning_are_kept(rate):
+    found = []
+    for _ in range(2):
+        forget_programs()
+        with compilations() as compiled:
+            found.append(jaxcap.online.predict(jaxcap.online.perceptron(), [2], rate).error)
+    assert "solve" not in str(compiled)
+    assert entries()
+    assert_array_equal(*found)

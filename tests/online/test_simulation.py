@@ -146,3 +146,13 @@ def test_a_student_that_shrinks_for_ever_has_not_diverged():
 def test_inputs_must_be_a_name_or_a_function():
     with pytest.raises(ValueError, match="inputs must be"):
         online.simulate(online.perceptron(), n=50, alphas=[1], inputs=np.ones(50))
+
+
+@pytest.mark.parametrize("students", [2, 5])
+def test_the_chain_keeps_the_overlaps_of_students_that_start_correlated(students):
+    """At a rate of zero, each example only turns the basis."""
+    q = 0.5 + np.diag(np.arange(students) / 4)
+    start = online.Overlaps(Q=q, R=np.full((students, 1), 0.1), T=np.eye(1))
+    model = online.committee(students, 1)
+    found = online.simulate(model, n=10, alphas=[3], rate=0, start=start, trials=3)
+    assert_allclose(np.moveaxis(found["Q"][0], 0, -1) - q[..., None], 0, atol=1e-12)

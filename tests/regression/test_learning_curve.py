@@ -189,7 +189,7 @@ def test_it_resumes_saves_and_draws(tmp_path):
     whole.save(path)
     loaded = jaxcap.load(path)
     assert_array_equal(loaded.predicted, whole.predicted)
-    assert_allclose(loaded.predicted, [held_out_mse(X, Y, p) for p in (5, 14, 40)], 1e-12)
+    assert_allclose(loaded.predicted, [held_out_mse(X, Y, p) for p in (5, 14, 40)], 5e-4)
     assert "interpolation peak at P = 14" in repr(loaded)
     legend = [text.get_text() for text in loaded.plot(label="$x").get_legend().get_texts()]
     assert r"\$x, predicted (rowwise)" in legend
@@ -350,3 +350,22 @@ def test_the_plot_shows_the_error_of_a_constant_guess():
     for name, expected in {"test_mse": 4 * 0.25 * 0.75, "generalization_error": 0.25}.items():
         heights = {line.get_label(): line.get_ydata() for line in curve.plot(name).lines}
         assert_allclose(heights["constant guess"], expected)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-25, 1e25])
+@pytest.mark.parametrize(("kernel", "ridge"), [("rbf", 0.01), ("linear", 1), ("linear", 0)])
+def test_a_curves_prediction_has_nearly_four_digits(kernel, ridge, unit):
+    x, y = load_diabetes(return_X_y=True)
+    curve = jaxcap.learning_curve(20 * x, unit * y, [120, 350], ridge, kernel, trials=2)
+    assert_allclose(
+        curve.predicted, held_out_mse(20 * x, unit * y, [120, 350], ridge, kernel), 5e-4
+    )
+
+
+@pytest.mark.parametrize("ridge", [1, 100, 1e4, 1e7])
+def test_a_rough_prediction_keeps_the_error_rate_under_a_strong_ridge(ridge, monkeypatch):
+    x, digit = load_digits(return_X_y=True)
+    arguments = x[:300] / 16, digit[:300] < 5, [100], ridge
+    rough = jaxcap.learning_curve(*arguments, trials=2).predicted_error_rate
+    monkeypatch.setattr("jaxcap.theory.held_out._rough_rowwise", lambda *_: None)
+    assert_allclose(rough, jaxcap.learning_curve(*arguments, trials=2).predicted_error_rate, 1e-3)

@@ -131,7 +131,7 @@ def test_a_warning_names_only_the_affected_loads():
         ("9 to 20", "convexity"),
     ]
     hinge = objectives.gardner_derrida(1, 1)
-    with pytest.warns(RuntimeWarning, match="from 0.5 to 0.5 and from 1.5 to 1.5, the equations"):
+    with pytest.warns(RuntimeWarning, match="for alpha 0.5, 1.5, the equations"):
         theory.predict(hinge, [0.5, 1, 1.5, 3], penalty=[0, 1, 0, 0])
 
 

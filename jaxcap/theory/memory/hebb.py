@@ -5,6 +5,7 @@ load is explicit. So the retrieval branch is followed in y, and no equation is i
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,11 +13,12 @@ import numpy as np
 import scipy
 
 from jaxcap.core.types import ArrayLike
+from jaxcap.numerics.linalg import gauss_legendre
 from jaxcap.theory._tools import (
+    GAUSSIAN_REACH,
     Values,
     density,
     elementwise,
-    gaussian_mean,
     peak,
     result,
     root,
@@ -25,6 +27,7 @@ from jaxcap.theory._tools import (
 
 _TINY = 1e-7  # an overlap, or a temperature, that stands for zero
 _LEAST_LOAD = 1e-20
+_NODES, _WEIGHTS = gauss_legendre(96)
 ENDLESS_SLEEP = 1e4  # the kernel is then the projector, to 2e-4 in the capacity
 
 
@@ -138,9 +141,8 @@ class _State(NamedTuple):
     def of(cls, m: float, sigma: float, temperature: float) -> "_State":
         if temperature < _TINY:
             return cls(m, sigma, 1.0, float(2 * density(np.array(m / sigma)) / sigma))
-        slope, offset = np.array(sigma / temperature), m / temperature
-        q = gaussian_mean(lambda u: np.tanh(u) ** 2, slope, offset)
-        rest = gaussian_mean(lambda u: np.cosh(np.minimum(abs(u), 300)) ** -2.0, slope, offset)
+        fields, weights = _fields(m, sigma, temperature)
+        q, rest = weights @ np.tanh(fields) ** 2, weights @ np.cosh(fields.clip(-300, 300)) ** -2.0
         return cls(m, sigma, float(q), float(rest) / temperature)
 
     def load(self, rest: float) -> float:
@@ -154,16 +156,24 @@ class _State(NamedTuple):
         energy = alpha * (1 + temperature * np.log1p(-c) - q / (1 - c)) + m**2 + sigma**2 * c
         size = m * scipy.special.erf(m / sigma / 2**0.5) + 2 * sigma * density(np.array(m / sigma))
         if temperature >= _TINY:  # T ln 2 cosh(h/T) is |h| plus this
-            slope, offset = np.array(sigma / temperature), m / temperature
-            size += temperature * gaussian_mean(
-                lambda u: np.log1p(np.exp(-2 * abs(u))), slope, offset
-            )
+            fields, weights = _fields(m, sigma, temperature)
+            size += temperature * weights @ np.log1p(np.exp(-2 * abs(fields)))
         return float(energy / 2 - size)
+
+
+def _fields(m: float, sigma: float, temperature: float) -> tuple[np.ndarray, np.ndarray]:
+    """(m + σz)/T and its weights, for the mean of a function that bends near 0."""
+    bends = ((bend * temperature - m) / sigma for bend in (-20, 0, 20))
+    edges = [-GAUSSIAN_REACH, *(z for z in bends if abs(z) < GAUSSIAN_REACH), GAUSSIAN_REACH]
+    pieces = np.array([(low, high - low) for low, high in itertools.pairwise(edges)])
+    z = pieces[:, :1] + pieces[:, 1:] * _NODES
+    return ((m + sigma * z) / temperature).ravel(), (pieces[:, 1:] * _WEIGHTS * density(z)).ravel()
 
 
 def _at_ratio(y: float, temperature: float) -> _State:
     def excess(m: float) -> float:
-        return float(gaussian_mean(np.tanh, np.array(m / y / temperature), m / temperature)) / m - 1
+        fields, weights = _fields(m, m / y, temperature)
+        return float(weights @ np.tanh(fields)) / m - 1
 
     m = scipy.special.erf(y / 2**0.5)
     if temperature >= _TINY:
