@@ -43,7 +43,8 @@ def perceptron(gram: np.ndarray, strengths: np.ndarray, fields: np.ndarray) -> n
 def adatron(gram: np.ndarray, strengths: np.ndarray, fields: np.ndarray) -> np.ndarray:
     for passes in range(1, 5001):
         for row in range(len(fields)):
-            if change := max(-strengths[row], (1 - fields[row]) / gram[row, row]):
+            change = max(-strengths[row], (1 - fields[row]) / gram[row, row])
+            if change != 0:
                 _add(gram, strengths, fields, row, change)
         if passes % 4 == 0 and _is_closed(strengths, fields, 1e-4):
             break
