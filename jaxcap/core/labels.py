@@ -226,7 +226,7 @@ def _check_lone_label(labels: list[Any], row: int) -> None:
 
 def as_labellings(y: Any, rows: int) -> tuple[np.ndarray, bool]:
     """A stack of ±1 labellings of the rows, and whether a single one was given."""
-    cells = as_cells("y", y)
+    cells = np.asanyarray(as_array("y", y))
     if cells.ndim != 2 or cells.shape == (rows, 1):
         return as_two_classes(y, rows)[None], True
     if is_frame(y):

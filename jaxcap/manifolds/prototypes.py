@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from jaxcap.compiling import memory
-from jaxcap.core.checks import choice, flat_list, positive, whole_number
+from jaxcap.core.checks import choice, flat_list, nan_unless, positive, whole_number
 from jaxcap.core.data import as_numbers, check_finite, check_same_order
 from jaxcap.core.groups import Groups, Rows, as_rows, per_unit
 from jaxcap.core.labels import as_categories
@@ -177,10 +177,13 @@ def few_shot(
         trials = as_categories("trial_ids", trial_ids, len(rows))
         per_unit("groups", members, names, "trial", trials)
         rows, members = mean_rows(rows, members, trials[1])
-    for index, name in enumerate(names.tolist()):
-        own = np.flatnonzero(members == index)
-        if len(own) < 2 or not (is_traced(rows) or np.ptp(rows[own], axis=0).any()):
-            raise ValueError(f"the group {name!r} has no two different points, so it has no radius")
+    differs = (rows != rows[np.unique(members, return_index=True)[1][members]]).any(axis=1)
+    has_radius = (differs & (members == np.arange(len(names))[:, None])).any(axis=1)
+    if is_traced(rows):
+        rows = nan_unless(has_radius.all(), rows)
+    elif not has_radius.all():
+        name = names.tolist()[has_radius.argmin()]
+        raise ValueError(f"the group {name!r} has no two different points, so it has no radius")
     rows = rows / abs(rows).max()  # no ratio changes, and no fourth power can overflow
 
     measured: Any = None

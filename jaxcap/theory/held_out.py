@@ -94,7 +94,7 @@ def rests_on_few_rows(errors: np.ndarray, residuals: np.ndarray) -> bool:
 
 
 _MOST_STEPS = 50
-_ROUGH, _MOST_CONDITION = 1e-3, 1e4
+_ROUGH, _MOST_CONDITION = 5e-4, 1e4
 _ROWWISE_COPIES = 5  # of a rows × rows matrix
 
 

@@ -200,7 +200,7 @@ def test_processes_at_once_and_a_later_one_that_needs_lapack():
 @pytest.mark.slow
 def test_an_edited_source_is_never_served_an_old_program_nor_serves_one():
     shutil.copytree(Path(jaxcap.__file__).parent, "jaxcap", ignore=shutil.ignore_patterns("*.pyc"))
-    path = Path("jaxcap/rules/_ridge.py")
+    path = Path("jaxcap/rules/least_squares.py")
     edited = path.read_text("utf-8").replace("weights = weights[:n]", "weights = 2 * weights[:n]")
     assert said(start()) == "[1.0, -2.0] 1"
     # This process has imported the old code, and compiles it after the edit.

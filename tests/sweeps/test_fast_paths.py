@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import jax.export
@@ -210,13 +211,8 @@ def test_the_vmapped_route_equals_the_mapped_one(nested, imitate, monkeypatch, o
     mapped = sweep()
     imitate("gpu")
     monkeypatch.setattr(blocks, "_ACCELERATOR_BLOCK", 6)
-    monkeypatch.setattr(
-        blocks,
-        "repeat",
-        lambda update, start, times: jax.lax.scan(
-            lambda carry, _: update(carry), start, length=times
-        )[1],
-    )
+    rolled = SimpleNamespace(scan=lambda *arguments, unroll: jax.lax.scan(*arguments))
+    monkeypatch.setattr(blocks, "lax", rolled)  # which compiles far sooner
     vmapped = sweep()
     assert_array_equal(vmapped["status"], mapped["status"])
     for measure in ("probe", "min_stability", "generalization_error"):

@@ -78,7 +78,7 @@ def test_each_task_agrees_with_its_own_simulation(task):
             assert_mean(samples, expected)
     assert_mean(result["training_error"][0, 1], found.training_error[1])
 
-    drawn = result._theory("training_error", {"rule": 0}, result.alphas)
+    drawn = result._theory("training_error", {"rule": 0}, {"alpha": result.alphas})
     assert_allclose(drawn, found.training_error)
 
 
