@@ -149,9 +149,12 @@ def plan_curve(given: Request, trials: int) -> tuple[CapacityCurve, list[Program
     if "n" in grid.values:
         if sizes.by_columns:
             raise ValueError("a task with groups runs over features, so its grid cannot hold n")
-        widest = _checked_question(given, experiment.task, max(experiment.ns), kappas)[1]
-        usual = widest.load(widest.asked[widest.asked * min(experiment.ns) >= max(experiment.ns)])
-        alphas = usual if experiment.alphas is None else experiment.alphas
+        if experiment.alphas is not None:
+            alphas = experiment.alphas
+        else:  # the largest n's own, where they give the smallest n a pattern
+            least, most = min(experiment.ns), max(experiment.ns)
+            widest = _checked_question(given, experiment.task, most, kappas)[1]
+            alphas = widest.load(widest.asked[widest.asked * least >= most])
         given = given._replace(alphas=alphas)
         questions = {n: _checked_question(given, experiment.task, n, kappas) for n in experiment.ns}
     largest = questions[max(questions)][0]

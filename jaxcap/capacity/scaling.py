@@ -15,8 +15,8 @@ from jaxcap.engine.run import run
 from jaxcap.results import plotting
 from jaxcap.results.curves import Curves
 from jaxcap.results.plotting import Axes
+from jaxcap.results.result import Z_95
 
-_Z_95 = 1.959964
 _EXPONENTS = (1, 1 / 2, 1 / 3)
 
 
@@ -62,7 +62,7 @@ class CapacityScaling(Curves):
         values, errors = _points(self.curves)
         line = np.array([0, 1 / self.ns.min()])
         ax.plot(line, self.alpha_c + self.slope * line, color=plotting.THEORY, lw=1, label="fit")
-        plotting.markers(ax, 1 / self.ns, values, _Z_95 * errors, label or "measured", measured)
+        plotting.markers(ax, 1 / self.ns, values, Z_95 * errors, label or "measured", measured)
         reach = np.abs(np.array(self.alpha_c_interval) - self.alpha_c)[:, None]
         plotting.markers(ax, [0], [self.alpha_c], reach, "extrapolated", limit)
         plotting.finish(ax, "$1/N$", r"capacity $\alpha_c$")
@@ -180,10 +180,10 @@ def _line(x: np.ndarray, values: np.ndarray, errors: np.ndarray) -> tuple[float,
     """A weighted fit's value at x = 0, the reach of its 95% interval, and its slope."""
     (slope, limit), covariance = np.polyfit(x, values, 1, w=1 / errors, cov="unscaled")
     misfit = np.sum(((values - limit - slope * x) / errors) ** 2) / max(len(x) - 2, 1)
-    return limit, _Z_95 * np.sqrt(covariance[1, 1] * max(misfit, 1)), slope
+    return limit, Z_95 * np.sqrt(covariance[1, 1] * max(misfit, 1)), slope
 
 
 def _points(curves: list[CapacityCurve]) -> tuple[np.ndarray, np.ndarray]:
     """Each α_c and its standard error, which is kept above zero so that it can weight a fit."""
     widths = np.array([np.ptp(curve.alpha_c_interval) for curve in curves])
-    return np.array([curve.alpha_c for curve in curves]), np.maximum(widths / (2 * _Z_95), 1e-6)
+    return np.array([curve.alpha_c for curve in curves]), np.maximum(widths / (2 * Z_95), 1e-6)

@@ -9,7 +9,7 @@ from jaxcap.core.checks import choice
 from jaxcap.decoding import plots
 from jaxcap.results import plotting
 from jaxcap.results.plotting import Axes
-from jaxcap.results.result import Result, standard_error, with_interval
+from jaxcap.results.result import Z_95, Result, standard_error, with_interval
 from jaxcap.theory._tools import result
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _MOST_LISTED, _BEST_LISTED = 8, 3
 _ROUNDING = 1e-11
-_Z_95 = 1.959964
 
 
 def p_values(observed: Any, null: np.ndarray) -> np.ndarray:
@@ -220,7 +219,7 @@ class Accuracies(Scores):
         return np.expand_dims(self.effective_trials, () if self.times is None else -1)
 
     def _interval(self, name: str) -> np.ndarray:
-        accuracy, extra = self[name], _Z_95**2 / self._counts()
+        accuracy, extra = self[name], Z_95**2 / self._counts()
         reach = np.sqrt(extra * accuracy * (1 - accuracy) + extra**2 / 4)
         return np.clip(np.array([-reach, reach]) + accuracy + extra / 2, 0, 1 + extra) / (1 + extra)
 

@@ -1,7 +1,6 @@
 """`predict`: the equations of the order parameters, integrated with a controlled error."""
 
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -197,7 +196,9 @@ def integrate(model: Model, rates: Rates, start: Overlaps, alphas: Array) -> tup
     Where rounding errors can grow, a twin is solved too, which is pushed by errors of that size.
     The variables are trusted until the two part.
     """
-    import diffrax  # slow to import
+    from unittest import mock  # both are slow to import
+
+    import diffrax
 
     is_valid = ~has_nan((model, rates, start, alphas))
     order = jnp.argsort(alphas)

@@ -15,6 +15,8 @@ from jaxcap.results import files
 if TYPE_CHECKING:
     import xarray
 
+Z_95 = 1.959964  # standard errors in half of a 95% interval
+
 
 class Estimate(NamedTuple):
     mean: np.ndarray

@@ -16,7 +16,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Values: TypeAlias = Any
 
 GAUSSIAN_REACH = 9.0  # the normal density is below 1e-18 beyond this
-_NODES, _WEIGHTS = gauss_legendre(96)
+NODES, WEIGHTS = gauss_legendre(96)
 
 
 def density(t: Floats) -> Floats:
@@ -43,7 +43,7 @@ def integrate(
 ) -> Floats:
     """Elementwise integrals. `function` gets the nodes along a new first axis."""
     width = np.asarray(high) - low
-    return width * np.tensordot(_WEIGHTS, function(low + np.multiply.outer(_NODES, width)), 1)
+    return width * np.tensordot(WEIGHTS, function(low + np.multiply.outer(NODES, width)), 1)
 
 
 def gaussian_mean(

@@ -13,9 +13,10 @@ import numpy as np
 import scipy
 
 from jaxcap.core.types import ArrayLike
-from jaxcap.numerics.linalg import gauss_legendre
 from jaxcap.theory._tools import (
     GAUSSIAN_REACH,
+    NODES,
+    WEIGHTS,
     Values,
     density,
     elementwise,
@@ -27,7 +28,6 @@ from jaxcap.theory._tools import (
 
 _TINY = 1e-7  # an overlap, or a temperature, that stands for zero
 _LEAST_LOAD = 1e-20
-_NODES, _WEIGHTS = gauss_legendre(96)
 ENDLESS_SLEEP = 1e4  # the kernel is then the projector, to 2e-4 in the capacity
 
 
@@ -166,8 +166,8 @@ def _fields(m: float, sigma: float, temperature: float) -> tuple[np.ndarray, np.
     bends = ((bend * temperature - m) / sigma for bend in (-20, 0, 20))
     edges = [-GAUSSIAN_REACH, *(z for z in bends if abs(z) < GAUSSIAN_REACH), GAUSSIAN_REACH]
     pieces = np.array([(low, high - low) for low, high in itertools.pairwise(edges)])
-    z = pieces[:, :1] + pieces[:, 1:] * _NODES
-    return ((m + sigma * z) / temperature).ravel(), (pieces[:, 1:] * _WEIGHTS * density(z)).ravel()
+    z = pieces[:, :1] + pieces[:, 1:] * NODES
+    return ((m + sigma * z) / temperature).ravel(), (pieces[:, 1:] * WEIGHTS * density(z)).ravel()
 
 
 def _at_ratio(y: float, temperature: float) -> _State:
