@@ -6,12 +6,17 @@ from pathlib import Path
 VERSION = "0.3.0"
 
 
-def source_digest() -> str:
-    """Of every source file as it is now."""
-    root, digest = Path(__file__).parent, hashlib.sha256()
-    for path in sorted(root.rglob("*.py")):
-        digest.update(path.name.encode() + path.read_bytes())
-    return digest.hexdigest()
+_FILES = sorted(Path(__file__).parent.rglob("*.py"))
 
 
-AS_IMPORTED = source_digest()
+def _stamps() -> list[tuple[int, int]]:
+    return [(status.st_mtime_ns, status.st_size) for status in map(Path.stat, _FILES)]
+
+
+def has_changed() -> bool:
+    """Whether a source file has been written since the import."""
+    return _stamps() != _STAMPS
+
+
+_STAMPS = _stamps()
+AS_IMPORTED = hashlib.sha256(b"".join(f.name.encode() + f.read_bytes() for f in _FILES)).hexdigest()

@@ -3,10 +3,10 @@
 It fails if an experiment does not fit in the T4's memory, or needs more launches than its limit.
 Nothing runs on a GPU, so these are plans and counts, not timings. It needs the CUDA compiler:
 
-    uv venv /tmp/t4
-    uv pip install --python /tmp/t4/bin/python . jax==0.7.2 jaxlib==0.7.2 \\
-        jax-cuda12-plugin==0.7.2 jax-cuda12-pjrt==0.7.2 nvidia-cuda-nvcc-cu12
-    /tmp/t4/bin/python sims/gpu_plan.py
+    uv venv --python 3.13 t4
+    uv pip install --python t4/bin/python . jax==0.11.1 jaxlib==0.11.1 \\
+        jax-cuda12-plugin==0.11.1 jax-cuda12-pjrt==0.11.1 nvidia-cuda-nvcc-cu12
+    t4/bin/python sims/gpu_plan.py
 
 A launch is a kernel, a copy or a library call in the optimised program of one chunk of trials; a
 library call may start several kernels. Each waits for the one before it. The steps of open-ended
@@ -44,7 +44,6 @@ import jax  # noqa: E402
 import numpy as np  # noqa: E402
 from jax import lax  # noqa: E402
 from jax.experimental import topologies  # noqa: E402
-from jax.interpreters import mlir  # noqa: E402
 
 import jaxcap  # noqa: E402
 from jaxcap.core.precision import standard_arithmetic  # noqa: E402
@@ -94,6 +93,15 @@ CASES = {
     "basins": Case(
         lambda: jaxcap.networks.basins("max_stability", n=100, alphas=np.arange(1, 11) / 10)
     ),
+    "phase_diagram": Case(
+        lambda: jaxcap.networks.phase_diagram(
+            "hebb", n=500, alphas=np.arange(1, 11) / 50, temperatures=np.arange(10) / 10
+        )
+    ),
+    "manifolds.capacity": Case(
+        lambda: jaxcap.manifolds.capacity(np.random.default_rng(0).normal(size=(40, 30, 500)))
+    ),
+    "hyper_ridge": Case(sweep("hyper_ridge"), capped_steps=2000),
     "perceptron": Case(sweep("perceptron"), capped_steps=1000),
     "pocket": Case(sweep("pocket"), capped_steps=5000 // 25),
     "minover": Case(sweep("minover"), capped_steps=200_000 // 50),
@@ -170,9 +178,9 @@ def sampled_steps(runner) -> collections.Counter:
     """How often each labelled loop steps, in all, when the CPU runs the accelerator's program."""
     counts = collections.Counter()
     runner._places = min(runner.width, SAMPLED_TRIALS)
-    with jax.experimental.enable_x64(runner.is_wide), labelled_loops(counts):
+    with jax.enable_x64(runner.is_wide), labelled_loops(counts):
         arguments = runner._arguments([np.arange(runner._places)])
-        quickly = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False}
+        quickly = {"xla_backend_optimization_level": 1}
         jax.block_until_ready(chunk(runner, compiler_options=quickly)(*arguments))
         jax.effects_barrier()
     return counts
@@ -205,10 +213,6 @@ def launches(text: str) -> tuple[int, dict[int, int]]:
 
 
 def pretend_to_have_a_gpu() -> None:
-    # XLA asks cuSolver, and so a real GPU, how much work space a Cholesky factor needs. LU stands
-    # in for it: also one batched library call, on a matrix of the same size.
-    stand_in = mlir.lower_fun(lambda a: jax.numpy.tril(lax.linalg.lu(a)[0]), multiple_results=False)
-    mlir.register_lowering(lax.linalg.cholesky_p, stand_in, platform="cuda")
     jax.default_backend = lambda: "gpu"
 
 

@@ -164,7 +164,6 @@ CASES = {
         lambda x, beta: networks.recall(networks.softmax(x, beta, similarity="distance"), X).states,
         (X, 50.0),
         ((0, spoilt(X)), (1, -1.0)),
-        is_smooth=False,
     ),
     "sanger": Case(
         lambda x, rate: networks.sanger(x, 2, rate=rate),

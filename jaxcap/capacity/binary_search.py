@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxcap.capacity.proofs import NO, UNDECIDED, YES
 from jaxcap.capacity.trials import Answer, bisect
-from jaxcap.compiling.programs import call
+from jaxcap.compiling.programs import awaited, call
 from jaxcap.core.precision import exactly
 from jaxcap.numerics.iterate import iterate
 
@@ -281,7 +281,7 @@ def _interruptible_milp(cost: np.ndarray, options: dict[str, Any], **problem: An
 
     worker = loky.ProcessPoolExecutor(1)
     try:
-        return worker.submit(scipy.optimize.milp, cost, options=options, **problem).result()
+        return awaited(worker.submit(scipy.optimize.milp, cost, options=options, **problem))
     finally:
         worker.shutdown(kill_workers=True)
 

@@ -22,7 +22,6 @@ import jax
 import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
-from jaxlib import lapack
 
 from jaxcap import _source
 from jaxcap.compiling.snapshots import Code
@@ -44,7 +43,7 @@ def path_for(description: Any) -> Path | None:
     """Where the program that is so described belongs; None if it is not to be kept."""
     try:
         folder = _folder()
-        if folder is None or _source.source_digest() != _source.AS_IMPORTED:
+        if folder is None or _source.has_changed():
             return None
         text = io.BytesIO()
         pickler = _Describer(text)
@@ -62,8 +61,8 @@ def load(path: Path, devices: tuple[Any, ...]) -> tuple[jax.stages.Compiled, int
         if content[:32] != _checksum(path, content[32:]):
             return None
         entry = pickle.loads(content[32:])
-        if entry.calls_lapack:  # JAX looks for LAPACK while lowering, and would crash without it
-            lapack.prepare_lapack_call("potrf", np.float32)
+        if entry.calls_lapack:
+            _find_lapack()
         by_id = {device.id: device for device in devices}
         used = [by_id[index] for index in entry.device_ids]
         code, inputs, outputs = entry.serialized
@@ -75,6 +74,13 @@ def load(path: Path, devices: tuple[Any, ...]) -> tuple[jax.stages.Compiled, int
     with contextlib.suppress(OSError):
         os.utime(path)  # marks it as recently used
     return program, entry.size
+
+
+@functools.cache
+def _find_lapack() -> None:
+    """JAX looks for it while lowering a call to it, and a loaded program would crash without it."""
+    matrix = jax.ShapeDtypeStruct((2, 2), np.float32)
+    jax.jit(jax.lax.linalg.hessenberg).trace(matrix).lower(lowering_platforms=("cpu",))
 
 
 def keep(path: Path, program: jax.stages.Compiled, size: int) -> None:
@@ -118,8 +124,9 @@ def _folder() -> Path | None:
     folder = Path(root).expanduser() / ("compiled" if user is None else f"compiled-{user}")
     folder.mkdir(0o700, parents=True, exist_ok=True)
     status = folder.lstat()
-    is_private = user is None or (status.st_uid == user and not status.st_mode & 0o077)
-    return folder if is_private else None
+    if user is None:  # Windows has no such modes, but keeps others out of a user's home
+        return folder if folder.resolve().is_relative_to(Path.home().resolve()) else None
+    return folder if status.st_uid == user and not status.st_mode & 0o077 else None
 
 
 def _remove_least_used(folder: Path) -> None:
@@ -144,7 +151,7 @@ def _installation() -> list[Any]:
 
 
 def _processor() -> list[Any]:
-    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    features = np.show_config("dicts").get("SIMD Extensions")
     if sys.platform != "linux":
         return [platform.machine(), platform.processor(), features]
     with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:

@@ -43,9 +43,9 @@ def _text(path: Path) -> str:
     return path.read_text().strip() if os.access(path, os.R_OK) else ""
 
 
-def working_budget() -> float:
+def working_budget(on_host: bool = False) -> float:
     """Bytes for all the trials in flight on one device, unless one alone needs more."""
-    return limit() / 4
+    return limit(on_host) / 4
 
 
 def check(size: float, what: str, remedy: str, on_host: bool = False) -> None:

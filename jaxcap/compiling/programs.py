@@ -17,6 +17,7 @@ from jaxcap.core.types import PyTree, is_transformed
 
 # Each program holds hundreds of memory maps, and a process that has 65,530 of them crashes.
 MOST_PROGRAMS = 64
+PATIENCE = 0.2  # seconds; on Windows, Ctrl-C cannot interrupt a wait that has no timeout
 _FEW_NUMBERS = 2**16
 _NO_EFFECT_ON_CODE = {
     *("jax_log_compiles", "jax_logging_level", "jax_default_device"),
@@ -143,6 +144,12 @@ class Threads(concurrent.futures.ThreadPoolExecutor):
 
     def __exit__(self, *_: object) -> None:
         self.shutdown(wait=False, cancel_futures=True)
+
+
+def awaited(future: concurrent.futures.Future[Any]) -> Any:
+    while not concurrent.futures.wait([future], PATIENCE).done:
+        pass
+    return future.result()
 
 
 def _form(leaf: Any) -> Hashable:

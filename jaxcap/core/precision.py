@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import inspect
+import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -38,8 +40,27 @@ class Target(NamedTuple):
         return self.devices[0].process_index != self.devices[-1].process_index
 
 
+class _Forks:
+    """A forked process has none of the threads that JAX had started in its parent."""
+
+    is_stranded = False
+
+    def notice(self) -> None:
+        self.is_stranded = sys.modules["jax._src.xla_bridge"].backends_are_initialized()
+
+
+_forks = _Forks()
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_forks.notice)
+
+
 def target() -> Target:
     """All of JAX's devices, unless `jax.default_device` names one."""
+    if _forks.is_stranded:
+        raise RuntimeError(
+            "this process was forked after JAX had started, and JAX would hang in it; start it "
+            'with multiprocessing.get_context("spawn"). One call already uses every core'
+        )
     pinned: Any = jax.default_device.value
     if pinned is None:
         return Target(jax.default_backend(), tuple(jax.devices()))
@@ -52,13 +73,14 @@ def host_device() -> Any:
         return jax.local_devices(backend="cpu")[0]
     except RuntimeError as error:
         raise RuntimeError(
-            "this needs float64, and so JAX's CPU back end: add it, as in JAX_PLATFORMS=tpu,cpu"
+            "this needs JAX's CPU back end: add it, as in JAX_PLATFORMS=tpu,cpu"
         ) from error
 
 
 def on_one_device() -> AbstractContextManager[Any]:
     """A scope for work that other processes may not be doing."""
-    return jax.default_device(jax.default_device.value or target().local_device)
+    where = target()
+    return jax.default_device(where.local_device if where.devices[1:] else jax.default_device.value)
 
 
 P = ParamSpec("P")
@@ -72,11 +94,15 @@ def computing_in(dtype: Any) -> AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def exactly() -> Iterator[None]:
-    """A scope for proofs, which need float64. A TPU has none, so there they go to the host."""
-    device = None if target().has_float64 else host_device()
-    with jax.default_device(device or jax.default_device.value), computing_in(np.float64):
+def on_the_host() -> Iterator[None]:
+    """A scope of float64 for long chains of small steps, which an accelerator takes slowly."""
+    with jax.default_device(host_device()), computing_in(np.float64):
         yield
+
+
+def exactly() -> AbstractContextManager[Any]:
+    """A scope for proofs, which need float64. A TPU has none, so there they go to the host."""
+    return computing_in(np.float64) if target().has_float64 else on_the_host()
 
 
 def float_dtype(dtype: Any) -> np.dtype:
@@ -108,7 +134,9 @@ def standard_arithmetic(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def in_float64(
-    unless_narrow: str | None = None, reads: Callable[..., PyTree] = lambda *_, **__: ()
+    unless_narrow: str | None = None,
+    reads: Callable[..., PyTree] = lambda *_, **__: (),
+    scope: Callable[[], AbstractContextManager[Any]] = exactly,
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`standard_arithmetic`, in float64 and with NumPy's results unless something is traced.
 
@@ -120,6 +148,7 @@ def in_float64(
             precision, or the device or JAX's own setting has, the results are JAX's too.
         reads: given the arguments, the traces of the user's functions among them. Only those show
             whether such a function has captured a tracer.
+        scope: that of a plain call.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -134,7 +163,7 @@ def in_float64(
         @functools.wraps(function)
         def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
             if is_plain(*args, **kwargs):
-                with exactly():
+                with scope():
                     result = standard(*args, **kwargs)
                 if not is_traced(*jax.tree.leaves(result)):  # as it is if `reads` has missed one
                     return jax.tree.map(lambda leaf: np.array(leaf)[()], result)

@@ -15,9 +15,6 @@ from threadpoolctl import ThreadpoolController
 from jaxcap.core.precision import target
 from jaxcap.results.files import comparable, without_addresses
 
-# The limit is the whole process's. One holder at a time, so that each restores what it found.
-_limiting = threading.RLock()
-
 
 def cores() -> int:
     """Within the process's affinity and its container's quota."""
@@ -26,13 +23,31 @@ def cores() -> int:
     return loky.cpu_count()
 
 
+_limiting = threading.Lock()
+_limits: list[int] = []  # of the scopes that are open, in any thread
+_undoing = contextlib.ExitStack()
+
+
 @contextlib.contextmanager
 def blas_threads(most: int) -> Iterator[None]:
-    """A scope with at most so many. A lower limit that the user has set stays."""
+    """A scope with at most so many. A lower limit that the user has set stays.
+
+    Enter it in the thread that does the work, as some libraries keep a limit for each thread.
+    Others have one for the process, so the last scope to close restores what the first found.
+    """
     with _limiting:
         allowed = [library["num_threads"] for library in _blas().info()]
-        with _blas().limit(limits=min([most, *allowed])):
-            yield
+        limit = _blas().limit(limits=min([most, *allowed]))
+        if not _limits:
+            _undoing.enter_context(limit)
+        _limits.append(most)
+    try:
+        yield
+    finally:
+        with _limiting:
+            _limits.remove(most)
+            if not _limits:
+                _undoing.close()
 
 
 @functools.cache

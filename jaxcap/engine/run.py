@@ -17,9 +17,9 @@ import jax
 import numpy as np
 
 from jaxcap.compiling import memory
-from jaxcap.compiling.programs import Threads
+from jaxcap.compiling.programs import PATIENCE, Threads, awaited
 from jaxcap.core.checks import whole_number
-from jaxcap.core.precision import computing_in, on_one_device, target
+from jaxcap.core.precision import Target, computing_in, on_one_device, target
 from jaxcap.core.random import released_streams
 from jaxcap.core.types import PyTree
 from jaxcap.engine import hosts
@@ -90,13 +90,15 @@ def _run_chunks(
     """Compile the programs side by side, and then keep every worker busy with chunks of trials."""
     where, start, has_ended = target(), finished.trials, threading.Event()
     distinct = {id(program): program for program in jax.tree.leaves(programs)}
+    if all(program.on_host for program in distinct.values()) and not where.spans_hosts:
+        where = Target("cpu", (where.local_device,))
     block = max(program.block or 1 for program in distinct.values())
 
     def work(indices: np.ndarray) -> _Chunk:
         for runner in runners.values():
             runner.widen(len(indices))
         began = time.perf_counter()
-        with Heartbeat(bar, has_ended, len(indices)):
+        with blas_threads(pace.blas_threads), Heartbeat(bar, has_ended, len(indices)):
             results = {name: runner(indices) for name, runner in runners.items()}
         arrays = assemble(jax.tree.map(lambda program: results[id(program)], programs))
         return _Chunk(arrays, len(indices), time.perf_counter() - began)
@@ -107,18 +109,18 @@ def _run_chunks(
         scopes.callback(has_ended.set)
         submit = pool.submit
         compiling = {k: submit(Runner, each, where, trials, remedy) for k, each in distinct.items()}
-        runners: dict[int, Runner] = {name: future.result() for name, future in compiling.items()}
+        runners: dict[int, Runner] = {name: awaited(future) for name, future in compiling.items()}
         pace = Pace(where, list(runners.values()), trials - start, finished.has_file)
         running: set[Future[_Chunk]] = set()
         in_order: list[Future[_Chunk]] = []
-        with blas_threads(pace.blas_threads), progress(trials, unit, start) as bar:
+        with progress(trials, unit, start) as bar:
             while in_order or start < trials:
                 while len(running) < pace.workers and start < trials:
                     indices = np.arange(start, min(round_up(start + pace.chunk, block), trials))
                     in_order.append(submit(work, indices))
                     running.add(in_order[-1])
                     start += len(indices)
-                done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
+                done, running = concurrent.futures.wait(running, PATIENCE, "FIRST_COMPLETED")
                 for chunk in map(Future.result, done):
                     pace.adapt(chunk.size, hosts.longest(chunk.seconds), trials - start)
                 while in_order and in_order[0] not in running:

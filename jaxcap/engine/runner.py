@@ -194,7 +194,7 @@ class Pace:
         self.workers = 1
         if where.is_cpu and self._lanes == 1 and not is_jit_disabled():
             size = max(1, *(runner.size for runner in runners))
-            self.workers = max(1, min(cores(), int(memory.working_budget() // size)))
+            self.workers = max(1, min(cores(), int(memory.working_budget(on_host=True) // size)))
         busy = self.workers * (self._lanes if where.is_cpu else 1)
         self.blas_threads = max(1, cores() // busy)
 

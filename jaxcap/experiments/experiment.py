@@ -161,16 +161,16 @@ def with_retry(trial: Trial, parameters: PyTree, seed: int, n: int, dtype: np.dt
     whole = Program(trial, parameters, seed)
     if n < _SELDOM_SINGULAR or dtype != np.float64:
         return whole
+    return Program(trial, with_rules(parameters, redoes=False), seed, retry=whole)
 
-    def is_rule(node: object) -> bool:
-        return isinstance(node, Rule)
 
-    lean = jax.tree.map(
-        lambda node: dataclasses.replace(node, redoes=False) if is_rule(node) else node,
+def with_rules(parameters: PyTree, **changes: Any) -> PyTree:
+    """With these fields changed in every `Rule` among them."""
+    return jax.tree.map(
+        lambda node: dataclasses.replace(node, **changes) if isinstance(node, Rule) else node,
         parameters,
-        is_leaf=is_rule,
+        is_leaf=lambda node: isinstance(node, Rule),
     )
-    return Program(trial, lean, seed, retry=whole)
 
 
 def rule_settings(rule: Rule) -> dict[str, Any]:

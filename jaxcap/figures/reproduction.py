@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from jaxcap.compiling.programs import Threads
+from jaxcap.compiling.programs import Threads, awaited
 from jaxcap.core.checks import choice, whole_number
 from jaxcap.core.precision import float_dtype, target
 from jaxcap.core.random import as_seed
@@ -141,7 +141,7 @@ def reproduce_each(
             ahead = {job: compiler.submit(job, settings) for job in jobs if job and is_alone}
             for name, figure in chosen.items():
                 if figure.compile_ahead in ahead:
-                    ahead[figure.compile_ahead].result()
+                    awaited(ahead[figure.compile_ahead])
                 arrays = figure.compute(settings)
                 yield Reproduction(name, arrays, figure.check(arrays), dict(recorded))
 

@@ -13,7 +13,7 @@ from jaxcap.compiling import memory
 from jaxcap.compiling.programs import call
 from jaxcap.core.checks import flag, non_negative, warn, whole_number
 from jaxcap.core.groups import Groups, Rows
-from jaxcap.core.precision import tolerance
+from jaxcap.core.precision import on_the_host, tolerance
 from jaxcap.core.random import as_seed, normal, seed_key
 from jaxcap.core.types import Count
 from jaxcap.engine.program import Program, trial_keys
@@ -300,6 +300,7 @@ def gaussian_vectors(key: Array, group: Count, draws: int, axes: int) -> Array:
     return normal(trial_keys(key, group)[0], (draws, axes + 1), jnp.result_type(float))
 
 
+@on_the_host()
 def _one_group(groups: _Shapes, group: int) -> dict[str, np.ndarray]:
     shape = _in_own_axes(groups.offsets[group]) / np.linalg.norm(groups.middles[group])
     sizes = {"draws": groups.draws, "axes": groups.axes}

@@ -22,7 +22,7 @@ from jaxcap.core.types import ArrayLike, Count, PyTree, Scalar, is_traced, is_tr
 from jaxcap.engine.progress import report
 from jaxcap.networks._states import as_couplings
 from jaxcap.networks.pairwise import Memory, Pairwise, Update
-from jaxcap.numerics.iterate import iterate, iterate_recording
+from jaxcap.numerics.iterate import differentiated_as, iterate, iterate_recording
 
 IS_SYNCHRONOUS = {"asynchronous": False, "synchronous": True}
 _NOISE_STREAM = 2**31 - 1  # far from the keys that drawing the order splits off
@@ -73,7 +73,14 @@ def evolve(dynamics: Dynamics, cues: Array, steps: Any, is_synchronous: bool) ->
     memory, is_recorded = dynamics.memory, dynamics.record is not None
     if is_transformed(dynamics, cues, steps):
         start = _start(dynamics, cues, is_synchronous)
-        return _advance(dynamics, start, steps, is_synchronous, steps if is_recorded else None)
+        end, records = _advance(
+            dynamics, start, steps, is_synchronous, steps if is_recorded else None
+        )
+        if not memory._IS_SMOOTH or is_traced(steps):
+            return end, records
+        twin = functools.partial(_every_step, steps=steps)
+        states, records = differentiated_as(twin, (end.states, records), dynamics, cues)
+        return end._replace(states=states), records
     stretch = stretch_of(memory.n, memory._size, cues.shape[1], memory._is_node_by_node)
     room = min(stretch, steps) if is_recorded else None
     form: Any = {"is_synchronous": is_synchronous, "room": room}
@@ -120,6 +127,23 @@ def _advance(
         step, walk, has_ended, steps, times, lambda walk: record(walk.states)
     )
     return end, records
+
+
+def _every_step(dynamics: Dynamics, cues: Array, steps: int) -> tuple[Array, PyTree]:
+    """A smooth memory's states and records, by a loop that never stops early and so reverses."""
+    update, record = dynamics.memory._synchronous(), dynamics.record or (lambda states: None)
+    # No noise is that of a temperature of zero.
+    heated = (
+        dynamics._replace(temperatures=jnp.zeros(1)) if dynamics.temperatures is None else dynamics
+    )
+
+    def step(walk: Walk, _: None) -> tuple[Walk, PyTree]:
+        return _fluctuate(heated, update, walk), record(walk.states)
+
+    end, records = lax.scan(jax.checkpoint(step), _start(heated, cues, True), length=steps)
+    return end.states, jax.tree.map(
+        lambda a, b: jnp.concat([a, b[None]]), records, record(end.states)
+    )
 
 
 def _relax(status_of: Callable[..., Array], update: Update, walk: Walk) -> Walk:
@@ -202,7 +226,7 @@ class _Form(NamedTuple):
     is_synchronous: bool
     shape: tuple[int, ...]
     is_single: bool
-    recorded_steps: int | None
+    fixed_steps: int | None
     records_one: bool
 
 
@@ -221,6 +245,9 @@ def recall(
     At zero temperature each node takes the sign of its field, until nothing new happens. A field
     that is zero but for rounding keeps the state. At a temperature T, a node with the field h
     becomes +1 with the probability (1 + tanh(h/T))/2, and the run takes all `max_steps`.
+
+    A softmax memory's states have derivatives in its β and patterns, the cues and the temperature.
+    They are those of all `max_steps` steps, however soon the states settle.
 
     Args:
         couplings: a matrix of shape (N, N), or any memory from `store`, `dense` or `softmax`.
@@ -277,10 +304,12 @@ def _of_memory(
     start = memory._checked_cues(cues)
     targets = None if record is None else memory._checked_cues(record, "record")
     is_warm = None if is_traced(temperature) else bool(temperature > 0)
-    recording = (None, False) if targets is None else (max_steps, targets.is_single)
-    form = _Form(is_warm, is_synchronous, start.shape, start.is_single, *recording)
     arguments: Any = memory, start.rows, start.is_known, as_key(key), max_steps, temperature
     arguments += (targets and targets.rows,)
+    may_reverse = memory._IS_SMOOTH and is_transformed(arguments) and not is_traced(max_steps)
+    fixed_steps = max_steps if targets or may_reverse else None
+    records_one = bool(targets and targets.is_single)
+    form = _Form(is_warm, is_synchronous, start.shape, start.is_single, fixed_steps, records_one)
     stretch = stretch_of(memory.n, memory._size, len(start.rows), memory._is_node_by_node)
     if not is_transformed(arguments) and max_steps > 2 * stretch:
         # In stretches, between which Ctrl-C works. The memory is copied to the device only once.
@@ -305,7 +334,7 @@ def _recall(
         causes = causes, memory
         memory, cues, temperature = lax.stop_gradient((memory, cues, temperature))
     start = call(_first_states, memory, cues, is_known, optimise=False)
-    steps = max_steps if targets is None else form.recorded_steps
+    steps = max_steps if form.fixed_steps is None else form.fixed_steps
     record = None if targets is None else Partial(_overlaps, memory, targets)
 
     def run(temperatures: Any) -> tuple[Walk, Any]:

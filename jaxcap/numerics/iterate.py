@@ -8,6 +8,8 @@ from typing import Any, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+from jax.custom_derivatives import SymbolicZero
 
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import Count, PyTree
@@ -172,6 +174,18 @@ def at_root(residual: Callable[..., Array], root: Array, *args: Any) -> Array:
     return differentiated_as(moving, root, lax.stop_gradient(root), args)
 
 
+def kept(solution: T) -> T:
+    """Mark what a long search has found, so that `redone_backwards` does not search again."""
+    return jax.tree.map(lambda leaf: checkpoint_name(leaf, "solution"), solution)
+
+
+def redone_backwards(function: Callable[..., T]) -> Callable[..., T]:
+    """A gradient computes `function` again, but for what is `kept`, and so stores little."""
+    return jax.checkpoint(
+        function, policy=jax.checkpoint_policies.save_only_these_names("solution")
+    )
+
+
 def differentiated_as(twin: Callable[..., T], value: T, *args: Any) -> T:
     """`value`, with the derivative of `twin(*args)`, which is equal to it but slower."""
 
@@ -185,3 +199,22 @@ def differentiated_as(twin: Callable[..., T], value: T, *args: Any) -> T:
         return attach(*primals), jax.jvp(lambda args: twin(*args), primals[1:], tangents[1:])[1]
 
     return attach(lax.stop_gradient(value), args)
+
+
+def replaced_if_differentiated(quick: Callable[..., T], twin: Callable[..., T], *args: Any) -> T:
+    """`quick(*args)`. Under a derivative only the twin is traced, and gives the value too."""
+    leaves, structure = jax.tree.flatten(args)
+    either = jax.custom_jvp(lambda *leaves: quick(*jax.tree.unflatten(structure, leaves)))
+
+    @functools.partial(either.defjvp, symbolic_zeros=True)
+    def by_twin(primals: Any, tangents: Any) -> tuple[T, T]:
+        # The others get no tangent at all, since a step function refuses even one of zero.
+        changes = {k: each for k, each in enumerate(tangents) if type(each) is not SymbolicZero}
+
+        def of(moving: dict[int, Array]) -> T:
+            filled = [moving.get(k, leaf) for k, leaf in enumerate(primals)]
+            return twin(*jax.tree.unflatten(structure, filled))
+
+        return jax.jvp(of, ({k: primals[k] for k in changes},), (changes,))
+
+    return either(*leaves)

@@ -15,7 +15,7 @@ from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative, warn
 from jaxcap.core.data import as_numbers
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.patterns import MOST_ERROR
-from jaxcap.core.precision import epsilon, in_float64, standard_arithmetic
+from jaxcap.core.precision import epsilon, in_float64, on_the_host, standard_arithmetic
 from jaxcap.core.types import ArrayLike, PyTree, is_float, is_traced, pytree
 from jaxcap.online import schedules
 from jaxcap.online.committees import Committee
@@ -129,7 +129,7 @@ def predict(
     return found
 
 
-@in_float64(reads=lambda model, rates, *_: traced_functions(model, rates))
+@in_float64(reads=lambda model, rates, *_: traced_functions(model, rates), scope=on_the_host)
 def _solved(model: Model, rates: Rates, start: Overlaps, times: Any) -> Trajectory:
     return call(solve, *traced_functions(model, rates), start, times)
 

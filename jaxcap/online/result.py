@@ -11,7 +11,7 @@ from jaxcap.compiling.programs import call
 from jaxcap.compiling.snapshots import own_code_digest
 from jaxcap.core.checks import whole_number
 from jaxcap.core.fit import count_failures
-from jaxcap.core.precision import in_float64, standard_arithmetic
+from jaxcap.core.precision import in_float64, on_the_host, standard_arithmetic
 from jaxcap.core.types import ArrayLike, OwnCode
 from jaxcap.experiments.grid import Grid, Point
 from jaxcap.experiments.result import OverLoads
@@ -72,7 +72,7 @@ class Simulation(OverLoads):
         parts = [vars(self._predicted(point, times, count)) for point in grid.points()]
         return Trajectory(**grid.stack(parts) | {"alphas": times})
 
-    @in_float64()
+    @in_float64(scope=on_the_host)
     def _predicted(self, point: Point, times: np.ndarray, count: int) -> Trajectory:
         options, rates = Grid.of(self).own_at(point), Rates(*map(self.settings.get, Rates._fields))
         model, rates = at_point(self._model(), rates, options)

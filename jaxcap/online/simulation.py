@@ -15,7 +15,7 @@ from jaxcap.compiling.snapshots import Snapshot, own_code_digest, shapes_of
 from jaxcap.core.checks import choice, whole_number
 from jaxcap.core.fit import Status, warn_of_failures
 from jaxcap.core.norms import power_of_two
-from jaxcap.core.precision import computing_in, float_dtype, standard_arithmetic
+from jaxcap.core.precision import on_the_host, standard_arithmetic
 from jaxcap.core.random import as_seed, seed_key
 from jaxcap.core.types import ArrayLike, OwnCode, refuse_traced
 from jaxcap.engine.program import Program
@@ -73,6 +73,7 @@ class _State(NamedTuple):
     scale: Array  # the factor that has been taken out of each trial's student
 
 
+@on_the_host()
 def run_block(plan: Course, block: int) -> dict[str, np.ndarray]:
     """Each measure, with shape (count, …, trial)."""
     lesson, n, last = plan.lesson, int(plan.lesson.n), int(plan.counts.max())
@@ -258,7 +259,7 @@ def simulate(
     >>> jaxcap.online.simulate(model, n=1000, alphas=[1, 10], trials=64).mean().round(2)
     array([0.34, 0.13])
     """
-    rates, seed, dtype = Rates(rate, output_rate, weight_decay), as_seed(seed), float_dtype(None)
+    rates, seed, dtype = Rates(rate, output_rate, weight_decay), as_seed(seed), np.dtype(float)
     first, times = checked_start(model, start, rates), checked_times(alphas)
     usual = Rates(1, 0, 0)._asdict()
     varied = {name: callable(v) or v != usual[name] for name, v in rates._asdict().items()}
@@ -282,7 +283,7 @@ def simulate(
         size = whole_number("n", options.get("n", n), least=units, most=10**12)
         block = int(np.clip(_WEIGHTS_IN_A_BLOCK // size, 1, _BLOCK)) if has_weights else _BLOCK
         needed = 8 * block * units * (10 * size if has_weights else 10_000)
-        memory.check_trial(needed, "use fewer inputs or units")
+        memory.check(needed, "one trial needs", "use fewer inputs or units", on_host=True)
         custom = (
             Custom.traced(inputs, optimizer, model.students, size, dtype) if has_weights else None
         )
@@ -302,7 +303,7 @@ def simulate(
         plan = Course(lesson, examples.astype(np.int64), start is None, is_sampled, seed, block)
         return Program(run_block, plan, on_host=True, host_bytes=needed, block=block)
 
-    with computing_in(dtype):
+    with on_the_host():
         programs = list(map(program, points.points()))
     lessons = [each.parameters.lesson for each in programs]
     settings: dict[str, Any] = {

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxcap.core.fit import Fit, Status
 from jaxcap.core.patterns import Patterns
-from jaxcap.numerics.iterate import differentiated_as, in_lanes, iterate, overflows
+from jaxcap.numerics.iterate import in_lanes, iterate, overflows
 from jaxcap.numerics.nested import Loads
 from jaxcap.rules._rule import DEFINITIONS, LEFT_OUT, Rule, finished
 
@@ -22,15 +22,10 @@ def loads_for(rule: Rule, loads: Loads, n: int) -> Loads:
 
 
 def fit_loads(rule: Rule, patterns: Patterns, key: Array, loads: Loads, vectorize: bool) -> Fit:
-    """A fit for each load. Its derivative is always that of the plain rule."""
-
-    def load_by_load(rule: Rule, patterns: Patterns, key: Array, loads: Loads) -> Fit:
+    """A fit for each load."""
+    if rule.facts.all_loads is None or rule.is_differentiated:
         return loads.map(lambda rows: rule.fit(patterns.first(rows), key), vectorize)
-
-    if rule.facts.all_loads is None:
-        return load_by_load(rule, patterns, key, loads)
-    fits = _by_fast_path(*lax.stop_gradient((rule, patterns)), key, loads)
-    return differentiated_as(load_by_load, fits, rule, patterns, key, loads)
+    return _by_fast_path(rule, patterns, key, loads)
 
 
 class _Mending(NamedTuple):

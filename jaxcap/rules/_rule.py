@@ -134,6 +134,7 @@ class Rule:
         redoes: whether the plain rule is compiled beside a fast path, for the fits that the fast
             path cannot guarantee. If not, those get the status `LEFT_OUT`.
         is_across_grid: whether it takes the fast path that the points of a grid share.
+        is_differentiated: whether it must take no fast path, as those have no derivatives.
     """
 
     numbers: dict[str, Any]
@@ -143,6 +144,7 @@ class Rule:
     fit_bias: bool = static(False)
     redoes: bool = static(True)
     is_across_grid: bool = static(False)
+    is_differentiated: bool = static(False)
 
     @classmethod
     def of(cls, function: Callable[..., Fit], options: dict[str, Any]) -> "Rule":

@@ -18,11 +18,12 @@ from jaxcap.core.precision import float_dtype, target
 from jaxcap.core.random import as_key, released_streams
 from jaxcap.core.steps import counted
 from jaxcap.core.task import Task
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.types import ArrayLike, is_transformed
 from jaxcap.engine.program import over
 from jaxcap.engine.run import run
-from jaxcap.experiments.experiment import with_retry
+from jaxcap.experiments.experiment import with_retry, with_rules
 from jaxcap.experiments.measures import OwnMeasures
+from jaxcap.numerics.iterate import redone_backwards, replaced_if_differentiated
 from jaxcap.results.files import PathLike
 from jaxcap.rules._names import Rules
 from jaxcap.sweeps.design import MEASURES, Design, Layout, Plan, run_trial
@@ -166,9 +167,7 @@ def make_sweep(
             layouts = dataclasses.replace(
                 design, dtype=default if width is None else width
             ).layouts(key=key)
-            results = design.joined(
-                [call(_all_trials, each.plan, each.places, key, trials=trials) for each in layouts]
-            )
+            results = design.joined([_differentiable(each, key, trials) for each in layouts])
         plans = [each.plan for each in layouts]
         is_counted = design.task._counts_errors(design.n)
         for name in ("training_error", "generalization_error")[: 1 + is_counted]:
@@ -177,6 +176,18 @@ def make_sweep(
         return results
 
     return swept
+
+
+def _differentiable(layout: Layout, key: Array, trials: int) -> dict[str, Array]:
+    def quickly(plan: Plan, key: Array) -> dict[str, Array]:
+        return call(_all_trials, plan, layout.places, key, trials=trials)
+
+    def load_by_load(plan: Plan, key: Array) -> dict[str, Array]:
+        return quickly(with_rules(plan, is_differentiated=True), key)
+
+    if not is_transformed(layout.plan, key):
+        return quickly(layout.plan, key)
+    return replaced_if_differentiated(quickly, load_by_load, layout.plan, key)
 
 
 def _all_trials(
@@ -188,7 +199,7 @@ def _all_trials(
             return {name: each[places] for name, each in results.items() if name != "is_unsure"}
 
         # A gradient redoes each trial, so that it never holds the factorisations of them all.
-        results = over(vectorize, jax.checkpoint(one), jnp.arange(trials, dtype=jnp.int32))
+        results = over(vectorize, redone_backwards(one), jnp.arange(trials, dtype=jnp.int32))
         is_valid = results.pop("is_valid", True) & ~has_nan((plan.tasks, plan.learners))
         results["status"] = jnp.where(is_valid, results["status"], Status.NON_FINITE)
         trial_axis = results["status"].ndim - 1

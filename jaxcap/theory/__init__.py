@@ -1,7 +1,8 @@
 """Formulas, with no simulation. They take scalars or arrays, and compute in float64.
 
 Each docstring says whether its result is exact, asymptotic (exact as N → ∞) or approximate. N is
-the number of inputs, and the load α is the number of patterns per input.
+the number of inputs, and the load α is the number of patterns per input. Those that work under
+`jit`, `vmap` and `grad` compute there in JAX's precision, and the others refuse by name.
 """
 
 from jaxcap.theory import memory

@@ -1,5 +1,6 @@
 """Gaussian integrals, root finding and argument checks for the formulas."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -8,8 +9,10 @@ import scipy
 from numpy.typing import NDArray
 
 from jaxcap.core.data import as_numbers
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.types import ArrayLike, is_traced
+from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.linalg import gauss_legendre
+from jaxcap.theory._tracing import frozen, implicit, is_jax, only_where, special, xp
 
 Floats: TypeAlias = NDArray[np.float64]
 # What a formula returns: a Python number for scalar arguments, and an array otherwise.
@@ -20,52 +23,71 @@ NODES, WEIGHTS = gauss_legendre(96)
 
 
 def density(t: Floats) -> Floats:
-    return np.exp(-t * t / 2) / np.sqrt(2 * np.pi)
+    return xp.exp(-t * t / 2) / math.sqrt(2 * math.pi)
 
 
 def hazard(u: Floats) -> Floats:
     """φ(u)/Φ(u), also where both underflow."""
-    return np.sqrt(2 / np.pi) / scipy.special.erfcx(-u / np.sqrt(2))
+    return np.sqrt(2 / np.pi) / special.erfcx(-u / np.sqrt(2))
 
 
 def shortfall(k: Floats) -> Floats:
     """E (k − t)₊ for a standard normal t."""
-    return k * scipy.special.ndtr(k) + density(k)
+    return k * special.ndtr(k) + density(k)
 
 
 def square_shortfall(k: Floats) -> Floats:
     """E (k − t)₊² for a standard normal t."""
-    return (1 + k * k) * scipy.special.ndtr(k) + k * density(k)
+    return (1 + k * k) * special.ndtr(k) + k * density(k)
 
 
 def integrate(
     function: Callable[[Floats], Floats], low: Floats | float, high: Floats | float
 ) -> Floats:
     """Elementwise integrals. `function` gets the nodes along a new first axis."""
-    width = np.asarray(high) - low
-    return width * np.tensordot(WEIGHTS, function(low + np.multiply.outer(NODES, width)), 1)
+    width = xp.asarray(high - low)
+    return width * xp.tensordot(WEIGHTS, function(low + _outer(NODES, width)), 1)
+
+
+def _outer(vector: Floats, array: Floats) -> Floats:
+    return vector.reshape(-1, *[1] * array.ndim) * array
+
+
+def gaussian_nodes(slope: Floats, offset: Floats | float = 0.0) -> tuple[Floats, Floats]:
+    """Values of slope z + offset for a standard normal z, and their weights, along a first axis.
+
+    They suit a function that bends near 0.
+    """
+    fixed_slope, fixed_offset = frozen(xp.broadcast_arrays(slope, offset))
+    bends = np.reshape([-np.inf, -20, 0, 20, np.inf], (-1, *[1] * fixed_slope.ndim))
+    with np.errstate(over="ignore"):
+        edges = xp.clip((bends - fixed_offset) / fixed_slope, -GAUSSIAN_REACH, GAUSSIAN_REACH)
+    widths, shape = xp.diff(edges, axis=0), (-1, *fixed_slope.shape)
+    z = (edges[:-1] + _outer(NODES, widths)).reshape(shape)
+    return slope * z + offset, _outer(WEIGHTS, widths).reshape(shape) * density(z)
 
 
 def gaussian_mean(
     function: Callable[[Floats], Floats], slope: Floats, offset: Floats | float = 0.0
 ) -> Floats:
-    """E function(slope z + offset) for a standard normal z, where the function bends near 0."""
-    slope, offset = np.broadcast_arrays(slope, offset)
-    bends = np.reshape([-np.inf, -20, 0, 20, np.inf], (-1, *[1] * slope.ndim))
-    with np.errstate(over="ignore"):
-        edges = np.clip((bends - offset) / slope, -GAUSSIAN_REACH, GAUSSIAN_REACH)
-    pieces = integrate(lambda z: density(z) * function(slope * z + offset), edges[:-1], edges[1:])
-    return pieces.sum(axis=0)
+    """E function(slope z + offset), at the `gaussian_nodes`."""
+    values, weights = gaussian_nodes(slope, offset)
+    return xp.sum(weights * function(values), axis=0)
 
 
 def bisect(rising: Callable[[Floats], Floats], low: Floats | float, high: Floats | float) -> Floats:
-    """Where an elementwise function crosses zero from below."""
-    lows, highs = np.asarray(low), np.asarray(high)
-    for _ in range(56):
-        middle = (lows + highs) / 2
+    """Where an elementwise function crosses zero from below. Its derivative is implicit."""
+
+    def halve(bounds: tuple[Any, Any]) -> tuple[Any, Any]:
+        middle = (bounds[0] + bounds[1]) / 2
         is_above = rising(middle) > 0
-        lows, highs = np.where(is_above, lows, middle), np.where(is_above, middle, highs)
-    return (lows + highs) / 2
+        return xp.where(is_above, bounds[0], middle), xp.where(is_above, middle, bounds[1])
+
+    bounds = halve((xp.asarray(low), xp.asarray(high)))
+    is_plain = not is_jax(*bounds)
+    (lows, highs), _ = iterate(halve, frozen(bounds), lambda _: False, 55, on_host=is_plain)
+    found = (lows + highs) / 2
+    return found if is_plain else implicit(rising, only_where(~xp.isnan(rising(found)), found))
 
 
 def root(function: Callable[[float], float], low: float, high: float) -> float:
@@ -90,10 +112,13 @@ def elementwise(function: Callable[..., Any], *arguments: ArrayLike, outputs: in
 def checked(
     name: str,
     value: ArrayLike,
-    holds: Callable[[Floats], NDArray[np.bool_]] = np.isfinite,
+    holds: Callable[[Floats], NDArray[np.bool_]] = xp.isfinite,
     wanted: str = "finite",
 ) -> Floats:
-    array = np.asarray(as_numbers(name, value), float)
+    """In float64. A traced value cannot be refused, so it becomes NaN."""
+    if is_traced(array := as_numbers(name, value)):
+        return only_where(xp.isfinite(array) & holds(array), array.astype(float))
+    array = np.asarray(array, float)
     if (bad := array[~np.isfinite(array)]).size or (bad := array[~holds(array)]).size:
         raise ValueError(f"{name} must be {wanted}, not {bad[0]:g}")
     return array
@@ -108,8 +133,8 @@ def zero_or_above(name: str, value: ArrayLike) -> Floats:
 
 
 def result(array: ArrayLike) -> Values:
-    array = np.asarray(array)
-    return array if array.ndim else array.item()
+    found = xp.asarray(array)
+    return found if found.ndim or is_jax(found) else found.item()
 
 
 def stability_levels(gamma: ArrayLike) -> Floats:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import scipy
 
 from jaxcap.core.checks import choice, function_name
+from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.core.task import DataModel
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.types import ArrayLike, is_traced
 from jaxcap.theory._tools import Floats, Values, bisect, density, loads, result
+from jaxcap.theory._tracing import only_where, safe_root, special, xp
 from jaxcap.theory.gardner import gardner_stability, optimal_student
 from jaxcap.theory.model import (
     MEAN_SIZE,
@@ -37,6 +38,7 @@ class Errors(NamedTuple):
     generalization_error: Floats
 
 
+@standard_arithmetic
 def feature_matrix_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> Values:
     """The stability that the Feature Matrix, like the pseudo-inverse, gives every pattern.
 
@@ -71,39 +73,40 @@ def least_squares(model: TaskModel, alpha: Floats, ridge: float = 0.0) -> LeastS
     shift (α − freedom) = ridge. There `freedom` is the number of fitted parameters over N.
     """
     labels, spectrum = model
-    shares, variances, signals = (part[spectrum.variances > 0] for part in spectrum)
+    shares, variances, signals = spectrum.spanned()
 
     def mean(numerators: Floats, shift: Floats, power: int = 1) -> Floats:
         return numerators / (shift[..., None] + variances) ** power @ shares
 
     def excess(log_shift: Floats) -> Floats:
-        shift = np.exp(log_shift)
+        shift = xp.exp(log_shift)
         return shift * (alpha - mean(variances, shift)) - ridge
 
     is_full = (ridge == 0) & (alpha >= shares.sum())
-    shift = np.where(is_full, 0, np.exp(bisect(excess, np.full_like(alpha, -100), 100.0)))
+    shift = xp.where(is_full, 0, xp.exp(bisect(excess, xp.full_like(alpha, -80), 80.0)))
     is_exact_fit = (ridge == 0) & (alpha <= shares.sum())
-    # The fraction of its distance from 1 by which training moves a pattern's field.
-    moved = np.where(is_exact_fit, 1, mean(variances, shift) / alpha)
+    # The fraction of its distance from 1 by which training moves a pattern's field. An exact fit
+    # has no errors to count, so there any number will do.
+    moved = xp.where(is_exact_fit, 0.5, mean(variances, shift) / alpha)
 
     reach, signal = mean(signals, shift), label_signal(labels)
     drive = signal / (1 + labels.separation**2 * reach)
     along = drive * reach
-    bias = drive**2 * np.maximum(mean(signals * variances, shift, 2) - reach**2, 0)
+    bias = drive**2 * xp.maximum(mean(signals * variances, shift, 2) - reach**2, 0)
     residual = 1 - 2 * signal * along + (1 + labels.separation**2) * along**2 + bias
     amplification = mean(variances**2, shift, 2) / alpha
     with np.errstate(divide="ignore", invalid="ignore"):  # the weights are infinite at α = 1
-        residual = residual / np.maximum(1 - amplification, 0)
-        across = np.sqrt(bias + residual * amplification)
-        level = np.where(is_exact_fit, -np.inf, -moved / (1 - moved) / np.hypot(along, across))
-    length = np.sqrt(
+        residual = residual / xp.maximum(1 - amplification, 0)
+        across = xp.sqrt(bias + residual * amplification)
+        level = -moved / (1 - moved) / xp.hypot(along, across)
+    length = xp.sqrt(
         drive**2 * mean(signals, shift, 2) + residual * mean(variances, shift, 2) / alpha
     )
-    angle = np.arctan2(across, along)
+    angle = xp.arctan2(across, along)
     return LeastSquares(
-        share_below(labels, angle, level),
+        xp.where(is_exact_fit, 0, share_below(labels, angle, level)),
         fresh_error(labels, angle),
-        np.where(is_exact_fit, 1 / length, np.nan),
+        only_where(is_exact_fit, 1 / length),
     )
 
 
@@ -115,55 +118,60 @@ def feature_matrix_errors(task: TaskLike, alpha: Floats) -> Errors:
     α = 1/c² on. Below that the student is orthogonal to the teacher.
     """
     model, data = model_of(task), data_model(task)
-    below = least_squares(model, np.minimum(alpha, 1))
+    is_exact_fit, signal = alpha <= 1, label_signal(model.labels)
+    below = least_squares(model, xp.where(is_exact_fit, alpha, 0.5))
     is_spiked = data.name in ("teacher", "random") and data.covariance is None
-    training = generalization = np.full_like(alpha, np.nan)
-    if is_spiked and data.sharpness is None:
-        signal = label_signal(model.labels)
-        has_learned = alpha * signal**2 > 1
-        with np.errstate(divide="ignore", invalid="ignore"):
-            lift = 1 / (alpha * abs(signal) - 1)  # of a pattern's stability, by its own label
-            square = np.where(has_learned, (1 - 1 / (alpha * signal**2)) * (1 + lift), 0)
-            cosine = np.sign(signal) * np.sqrt(square / (2 - square))
-            level = -abs(cosine) * lift
-        angle = np.arccos(cosine)
-        training = np.where(has_learned, share_below(model.labels, angle, level), np.nan)
-        generalization = fresh_error(model.labels, angle)
+    is_spiked &= data.sharpness is None
+    has_learned = alpha * signal**2 > 1
+    # Before the transition these stand-ins keep the formulas finite.
+    load, size = xp.where(has_learned, alpha, 2), xp.where(has_learned, abs(signal), 0.9)
+    lift = 1 / (load * size - 1)  # of a pattern's stability, by its own label
+    square = (1 - 1 / (load * size**2)) * (1 + lift)
+    cosine = xp.where(has_learned, xp.sign(signal) * xp.sqrt(square / (2 - square)), 0)
+    angle = xp.arccos(cosine)
+    training = xp.where(is_exact_fit, 0, share_below(model.labels, angle, -abs(cosine) * lift))
+    fresh = xp.where(is_exact_fit, below.generalization_error, fresh_error(model.labels, angle))
     return Errors(
-        np.where(alpha <= 1, below.training_error, training),
-        np.where(alpha <= 1, below.generalization_error, generalization),
+        only_where(is_exact_fit | is_spiked & has_learned, training),
+        only_where(is_exact_fit | is_spiked, fresh),
     )
 
 
 def hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
     labels, (shares, variances, signals) = model_of(task)
     drive, reach = alpha * label_signal(labels), shares @ signals
-    bias = drive**2 * max(shares @ (signals * variances) - reach**2, 0)
-    along, across = drive * reach, np.sqrt(bias + alpha * (shares @ variances**2))
+    bias = drive**2 * xp.maximum(shares @ (signals * variances) - reach**2, 0)
+    along, across = drive * reach, xp.sqrt(bias + alpha * (shares @ variances**2))
     # A pattern adds the inputs' mean variance to its own field.
-    angle, level = np.arctan2(across, along), -(shares @ variances) / np.hypot(along, across)
+    angle, level = xp.arctan2(across, along), -(shares @ variances) / xp.hypot(along, across)
     return Errors(share_below(labels, angle, level), fresh_error(labels, angle))
 
 
 def clipped_hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
     """Before clipping, a weight is `drive` times the teacher's plus a standard normal."""
     labels = white_model(task, "the theory of clipped_hebb").labels
-    drive = np.sqrt(alpha) * label_signal(labels)
+    drive = xp.sqrt(alpha) * label_signal(labels)
     if data_model(task).weights == "binary":
-        overlap, density_at_zero = scipy.special.erf(drive / np.sqrt(2)), density(drive)
+        overlap, density_at_zero = special.erf(drive / np.sqrt(2)), density(drive)
     else:
-        overlap = MEAN_SIZE * drive / np.hypot(1, drive)
-        density_at_zero = MEAN_SIZE / 2 / np.hypot(1, drive)
+        overlap = MEAN_SIZE * drive / xp.hypot(1, drive)
+        density_at_zero = MEAN_SIZE / 2 / xp.hypot(1, drive)
     # A pattern raises its own field by turning the signs of the weights near zero.
-    angle, level = np.arccos(overlap), -2 * density_at_zero / np.sqrt(alpha)
+    angle, level = xp.arccos(overlap), -2 * density_at_zero / xp.sqrt(alpha)
     return Errors(share_below(labels, angle, level), fresh_error(labels, angle))
 
 
 def max_stability_errors(task: TaskLike, alpha: Floats) -> Errors:
     labels = white_model(task, "the theory of max_stability").labels
     angle, kappa = optimal_student(labels, alpha)
-    where_stored = np.where(kappa > -1e-14, 0, np.nan)  # κ is 0 at the capacity, but for rounding
-    return Errors(where_stored, where_stored + fresh_error(labels, angle))
+    return Errors(
+        *(only_where(_is_stored(kappa), e) for e in (0 * kappa**2, fresh_error(labels, angle)))
+    )
+
+
+def _is_stored(kappa: Floats) -> np.ndarray:
+    """κ is 0 at the capacity, but for rounding."""
+    return kappa > -45 * epsilon(kappa)
 
 
 def _posterior(rule: str, task: TaskLike, alpha: Floats) -> tuple[Floats, Floats]:
@@ -177,13 +185,13 @@ def gibbs_errors(task: TaskLike, alpha: Floats) -> Errors:
     """The overlap with the teacher is q."""
     refuse(data_model(task), "the theory of gibbs", "weights")
     q, gap = _posterior("gibbs", task, alpha)
-    return Errors(np.full_like(q, np.nan), np.arctan2(np.sqrt(gap * (1 + q)), q) / np.pi)
+    return Errors(xp.full_like(q, np.nan), xp.arctan2(safe_root(gap * (1 + q)), q) / np.pi)
 
 
 def bayes_errors(task: TaskLike, alpha: Floats) -> Errors:
     """The overlap with the teacher is √q."""
     q, gap = _posterior("bayes", task, alpha)
-    return Errors(np.full_like(q, np.nan), np.arctan2(np.sqrt(gap), np.sqrt(q)) / np.pi)
+    return Errors(xp.full_like(q, np.nan), xp.arctan2(safe_root(gap), xp.sqrt(q)) / np.pi)
 
 
 _ERRORS = ("training_error", "generalization_error")
@@ -228,7 +236,7 @@ class Theory(NamedTuple):
         if (curve := self.curve(setting)) is None:
             raise NotCoveredError(f"no formula gives this rule's {setting.measure} on this task")
         holds = (setting.alphas >= self.loads[0]) & (setting.alphas <= self.loads[1])
-        return np.where(holds, curve, np.nan)
+        return only_where(holds, curve)
 
 
 # By public function, as each rule declares it.
@@ -293,6 +301,7 @@ def generalization_error(
     return _error("generalization_error", rule, alpha, task)
 
 
+@standard_arithmetic
 def _error(measure: str, rule: Any, alpha: ArrayLike, task: TaskLike) -> Values:
     options = rule.keywords if isinstance(rule, functools.partial) else {}
     function, alphas = getattr(rule, "func", rule), loads(alpha)
@@ -318,14 +327,17 @@ def errors_from(formula: Callable[[DataModel, Floats], Errors]) -> Curve:
 
 
 def least_squares_curve(setting: Setting) -> Floats | None:
-    ridge = float(setting.options.get("ridge") or 0)
-    if setting.measure not in _ERRORS and (setting.measure != "min_stability" or ridge):
+    ridge = setting.options.get("ridge", 0)
+    has_ridge = is_traced(ridge) or bool(ridge)
+    if setting.measure not in _ERRORS and (setting.measure != "min_stability" or has_ridge):
         return None
-    if ridge and setting.n is None:
+    if has_ridge and setting.n is None:
         raise NotCoveredError(
             "a ridge's effect depends on N; use predict with a quadratic potential"
         )
-    fit = least_squares(model_of(setting.data), setting.alphas, ridge / (setting.n or 1))
+    fit = least_squares(
+        model_of(setting.data), setting.alphas, float(ridge or 0) / (setting.n or 1)
+    )
     return getattr(
         fit, "common_stability" if setting.measure == "min_stability" else setting.measure
     )
@@ -335,7 +347,7 @@ def optimal_curve(setting: Setting) -> Floats | None:
     if setting.measure != "min_stability":
         return errors_from(max_stability_errors)(setting)
     kappa = gardner_stability(setting.alphas, task=setting.data)
-    return np.where(kappa > -1e-14, kappa, np.nan)
+    return only_where(_is_stored(kappa), kappa)
 
 
 def potential_curve(potential: Callable[..., Any], setting: Setting) -> Floats | None:
@@ -344,4 +356,4 @@ def potential_curve(potential: Callable[..., Any], setting: Setting) -> Floats |
     penalty = setting.options.get("penalty")
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         found = predict(potential, setting.alphas, setting.data, penalty=penalty)
-    return np.where(found.is_exact, getattr(found, setting.measure), np.nan)
+    return only_where(found.is_exact, getattr(found, setting.measure))

@@ -22,12 +22,14 @@ from jaxcap.theory._tools import (
     square_shortfall,
     zero_or_above,
 )
+from jaxcap.theory._tracing import never_traced
 from jaxcap.theory.gardner import gardner_capacity
 
 _REACH = 8.0  # Φ rounds to 1 not far beyond this
 _WHOLE_SUBSPACE = 1e100  # a larger radius changes nothing, but its square would overflow
 
 
+@never_traced
 def ball_capacity(radius: ArrayLike, dimension: ArrayLike, kappa: ArrayLike = 0.0) -> Values:
     """The number of random balls per input that a perceptron can separate. Asymptotic.
 
@@ -78,6 +80,7 @@ class ExcitatoryCapacity(NamedTuple):
     silent: Values
 
 
+@never_traced
 def excitatory_capacity(
     reliability: ArrayLike, output_level: ArrayLike = 0.5
 ) -> ExcitatoryCapacity:
@@ -117,6 +120,7 @@ def _capacity(reliability: float, level: float) -> tuple[float, float]:
     return load(cut), scipy.special.ndtr(cut)
 
 
+@never_traced
 def gardner_min_error(alpha: ArrayLike, kappa: ArrayLike = 0.0, rsb: int = 0) -> Values:
     """The minimum fraction of random patterns with stability below `kappa`; 0 up to capacity.
 

@@ -8,8 +8,10 @@ import scipy
 
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import Values, checked, result
+from jaxcap.theory._tracing import never_traced
 
 
+@never_traced
 def cover_count(p: ArrayLike, d: ArrayLike) -> Values:
     """Cover's count of the labellings of p points that a perceptron with a bias can realise.
 
@@ -33,6 +35,7 @@ def cover_count(p: ArrayLike, d: ArrayLike) -> Values:
     return _exactly(lambda p, d: 2 * _binomial_sum(p - 1, d), p, d)
 
 
+@never_traced
 def flake_count(p: ArrayLike, d: ArrayLike) -> Values:
     """Flake's eq. 7 for a hyper-ridge, which sums to Σ_{i≤d+1} C(p, i).
 
@@ -55,6 +58,7 @@ def flake_count(p: ArrayLike, d: ArrayLike) -> Values:
     return _exactly(lambda p, d: _binomial_sum(p, d + 1), p, d)
 
 
+@never_traced
 def three_class_count(p: ArrayLike, d: ArrayLike) -> Values:
     """The number of ways in which a slab can label points as below, inside or above it.
 
@@ -79,6 +83,7 @@ def three_class_count(p: ArrayLike, d: ArrayLike) -> Values:
     return _exactly(lambda p, d: _binomial_sum(p, d + 1, 2) - 2 * math.comb(p - 1, d + 1), p, d)
 
 
+@never_traced
 def hyper_ridge_bound(p: ArrayLike, d: ArrayLike) -> Values:
     """At most this many hyper-ridge dichotomies: (`three_class_count` − `cover_count` + 3)/2.
 
@@ -100,6 +105,7 @@ def hyper_ridge_bound(p: ArrayLike, d: ArrayLike) -> Values:
     )
 
 
+@never_traced
 def cover_fraction(p: ArrayLike, d: ArrayLike, *, log: bool = False) -> Values:
     """`cover_count` / 2^p. It is summed in log space, for any size.
 
@@ -121,6 +127,7 @@ def cover_fraction(p: ArrayLike, d: ArrayLike, *, log: bool = False) -> Values:
     return result((np.asarray if log else np.exp)(_log_binomial_tail(p - 1, d)))
 
 
+@never_traced
 def flake_fraction(p: ArrayLike, d: ArrayLike, *, log: bool = False) -> Values:
     """`flake_count` / 2^p. It is summed in log space, for any size.
 

@@ -6,7 +6,6 @@ what is traced is JAX's, and there NaN stands for what a plain call refuses.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
@@ -17,6 +16,7 @@ from jaxcap.core.data import as_array, as_matrix, as_numbers, check_finite, chec
 from jaxcap.core.labels import as_categories, as_two_classes
 from jaxcap.core.tables import nan_if_blurred, without_last_bits, without_rounding
 from jaxcap.core.types import ArrayLike, is_narrow, is_traced
+from jaxcap.theory._tracing import frozen
 
 _KERNELS = dict.fromkeys(["linear", "rbf", "precomputed"])
 _KERNEL_COPIES = 7  # the most that an eigendecomposition or a prediction holds at once
@@ -87,13 +87,6 @@ class DataSet(NamedTuple):
         if size <= self.fit_bias:
             raise ValueError(f"the bias takes up one row, so {name} must be at least 2")
         return size
-
-
-def frozen(values: Any) -> Any:
-    """Without derivatives."""
-    return jax.tree.map(
-        lambda a: jax.lax.stop_gradient(a) if isinstance(a, jax.Array) else a, values
-    )
 
 
 def eigenvalue_noise(kernel: Any, values: Any, rounding: Any) -> Any:

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 from jaxcap.core.checks import is_binary, weight_signs
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.task import DataModel
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import (
@@ -21,12 +21,12 @@ from jaxcap.theory._tools import (
     square_shortfall,
     stability_levels,
 )
+from jaxcap.theory._tracing import is_jax, never_traced, only_where, safe_root, special, xp
 from jaxcap.theory.model import (
     LabelModel,
     NotCoveredError,
     TaskLike,
     data_model,
-    has_signal,
     is_noiseless,
     label_signal,
     margin_cost,
@@ -38,6 +38,7 @@ from jaxcap.theory.model import (
 from jaxcap.theory.volumes import binary_capacity
 
 
+@standard_arithmetic
 def gardner_capacity(
     kappa: ArrayLike = 0.0,
     *,
@@ -86,14 +87,15 @@ def gardner_capacity(
     """
     kappa, data = checked("kappa", kappa), _with_means(task, input_mean, label_mean)
     fixed = _share_of_fixed_signs(signs)
+    has_signs = is_jax(fixed) or fixed > 0
     if is_binary(weights):
         formula = "the capacity of ±1 weights"
         refuse(data, formula, "teacher", "mixture", "random_features")
         refuse(data, formula, "covariance", "input_mean", "label_mean")
-        if fixed:
+        if has_signs:
             raise NotCoveredError(f"{formula} does not cover signs")
         return result(binary_capacity(kappa))
-    if fixed:
+    if has_signs:
         formula = "the capacity with signs"
         refuse(data, formula, "teacher", "mixture", "random_features", "covariance")
         if not fit_bias:
@@ -103,11 +105,12 @@ def gardner_capacity(
     return result(_separable_load(kappa, data))
 
 
-def _share_of_fixed_signs(signs: ArrayLike | None) -> float:
-    is_fixed = np.asarray(weight_signs("signs", 0 if signs is None else signs) != 0)
+def _share_of_fixed_signs(signs: ArrayLike | None) -> Floats:
+    given = weight_signs("signs", 0 if signs is None else signs)
+    is_fixed = only_where(~xp.isnan(given), given != 0)
     if not is_fixed.size:
         raise ValueError("signs is empty")
-    return float(is_fixed.mean())
+    return is_fixed.mean(dtype=float)
 
 
 def _with_means(task: TaskLike, input_mean: ArrayLike, label_mean: ArrayLike) -> DataModel:
@@ -118,7 +121,7 @@ def _with_means(task: TaskLike, input_mean: ArrayLike, label_mean: ArrayLike) ->
     }
     if isinstance(task, str) and task == "random":
         return data._replace(**means)
-    if any(mean.any() for mean in means.values()):
+    if any(is_jax(mean) or mean.any() for mean in means.values()):
         raise ValueError("with a task, give input_mean and label_mean to the task itself")
     return data
 
@@ -127,42 +130,46 @@ def _storage_capacity(kappa: Floats, data: DataModel, fit_bias: bool) -> Floats:
     """For random labels, at the best shift of the field."""
     mean, label_mean = data.input_mean, data.label_mean
     variance = {"binary": 1 - mean**2, "gaussian": 1, "sparse": mean * (1 - mean)}
-    k = kappa / np.sqrt(variance[data.inputs])
+    k = kappa / xp.sqrt(variance[data.inputs])
     on, off = (1 + label_mean) / 2, (1 - label_mean) / 2
-    reach = (abs(k) + GAUSSIAN_REACH) * (bool(fit_bias) | (mean != 0))
+    reach = abs(k) + GAUSSIAN_REACH
     shift = bisect(lambda v: off * shortfall(k + v) - on * shortfall(k - v), -reach, reach)
+    shift = xp.where(bool(fit_bias) | (mean != 0), shift, 0)
     with np.errstate(divide="ignore", over="ignore"):
         return 1 / (on * square_shortfall(k - shift) + off * square_shortfall(k + shift))
 
 
 def _separable_load(kappa: Floats, data: DataModel) -> Floats:
     """The largest sin²θ / E (κ − t)₊² over the angle θ to the teacher."""
-    if np.any(kappa < 0):
+    is_white = data.covariance is None and data.name != "random_features"
+    if is_jax(kappa):
+        kappa = only_where((kappa == 0) | (kappa > 0) & is_white, kappa)
+    elif kappa.min(initial=0) < 0:
         raise NotCoveredError("the capacity for a negative kappa covers only plain random labels")
-    if np.any(kappa > 0):
+    elif kappa.any():
         refuse(data, "the capacity for a positive kappa", "covariance", "random_features")
-    labels, (shares, variances, signals) = model_of(data)
+    labels, spectrum = model_of(data)
     # Whitening keeps a set separable. What the inputs miss of the teacher's field blurs the labels.
-    spans = variances > 0
-    missed = max(1 - shares[spans] @ (signals[spans] / variances[spans]), 0)
-    labels = labels._replace(
-        noise=min(labels.noise, 1 - labels.noise),
-        gains=labels.gains * np.sqrt(1 - missed),
-        blurs=np.hypot(labels.blurs, labels.gains * np.sqrt(missed)),
+    shares, variances, signals = spectrum.spanned()
+    missed = xp.maximum(1 - shares @ (signals / variances), 0)
+    labels = _mirrored(labels)._replace(
+        gains=labels.gains * safe_root(1 - missed),
+        blurs=xp.hypot(labels.blurs, labels.gains * safe_root(missed)),
     )
 
     def loss_of_capacity(angle: Floats) -> Floats:
         cost = margin_cost(labels, angle, kappa)
         pull = margin_pull(labels, angle, kappa)
-        return np.sin(angle) ** 2 * pull - np.cos(angle) * cost
+        return xp.sin(angle) ** 2 * pull - xp.cos(angle) * cost
 
-    angle = bisect(loss_of_capacity, np.zeros_like(kappa), np.pi / 2)
+    angle = bisect(loss_of_capacity, xp.zeros_like(kappa), np.pi / 2)
     with np.errstate(divide="ignore", over="ignore"):
-        cost = np.abs(margin_cost(labels, angle, kappa))  # it may underflow to just below 0
-        load = shares[spans].sum() * np.sin(angle) ** 2 / cost
-    return np.where((kappa == 0) & is_noiseless(labels), np.inf, load)
+        cost = xp.abs(margin_cost(labels, angle, kappa))  # it may underflow to just below 0
+        load = shares.sum() * xp.sin(angle) ** 2 / cost
+    return xp.where((kappa == 0) & is_noiseless(labels), np.inf, load)
 
 
+@standard_arithmetic
 def gardner_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> Values:
     """The largest stability that all patterns can have at load `alpha`.
 
@@ -200,7 +207,7 @@ class OptimalStabilities(NamedTuple):
     def cdf(self, gamma: ArrayLike) -> Values:
         """The fraction of the stabilities that are at most `gamma`."""
         at = stability_levels(gamma)
-        return result(np.where(at < self.kappa, 0, scipy.special.ndtr(at)))
+        return result(np.where(at < self.kappa, 0, special.ndtr(at)))
 
     def density(self, gamma: ArrayLike) -> Values:
         """The density of the stabilities above κ."""
@@ -208,6 +215,7 @@ class OptimalStabilities(NamedTuple):
         return result(np.where(at < self.kappa, 0, density(at)))
 
 
+@never_traced
 def optimal_stabilities(alpha: ArrayLike) -> OptimalStabilities:
     """How stabilities are distributed at the optimum, for random labels. Asymptotic.
 
@@ -225,7 +233,7 @@ def optimal_stabilities(alpha: ArrayLike) -> OptimalStabilities:
         Kepler and Abbott, J. Physique 49, 1657 (1988).
     """
     kappa = gardner_stability(checked("alpha", alpha, lambda alpha: alpha <= 2, "at most 2"))
-    return OptimalStabilities(kappa, result(scipy.special.ndtr(kappa)), result(shortfall(kappa)))
+    return OptimalStabilities(kappa, result(special.ndtr(kappa)), result(shortfall(kappa)))
 
 
 class OptimalStudent(NamedTuple):
@@ -235,23 +243,33 @@ class OptimalStudent(NamedTuple):
 
 def optimal_student(labels: LabelModel, alpha: Floats) -> OptimalStudent:
     """Solve cos θ = α `margin_pull` and sin²θ = α `margin_cost` for the angle θ and κ."""
-    if not has_signal(labels):
-        kappa = bisect(lambda k: alpha * square_shortfall(k) - 1, -40.0, alpha**-0.5)
-        return OptimalStudent(np.full_like(alpha, np.pi / 2), kappa)
-    if labels.noise > 0.5:
-        angle, kappa = optimal_student(labels._replace(noise=1 - labels.noise), alpha)
-        return OptimalStudent(np.pi - angle, kappa)
+    untaught = bisect(lambda k: alpha * square_shortfall(k) - 1, -40.0, alpha**-0.5)
+    # This angle is π/2, and has the right slope towards a weak signal.
+    pull = margin_pull(labels, np.asarray(np.pi / 2), untaught)
+    has_signal = label_signal(labels) != 0
+    if not (is_jax(has_signal) or has_signal):
+        return OptimalStudent(np.pi / 2 - alpha * pull, untaught)
+    taught = _mirrored(labels._replace(noise=xp.where(has_signal, labels.noise, 0.25)))
 
     def stability(angle: Floats) -> Floats:
-        wanted = np.cos(angle) / alpha
+        wanted = xp.cos(angle) / alpha
         return bisect(
-            lambda kappa: margin_pull(labels, angle, kappa) - wanted,
+            lambda kappa: margin_pull(taught, angle, kappa) - wanted,
             -GAUSSIAN_REACH,
-            wanted / label_signal(labels) + labels.separation,
+            wanted / label_signal(taught) + taught.separation,
         )
 
     def slack(angle: Floats) -> Floats:
-        return np.sin(angle) ** 2 - alpha * margin_cost(labels, angle, stability(angle))
+        return xp.sin(angle) ** 2 - alpha * margin_cost(taught, angle, stability(angle))
 
-    angle = bisect(slack, np.zeros_like(alpha), np.pi / 2)
-    return OptimalStudent(angle, stability(angle))
+    angle = bisect(slack, xp.zeros_like(alpha), np.pi / 2)
+    unmirrored = xp.where(labels.noise > 0.5, np.pi - angle, angle)
+    return OptimalStudent(
+        xp.where(has_signal, unmirrored, np.pi / 2 - alpha * pull),
+        xp.where(has_signal, stability(angle), untaught),
+    )
+
+
+def _mirrored(labels: LabelModel) -> LabelModel:
+    """Labels that are mostly flipped are those of the opposite teacher."""
+    return labels._replace(noise=xp.where(labels.noise > 0.5, 1 - labels.noise, labels.noise))

@@ -20,7 +20,8 @@ from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.core.types import ArrayLike, Scalar, is_float, is_traced
 from jaxcap.numerics.iterate import differentiated_as, iterate
 from jaxcap.theory._tools import result
-from jaxcap.theory.data_set import DataSet, frozen
+from jaxcap.theory._tracing import frozen
+from jaxcap.theory.data_set import DataSet
 from jaxcap.theory.resolvent import (
     Resolvent,
     Spectrum,

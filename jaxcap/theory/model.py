@@ -6,32 +6,33 @@ The numbers may be traced.
 import contextlib
 import functools
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jax import Array
 
 from jaxcap import tasks
 from jaxcap.core.checks import choice
-from jaxcap.core.precision import epsilon, exactly, standard_arithmetic
+from jaxcap.core.precision import epsilon, on_the_host, standard_arithmetic
 from jaxcap.core.task import DataModel, Task
 from jaxcap.core.types import is_traced
 from jaxcap.numerics.linalg import gauss_legendre
 from jaxcap.theory._tools import (
     GAUSSIAN_REACH,
+    NODES,
+    WEIGHTS,
     Floats,
     density,
     integrate,
     shortfall,
     square_shortfall,
 )
+from jaxcap.theory._tracing import only_where, special, xp
 
 # A task, the name of one with its default options, or what the theory knows of one.
 TaskLike: TypeAlias = Task | str | DataModel
-# NumPy arrays or numbers for the formulas, and JAX arrays inside `predict`.
+# NumPy's arrays, or JAX's under a transformation.
 Numbers: TypeAlias = Any
 
 _COVERED = {
@@ -71,6 +72,11 @@ class InputSpectrum(NamedTuple):
     shares: Numbers
     variances: Numbers
     signals: Numbers
+
+    def spanned(self) -> "InputSpectrum":
+        """Directions of no variance get no share, and a variance that is safe to divide by."""
+        is_real = self.variances != 0
+        return self._replace(shares=self.shares * is_real, variances=self.variances + ~is_real)
 
 
 class TaskModel(NamedTuple):
@@ -121,7 +127,7 @@ def model_of(task: TaskLike) -> TaskModel:
         mean = getattr(data, name)
         if is_traced(mean):
             # A traced value cannot be refused, so the answer becomes NaN.
-            labels = labels._replace(noise=jnp.where(mean == 0, labels.noise, jnp.nan))
+            labels = labels._replace(noise=only_where(mean == 0, labels.noise))
         elif mean != 0:
             raise NotCoveredError(
                 f"the theory does not cover {what} ({name} = {mean:g}), or the bias "
@@ -130,17 +136,12 @@ def model_of(task: TaskLike) -> TaskModel:
     return TaskModel(labels, _spectrum(data))
 
 
-def _library(*values: Numbers) -> ModuleType:
-    """NumPy keeps float64 for the formulas, but cannot take traced values."""
-    return jnp if is_traced(*values) else np
-
-
 def _labels(data: DataModel) -> LabelModel:
     noise, separation = data.noise, data.separation
     if (sharpness := data.sharpness) is None:
         return LabelModel(noise, np.ones(1), np.ones(1), np.zeros(1), separation)
     shares, scales = _logistic_scales()
-    length = _library(sharpness).hypot(sharpness, scales)
+    length = xp.hypot(sharpness, scales)
     return LabelModel(noise, shares, sharpness / length, scales / length, separation)
 
 
@@ -165,8 +166,8 @@ def _spectrum(data: DataModel) -> InputSpectrum:
         return _feature_spectrum(data.ratio, data.activation)
     if (covariance := data.covariance) is None:
         return InputSpectrum(np.ones(1), np.ones(1), np.ones(1))
-    xp = _library(covariance)
-    variances = xp.linalg.eigvalsh(xp.asarray(covariance, float))
+    library = jnp if is_traced(covariance) else np
+    variances = library.linalg.eigvalsh(library.asarray(covariance, float))
     if not is_traced(variances) and variances[-1] <= 0:
         raise NotCoveredError("the theory does not cover a covariance of zero")
     rounding = len(variances) * epsilon(variances) * variances[-1]
@@ -182,7 +183,6 @@ def _feature_spectrum(ratio: Numbers, activation: Callable[[Array], Array]) -> I
     nodes crowd at the lower edge. The fraction that remains has the eigenvalue 0.
     """
     linear, rest = _activation_powers(activation)
-    xp = _library(ratio, linear)
     nodes, weights = gauss_legendre(96)
     angles, spacings = np.pi * nodes**3, 3 * np.pi * nodes**2 * weights
     bulk = (1 - ratio**-0.5) ** 2 + 4 * ratio**-0.5 * np.sin(angles / 2) ** 2
@@ -198,10 +198,9 @@ def _activation_powers(activation: Callable[[Array], Array]) -> tuple[Numbers, N
     u = GAUSSIAN_REACH * nodes
     weights = 2 * GAUSSIAN_REACH * weights * density(u)
     # Scoped float64 cannot be entered from inside a transformation.
-    with contextlib.nullcontext() if is_traced(activation(jnp.ones(1))) else exactly():
+    with contextlib.nullcontext() if is_traced(activation(jnp.ones(1))) else on_the_host():
         values: Numbers = activation(jnp.asarray(np.stack([u, -u])))
         above, below = values if is_traced(values) else np.asarray(values, float)
-    xp = _library(above)
     gain, size = xp.sum(weights * u * above), xp.sum(weights * above**2)
     rest = xp.sum(weights * (above - gain * u) ** 2)
     is_odd = xp.sum(weights * (above + below) ** 2) < 1e-10 * size
@@ -226,28 +225,34 @@ def label_signal(labels: LabelModel) -> float:
     return (1 - 2 * labels.noise) * MEAN_SIZE * (labels.shares @ labels.gains) + labels.separation
 
 
-def has_signal(labels: LabelModel) -> bool:
-    return bool(label_signal(labels) != 0)
-
-
-def is_noiseless(labels: LabelModel) -> bool:
+def is_noiseless(labels: LabelModel) -> Numbers:
     """Whether a teacher's weights, or their negative, store every pattern."""
-    return labels.noise in (0, 1) and bool(np.all(labels.blurs < 1e-4))
+    return (labels.noise * (1 - labels.noise) == 0) & xp.all(labels.blurs < 1e-4)
 
 
 def fresh_error(labels: LabelModel, angle: Floats) -> Floats:
     """The disagreement with the noiseless teacher, or the error on a mixture."""
-    if labels.separation:
-        return scipy.special.ndtr(-labels.separation * np.cos(angle))
-    return angle / np.pi
+    mixed = special.ndtr(-labels.separation * xp.cos(angle))
+    return xp.where(labels.separation != 0, mixed, angle / np.pi)
 
 
-def share_below(labels: LabelModel, angle: Floats, level: Floats) -> Floats:
-    """P(t ≤ level), through Owen's T."""
+def share_below(labels: LabelModel, angle: Numbers, level: Numbers) -> Numbers:
+    """P(t ≤ level), by Craig's integral, which is accurate in the tail."""
     cosines, sines = _terms(labels, angle)
-    skew = 2 * scipy.special.owens_t(level[..., None], cosines / sines) @ labels.shares
-    centred = scipy.special.ndtr(level - labels.separation * np.cos(angle))
-    return np.maximum(centred - (1 - 2 * labels.noise) * skew, 0)
+    # The nodes crowd at the angle 0, where the integrand is steep for a small level.
+    along, weights = (each.astype(sines.dtype) for each in (NODES**3, 3 * NODES**2 * WEIGHTS))
+    angles, side = (
+        xp.arctan2(sines, xp.where(cosines < 0, -cosines, cosines)),
+        xp.where(cosines < 0, -1, 1),
+    )
+    ratios = level[..., None, None] / xp.sin(angles[..., None] * along)
+    tails = xp.exp(-(ratios**2) / 2) @ weights * angles / np.pi
+    # A student that opposes the teacher has the mirror image of the distribution.
+    below = special.ndtr(level[..., None])
+    rest = xp.where(cosines < 0, xp.minimum(2 * below, 1), xp.maximum(2 * below - 1, 0))
+    taught = (rest + side * tails) @ labels.shares
+    random = special.ndtr(level - labels.separation * xp.cos(angle))
+    return xp.maximum((1 - 2 * labels.noise) * taught + 2 * labels.noise * random, 0)
 
 
 def margin_cost(labels: LabelModel, angle: Floats, kappa: Floats) -> Floats:
@@ -255,14 +260,14 @@ def margin_cost(labels: LabelModel, angle: Floats, kappa: Floats) -> Floats:
     cosines, sines = _terms(labels, angle)
     top = kappa[..., None] / sines
     ends = (-GAUSSIAN_REACH, 0, GAUSSIAN_REACH, GAUSSIAN_REACH / sines)
-    edges = np.stack([np.minimum(top, end) for end in ends])
+    edges = xp.stack([xp.minimum(top, end) for end in ends])
     pieces = integrate(
-        lambda u: 2 * (top - u) ** 2 * density(sines * u) * scipy.special.ndtr(cosines * u),
+        lambda u: 2 * (top - u) ** 2 * density(sines * u) * special.ndtr(cosines * u),
         edges[:-1],
         edges[1:],
     )
     taught = (sines**3 * pieces.sum(axis=0)) @ labels.shares
-    random = square_shortfall(kappa - labels.separation * np.cos(angle))
+    random = square_shortfall(kappa - labels.separation * xp.cos(angle))
     return (1 - 2 * labels.noise) * taught + 2 * labels.noise * random
 
 
@@ -270,11 +275,11 @@ def margin_pull(labels: LabelModel, angle: Floats, kappa: Floats) -> Floats:
     """The overlap with the teacher that is gained, per unit of load, by lifting every t to κ."""
     _, sines = _terms(labels, angle)
     taught = (labels.gains * sines * shortfall(kappa[..., None] / sines)) @ labels.shares
-    clouds = labels.separation * shortfall(kappa - labels.separation * np.cos(angle))
+    clouds = labels.separation * shortfall(kappa - labels.separation * xp.cos(angle))
     return (1 - 2 * labels.noise) * MEAN_SIZE * taught + clouds
 
 
 def _terms(labels: LabelModel, angle: Floats) -> tuple[Floats, Floats]:
     """The cosine and sine of each term's angle, along a new last axis."""
     angle = angle[..., None]
-    return labels.gains * np.cos(angle), np.hypot(labels.blurs, labels.gains * np.sin(angle))
+    return labels.gains * xp.cos(angle), xp.hypot(labels.blurs, labels.gains * xp.sin(angle))

@@ -1,20 +1,19 @@
 """What the minimiser of any convex potential does at large N. `replica` has the equations."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtr
 
 from jaxcap.compiling.programs import Threads, call
 from jaxcap.core.checks import warn
-from jaxcap.core.precision import epsilon, in_float64
+from jaxcap.core.precision import epsilon, in_float64, on_the_host, standard_arithmetic
 from jaxcap.core.types import ArrayLike, PyTree, is_traced, is_transformed, pytree
 from jaxcap.engine.hosts import cores
 from jaxcap.numerics.iterate import scan_first
-from jaxcap.numerics.linalg import gauss_legendre
 from jaxcap.objectives import Potential, as_potential
 from jaxcap.results.plotting import stretches
 from jaxcap.theory import replica
@@ -24,7 +23,9 @@ from jaxcap.theory.model import (
     NotCoveredError,
     TaskLike,
     TaskModel,
+    fresh_error,
     model_of,
+    share_below,
     white_model,
 )
 from jaxcap.theory.replica import Problem, Unknowns, forces, kink_width, moving_shifts
@@ -88,7 +89,7 @@ class Prediction:
         levels = gamma if is_traced(gamma) else stability_levels(gamma)
         return self._at_levels(levels, cumulative)
 
-    @in_float64()
+    @in_float64(scope=on_the_host)
     def _at_levels(self, levels: Values, cumulative: bool) -> Values:
         dtype = jnp.result_type(float)
         # A trace of V holds for one floating-point precision only.
@@ -104,6 +105,7 @@ class Prediction:
         return "\n".join([f"Prediction for {self.potential}", *lines])
 
 
+@standard_arithmetic
 def predict(
     potential: Callable[[Array], Array],
     alpha: ArrayLike,
@@ -147,12 +149,12 @@ def predict(
         Goldt, Krzakala, Mézard and Zdeborová, NeurIPS (2021).
     """
     potential = as_potential("potential", potential)
-    alpha = alpha if is_traced(alpha) else loads(alpha)
+    alpha = loads(alpha)
     if penalty is None:
         model = white_model(task, "the theory on the sphere, without a penalty,")
     else:
         model = model_of(task)
-        penalty = penalty if is_traced(penalty) else zero_or_above("penalty", penalty)
+        penalty = zero_or_above("penalty", penalty)
         alpha, penalty = _broadcast(alpha, penalty)
 
     arrays, traced, is_convex = _solved(potential, model, alpha, penalty)
@@ -169,7 +171,7 @@ def predict(
     return found
 
 
-@in_float64(reads=lambda potential, *_: potential.traced(jnp.result_type(float)))
+@in_float64(reads=lambda potential, *_: potential.traced(jnp.result_type(float)), scope=on_the_host)
 def _solved(
     potential: Potential, model: TaskModel, alpha: Values, penalty: Values
 ) -> tuple[dict[str, Values], Potential, bool | None]:
@@ -270,9 +272,6 @@ def _warn(found: Prediction, is_convex: bool) -> None:
         warn("; ".join(named))
 
 
-_NODES, _WEIGHTS = gauss_legendre(96)
-
-
 def at_loads(
     potential: Potential, model: TaskModel, alpha: Array, penalty: Array | None, count: Array | None
 ) -> tuple[dict[str, Values], Array]:
@@ -327,13 +326,10 @@ def _one_load(problem: Problem, is_convex: Array, with_derivatives: bool) -> dic
     give = 1 - replica.yielding(forces(potential, log_step, gamma, kink_width(gamma))[1])
     mean, overlap = weights @ gamma, jnp.tanh(alignment)
     losses = jnp.exp(potential.raw(gamma)) if potential.is_log else potential.raw(gamma)
-    angle = jnp.arctan2(1, jnp.sinh(alignment))
     values = {
         "training_error": _cdf(potential, labels, unknowns, jnp.zeros_like(alpha)),
         "overlap": overlap,
-        "generalization_error": jnp.where(
-            labels.separation != 0, ndtr(-labels.separation * overlap), angle / jnp.pi
-        ),
+        "generalization_error": fresh_error(labels, _angle(unknowns)),
         "mean_stability": mean / length,
         "std_stability": jnp.sqrt(weights @ (gamma - mean) ** 2) / length,
         "mean_potential": weights @ jnp.where(weights > 0, losses, 0),
@@ -359,18 +355,15 @@ def _left_out(potential: Potential, unknowns: Unknowns, gamma: Array) -> tuple[A
     return jnp.clip(field, -40 * spread, 40 * spread) / spread, (1 + stiffness) / spread
 
 
-def _cdf(potential: Potential, labels: LabelModel, unknowns: Unknowns, gamma: Array) -> Array:
-    """That of the t which ends at γ, by Craig's integral, which is accurate in the tail."""
+def _cdf(potential: Potential, labels: LabelModel, unknowns: Unknowns, gamma: Array) -> Any:
+    """That of the t which ends at γ."""
     # A point mass at γ itself counts towards the fraction.
     t, _ = _left_out(potential, unknowns, gamma + 4 * epsilon(gamma) * (1 + jnp.abs(gamma)))
-    cosines, sines = replica.term_angles(labels, unknowns.alignment)
-    angles, along = jnp.arctan2(sines, cosines), _NODES.astype(t.dtype)
-    # The nodes crowd at the angle 0, where the integrand is steep for small t.
-    ratios = t[..., None, None] / jnp.sin(angles[..., None] * along**3)
-    tails = jnp.sum(jnp.exp(-(ratios**2) / 2) * 3 * along**2 * _WEIGHTS.astype(t.dtype), axis=-1)
-    taught = (tails * angles / jnp.pi) @ labels.shares + jnp.where(t > 0, 2 * ndtr(t) - 1, 0)
-    random = ndtr(t - labels.separation * jnp.tanh(unknowns.alignment))
-    return (1 - 2 * labels.noise) * taught + 2 * labels.noise * random
+    return share_below(labels, _angle(unknowns), t)
+
+
+def _angle(unknowns: Unknowns) -> Any:
+    return jnp.arctan2(1, jnp.sinh(unknowns.alignment))
 
 
 def _density(potential: Potential, labels: LabelModel, unknowns: Unknowns, gamma: Array) -> Array:

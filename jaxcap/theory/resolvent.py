@@ -15,7 +15,8 @@ from jax import lax
 from jaxcap.core.norms import power_of_two
 from jaxcap.numerics import linalg
 from jaxcap.numerics.iterate import iterate
-from jaxcap.theory.data_set import DataSet, eigenvalue_noise, frozen, is_kernel_like
+from jaxcap.theory._tracing import frozen
+from jaxcap.theory.data_set import DataSet, eigenvalue_noise, is_kernel_like
 
 _RIDGELESS = 1e-8  # times the mean eigenvalue: the ridge that stands for zero
 

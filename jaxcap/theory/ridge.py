@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcap.core.checks import flag, non_negative
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.precision import standard_arithmetic
+from jaxcap.core.types import ArrayLike, is_narrow
 from jaxcap.theory._tools import Floats, Values, bisect, checked, result, zero_or_above
+from jaxcap.theory._tracing import implicit, is_jax, only_where, xp
 
 _NUMBERS_IN_A_BLOCK = 2**17
 
@@ -24,6 +26,7 @@ class RidgeCurve(NamedTuple):
     variance: Values
 
 
+@standard_arithmetic
 def ridge_curve(
     sizes: ArrayLike,
     eigenvalues: ArrayLike,
@@ -58,47 +61,51 @@ def ridge_curve(
         Canatar, Bordelon and Pehlevan, Nat. Commun. 12, 2914 (2021). Hastie, Montanari, Rosset and
         Tibshirani, Ann. Stat. 50, 949 (2022).
     """
-    p, r = np.broadcast_arrays(
+    p, r = xp.broadcast_arrays(
         checked("sizes", sizes, lambda p: p > 0, "positive and finite"),
         zero_or_above("ridge", ridge),
     )
     values, powers = _spectrum(eigenvalues, powers)
     bias, noise = flag("fit_bias", fit_bias), non_negative("noise", noise)
-    if max(noise, powers.sum() ** 0.5) > 1e150:
+    if not is_jax(noise, powers) and max(noise, powers.sum() ** 0.5) > 1e150:
         raise ValueError("the targets' variance would overflow; rescale noise and powers")
     # A few sizes at a time, since each takes a row as long as the spectrum.
-    blocks = 1 + p.size * len(values) // _NUMBERS_IN_A_BLOCK
+    is_plain = not is_jax(p, values, powers, noise)
+    blocks = 1 + is_plain * p.size * len(values) // _NUMBERS_IN_A_BLOCK
     parts = [
         _errors(some, ridges, values, powers, noise, bias)
-        for some, ridges in zip(*(np.array_split(a.ravel(), blocks) for a in (p, r)), strict=True)
+        for some, ridges in zip(*(xp.array_split(a.ravel(), blocks) for a in (p, r)), strict=True)
     ]
-    return RidgeCurve(*(result(each.reshape(p.shape)) for each in np.concatenate(parts, axis=1)))
+    return RidgeCurve(
+        *(
+            result(each.reshape(p.shape))
+            for each in xp.concatenate([xp.stack(list(each)) for each in parts], axis=1)
+        )
+    )
 
 
 def _errors(
     p: Floats, r: Floats, values: Floats, powers: Floats, noise: float, bias: bool
 ) -> RidgeCurve:
-    scale = values.max()
-
     def learned(kappa: Floats) -> Floats:
-        return np.where(values > 0, values / (values + (kappa / p)[:, None]), 0)
+        return values / (xp.where(values > 0, values, 1) + (kappa / p)[:, None])
 
-    def excess(log_kappa: Floats) -> Floats:
-        kappa = scale * np.exp(log_kappa)
-        return p * (1 - r / kappa) - bias - learned(kappa).sum(axis=-1)
+    def excess(kappa: Floats) -> Floats:
+        return kappa * (p - bias - learned(kappa).sum(axis=-1)) - p * r
 
+    # The search is in logarithms, but only κ itself has a slope where the ridge is zero.
+    scale, reach = values.max(), xp.full_like(p, 70 if is_narrow(p + noise + values[0]) else 200)
+    found = scale * xp.exp(bisect(lambda at: excess(scale * xp.exp(at)), -reach, reach))
+    is_determined = (r == 0) & (p >= xp.count_nonzero(values) + bias)
+    kappa = implicit(excess, xp.where(is_determined, 0, found))
+    shares = learned(kappa)
+    bias_squared = (1 - shares) ** 2 @ powers
+    amplification = xp.minimum((bias + xp.sum(shares**2, axis=-1)) / p, 1)
+    unlearned = bias_squared + noise**2
     with np.errstate(divide="ignore", invalid="ignore"):
-        is_determined = (r == 0) & (p >= np.count_nonzero(values) + bias)
-        kappa = np.where(
-            is_determined, 0, scale * np.exp(bisect(excess, np.full_like(p, -200), 200))
-        )
-        shares = learned(kappa)
-        bias_squared = (1 - shares) ** 2 @ powers
-        amplification = np.minimum((bias + np.sum(shares**2, axis=-1)) / p, 1)
-        unlearned = bias_squared + noise**2
-        test = np.where(unlearned > 0, unlearned / (1 - amplification), 0)
-        unfitted = np.where(is_determined | (r > 0), 1 - (bias + shares.sum(axis=-1)) / p, 0)
-        training = np.where(unfitted > 0, unfitted**2 * test, 0)
+        test = xp.where(unlearned == 0, 0, unlearned / (1 - amplification))
+        unfitted = xp.where(is_determined | (r != 0), 1 - (bias + shares.sum(axis=-1)) / p, 0)
+        training = xp.where(unfitted <= 0, 0, unfitted**2 * test)
     return RidgeCurve(test, training, bias_squared, amplification * test)
 
 
@@ -122,13 +129,18 @@ def _mean_powers(values: Floats) -> Floats:
 
 def _spectrum(eigenvalues: ArrayLike, powers: ArrayLike) -> tuple[Floats, Floats]:
     values, powers = checked("eigenvalues", eigenvalues), zero_or_above("powers", powers)
-    if values.ndim != 1 or values.shape != powers.shape or not np.any(values > 0):
+    if (
+        values.ndim != 1
+        or values.shape != powers.shape
+        or not (is_jax(values) or np.any(values > 0))
+    ):
         raise ValueError(
             "eigenvalues and powers must be flat lists of one length, with a positive eigenvalue, "
             f"but have the shapes {values.shape} and {powers.shape}"
         )
     # A solver gives the zero eigenvalues of a matrix as rounding errors of either sign.
-    rounding = max(-10 * values.min(), 0)
-    if rounding > 1e-5 * values.max():
+    rounding = xp.maximum(-10 * values.min(), 0)
+    is_valid = rounding < 1e-5 * values.max()
+    if not (is_jax(values) or is_valid):
         raise ValueError(f"eigenvalues must be zero or above, not {values.min():g}")
-    return np.where(values > rounding, values, 0), powers
+    return only_where(is_valid, xp.where(values > rounding, values, 0)), powers

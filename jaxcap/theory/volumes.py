@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from jaxcap.core.checks import is_binary
+from jaxcap.core.precision import epsilon
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import (
     Floats,
@@ -19,6 +19,7 @@ from jaxcap.theory._tools import (
     result,
     zero_or_above,
 )
+from jaxcap.theory._tracing import frozen, never_traced, special, xp
 
 # How many weight vectors store a set of random labels: on the sphere, and with ±1 weights.
 #
@@ -33,6 +34,7 @@ class _Saddle(NamedTuple):
     entropy: Floats
 
 
+@never_traced
 def entropy(alpha: ArrayLike, *, weights: str = "real", kappa: ArrayLike = 0.0) -> Values:
     """The entropy of the weight vectors that store random labels. Asymptotic.
 
@@ -71,27 +73,25 @@ def binary_capacity(kappa: Floats) -> Floats:
 
 
 def _saddle(log_conjugate: Floats, kappa: Floats, binary: bool) -> _Saddle:
-    conjugate = np.exp(log_conjugate)
+    conjugate = xp.exp(log_conjugate)
     q, gap, prior = (_binary_prior if binary else _spherical_prior)(conjugate)
-    slope, offset = np.sqrt(q / gap), -kappa / np.sqrt(gap)
+    slope, offset = xp.sqrt(q / gap), -kappa / xp.sqrt(gap)
     alpha = conjugate * gap / gaussian_mean(lambda u: hazard(u) ** 2, slope, offset)
-    return _Saddle(alpha, prior + alpha * gaussian_mean(scipy.special.log_ndtr, slope, offset))
+    return _Saddle(alpha, prior + alpha * gaussian_mean(special.log_ndtr, slope, offset))
 
 
 def _spherical_prior(conjugate: Floats) -> tuple[Floats, Floats, Floats]:
     """q, 1 − q and the weights' term of the entropy, where q̂ = q/(1 − q)²."""
-    odds = 2 * conjugate / (1 + np.sqrt(1 + 4 * conjugate))
-    return odds / (1 + odds), 1 / (1 + odds), (odds - np.log1p(odds)) / 2
+    odds = 2 * conjugate / (1 + xp.sqrt(1 + 4 * conjugate))
+    return odds / (1 + odds), 1 / (1 + odds), (odds - xp.log1p(odds)) / 2
 
 
 def _binary_prior(conjugate: Floats) -> tuple[Floats, Floats, Floats]:
     """The same, where q = E tanh²(√q̂ z)."""
-    spread = np.sqrt(conjugate)
-    q = gaussian_mean(lambda h: np.tanh(h) ** 2, spread)
-    gap = gaussian_mean(
-        lambda h: 4 * scipy.special.expit(2 * h) * scipy.special.expit(-2 * h), spread
-    )
-    return q, gap, gaussian_mean(lambda h: np.logaddexp(h, -h), spread) - conjugate * gap / 2
+    spread = xp.sqrt(conjugate)
+    q = gaussian_mean(lambda h: xp.tanh(h) ** 2, spread)
+    gap = gaussian_mean(lambda h: 4 * special.expit(2 * h) * special.expit(-2 * h), spread)
+    return q, gap, gaussian_mean(lambda h: xp.logaddexp(h, -h), spread) - conjugate * gap / 2
 
 
 # The student who knows the teacher's prior and noise, and answers with the posterior mean.
@@ -114,6 +114,7 @@ class Thresholds(NamedTuple):
     found_by_message_passing_from: Values
 
 
+@never_traced
 def binary_teacher_thresholds(noise: ArrayLike = 0.0) -> Thresholds:
     """The two loads at which learning a ±1 teacher becomes perfect. Asymptotic.
 
@@ -143,11 +144,11 @@ def binary_teacher_thresholds(noise: ArrayLike = 0.0) -> Thresholds:
 def posterior_overlap(alpha: Floats, noise: float, binary: bool) -> tuple[Floats, Floats]:
     """q and 1 − q, as message passing reaches them from an uninformed start."""
     flips = _checked_noise(noise)
-    last = _peak(flips) if binary else np.array(-_LEAST_LOG)
+    last = _peak(frozen(flips)) if binary else np.array(-_LEAST_LOG)
     log_conjugate = bisect(lambda at: _load(at, flips, binary) - alpha, _LEAST_LOG, last)
-    q, gap = _overlap(np.exp(log_conjugate), binary)
+    q, gap = _overlap(xp.exp(log_conjugate), binary)
     is_perfect = alpha > _load(last, flips, binary)
-    return np.where(is_perfect, 1, q), np.where(is_perfect, 0, gap)
+    return xp.where(is_perfect, 1, q), xp.where(is_perfect, 0, gap)
 
 
 def _checked_noise(noise: ArrayLike) -> Floats:
@@ -158,32 +159,33 @@ def _overlap(conjugate: Floats, binary: bool) -> tuple[Floats, Floats]:
     """q and 1 − q, each computed where the other would round."""
     if not binary:
         return conjugate / (1 + conjugate), 1 / (1 + conjugate)
-    spread = np.sqrt(conjugate)
+    spread = xp.sqrt(conjugate)
     return (
-        gaussian_mean(lambda h: np.tanh(h) ** 2, spread, conjugate),
-        gaussian_mean(lambda h: 2 * scipy.special.expit(-2 * h), spread, conjugate),
+        gaussian_mean(lambda h: xp.tanh(h) ** 2, spread, conjugate),
+        gaussian_mean(lambda h: 2 * special.expit(-2 * h), spread, conjugate),
     )
 
 
 def _likelihood(u: Floats, noise: Floats) -> Floats:
     """Z(u): the probability of a label, given the posterior's standardised field u on its side."""
-    return np.maximum(noise + (1 - 2 * noise) * scipy.special.ndtr(u), np.finfo(float).tiny)
+    return xp.maximum(noise + (1 - 2 * noise) * special.ndtr(u), np.finfo(u.dtype).tiny ** 0.45)
 
 
 def _load(log_conjugate: Floats, noise: Floats, binary: bool) -> Floats:
     """α, from q̂ = (2α/(1 − q)) E Z′(u)²/Z(u) with u of variance q/(1 − q)."""
-    conjugate = np.exp(log_conjugate) + np.zeros_like(noise)
+    conjugate = xp.exp(log_conjugate) + xp.zeros_like(noise)
     q, gap = _overlap(conjugate, binary)
     information = gaussian_mean(
-        lambda u: ((1 - 2 * noise) * density(u)) ** 2 / _likelihood(u, noise), np.sqrt(q / gap)
+        lambda u: ((1 - 2 * noise) * density(u)) ** 2 / _likelihood(u, noise), xp.sqrt(q / gap)
     )
     return conjugate * gap / (2 * information)
 
 
 def _peak(noise: Floats) -> Floats:
     """ln q̂ at the largest load that leaves a ±1 teacher partly unknown."""
+    step = 2 * epsilon(noise) ** (1 / 3)
     return bisect(
-        lambda at: _load(at - 1e-5, noise, True) - _load(at + 1e-5, noise, True), *_AROUND_PEAK
+        lambda at: _load(at - step, noise, True) - _load(at + step, noise, True), *_AROUND_PEAK
     )
 
 
@@ -192,8 +194,6 @@ def _lead_over_teacher(log_conjugate: Floats, noise: Floats) -> Floats:
     conjugate = np.exp(log_conjugate)
     q, gap = _overlap(conjugate, binary=True)
     prior = gaussian_mean(lambda h: np.logaddexp(h, -h), np.sqrt(conjugate), conjugate)
-    surprise = 2 * gaussian_mean(
-        lambda u: scipy.special.entr(_likelihood(u, noise)), np.sqrt(q / gap)
-    )
-    extra_surprise = surprise - scipy.special.entr(noise) - scipy.special.entr(1 - noise)
+    surprise = 2 * gaussian_mean(lambda u: special.entr(_likelihood(u, noise)), np.sqrt(q / gap))
+    extra_surprise = surprise - special.entr(noise) - special.entr(1 - noise)
     return prior - conjugate * (1 + q) / 2 - _load(log_conjugate, noise, True) * extra_surprise

@@ -124,7 +124,7 @@ def test_a_change_of_surroundings_compiles(change, monkeypatch, imitate):
     if change == "JAX":
         monkeypatch.setattr(jax, "__version__", "99.0")
     elif change == "processor":
-        monkeypatch.setitem(np._core._multiarray_umath.__cpu_features__, "AVX9", True)
+        monkeypatch.setattr(np, "show_config", lambda _: {"SIMD Extensions": "AVX9"})
     elif change == "platform":
         imitate("gpu")
     elif change == "flags":

@@ -3,17 +3,24 @@
 import os
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxcap
-from jaxcap.compiling import memory
+from jaxcap.compiling import disk, memory
 from jaxcap.core.precision import Target, exactly
 from jaxcap.engine.checkpoint import Checkpoint
+from jaxcap.engine.hosts import blas_threads
+from jaxcap.engine.program import Program
 from jaxcap.engine.progress import progress
+from jaxcap.engine.run import run_each
 from jaxcap.engine.runner import Runner
 
 
@@ -143,3 +150,70 @@ def test_an_accelerator_starts_with_a_small_chunk_and_keeps_it(imitate, monkeypa
     with pytest.raises(KeyboardInterrupt):
         jaxcap.sweep("hebb", n=5, alphas=[1], trials=5000, checkpoint=path)
     assert 0 < kept[1] <= 128
+
+
+def test_work_on_the_host_uses_every_core_beside_an_accelerator(imitate, monkeypatch):
+    imitate("gpu")
+    monkeypatch.setattr("jaxcap.engine.runner.cores", lambda: 2)
+    monkeypatch.setattr("jaxcap.engine.run.cores", lambda: 2)
+    both = threading.Barrier(2, timeout=20)
+    program = Program(lambda *_: np.array(both.wait()), None, on_host=True)
+    assert sorted(run_each(program, 2, np.dtype(float), "job", "")) == [0, 1]
+
+
+def test_threads_do_not_wait_for_each_others_experiments():
+    both = threading.Barrier(2, timeout=20)
+    program = Program(lambda *_: np.array(both.wait()), None, on_host=True)
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(run_each, program, 1, np.dtype(float), "job", "") for _ in range(2)]
+    assert sorted(each.result().item() for each in runs) == [0, 1]
+
+
+def test_overlapping_limits_on_blas_restore_the_users():
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    first, second = blas_threads(2), blas_threads(1)
+    with blas_threads(1):  # which loads SciPy's
+        pass
+    with threadpool_limits(3):
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {3}
+
+
+@pytest.mark.slow
+def test_a_fork_works_before_jax_starts_and_names_spawn_after():
+    script = """
+import multiprocessing, numpy as np, jaxcap
+x = np.random.default_rng(0).normal(size=(40, 5))
+CALLS = [
+    lambda: jaxcap.sweep("hebb", n=5, alphas=[1], trials=2),
+    lambda: jaxcap.rules.hebb(x, x[:, 0] > 0),
+    lambda: jaxcap.rules.hebb(x.astype("f4"), x[:, 0] > 0),
+    lambda: jaxcap.networks.recall(jaxcap.networks.dense(x > 0), x > 0),
+    lambda: jaxcap.decoding.decode(x, np.arange(40) % 2),
+    lambda: jaxcap.theory.predict(jaxcap.objectives.exponential(), 1),
+    lambda: jaxcap.online.simulate(jaxcap.online.oja(), n=9, alphas=[1]),
+]
+def attempt(k):
+    try:
+        return bool([CALLS[k]()])
+    except RuntimeError as error:
+        return "spawn" in str(error) and "refused"
+def forked(calls):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(*pool.map_async(attempt, calls).get(60))
+forked([0]), attempt(0), forked(range(len(CALLS)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["True"] + ["refused"] * 7, done.stderr
+
+
+def test_on_windows_programs_are_kept_only_in_the_users_home(monkeypatch, tmp_path):
+    monkeypatch.setattr(disk, "os", SimpleNamespace(name="nt", environ=os.environ))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for folder, is_used in (("home/cache", True), ("shared", False)):
+        monkeypatch.setenv("JAXCAP_CACHE_DIR", str(tmp_path / folder))
+        assert (disk._folder() is not None) == is_used

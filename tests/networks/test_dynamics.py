@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits
 
 import jaxcap
 from jaxcap import networks
+from jaxcap.core.precision import computing_in
 from jaxcap.networks import dynamics as walking
 from tests.helpers import assert_mean, assert_means, reference, slow_unless
 
@@ -287,3 +288,24 @@ def test_a_run_in_stretches_equals_an_unbroken_one(monkeypatch):
     monkeypatch.setattr(walking, "_STRETCH_NANOSECONDS", 1e5)
     assert walking.stretch_of(10, 100, 1, False) < 10
     jax.tree.map(partial(assert_allclose, atol=1e-6), runs(), unbroken)
+
+
+@pytest.mark.parametrize(("steps", "temperature"), [(1, 0), (60, 0), (5, 0.2)])
+@pytest.mark.parametrize("similarity", ["dot", "distance"])
+@pytest.mark.slow
+def test_a_softmax_recall_has_the_gradient_of_its_differences(steps, temperature, similarity):
+    rng = np.random.default_rng(0)
+    point = 0.3, rng.normal(size=(5, 8)), rng.normal(size=(3, 8))
+    ways = [rng.normal(size=np.shape(each)) for each in point]
+
+    def loss(beta, patterns, cues):
+        memory = networks.softmax(patterns, beta, similarity=similarity)
+        options = {"temperature": temperature, "key": jax.random.key(0), "record": patterns}
+        found = networks.recall(memory, cues, max_steps=steps, **options)
+        return jax.numpy.sin(found.states).sum() + found.overlap[:, 1].sum()
+
+    with computing_in(np.float64):
+        moved = ([a + h * w for a, w in zip(point, ways, strict=True)] for h in (1e-4, -1e-4))
+        wanted = float(np.subtract(*(loss(*each) for each in moved))) / 2e-4
+    slopes = jax.grad(loss, (0, 1, 2))(*point)
+    assert sum(map(np.vdot, slopes, ways)) == pytest.approx(wanted, 2e-3)

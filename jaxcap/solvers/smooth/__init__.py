@@ -13,7 +13,7 @@ from jaxcap.core.fit import Fit, Status, first_status
 from jaxcap.core.norms import norm, or_one
 from jaxcap.core.patterns import ConstantInput, Patterns
 from jaxcap.core.types import Count
-from jaxcap.numerics.iterate import iterate, iterate_recording
+from jaxcap.numerics.iterate import iterate, iterate_recording, kept
 from jaxcap.numerics.nested import Loads
 from jaxcap.numerics.span import Span, is_wide, span_of
 from jaxcap.objectives import Potential
@@ -96,6 +96,7 @@ def solve(
     else:
         descent, status = _with_penalty(frozen, start, method, has_decay)
 
+    descent, status = kept((descent, status))
     end = descent.state
     if isinstance(end, penalised.State) and isinstance(frozen, Penalised) and not potential.is_log:
         unit = finish.unsmoothed(landscape, end)

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 
+import jax.numpy as jnp
 import numpy as np
 import scipy
 
 from jaxcap.core.checks import choice, positive, whole_number
+from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import (
     GAUSSIAN_REACH,
@@ -20,9 +22,11 @@ from jaxcap.theory._tools import (
     result,
     zero_or_above,
 )
+from jaxcap.theory._tracing import is_jax, never_traced, only_where, special, xp
 from jaxcap.theory.gardner import gardner_stability
 
 
+@standard_arithmetic
 def first_step(
     overlap: ArrayLike, stabilities: ArrayLike | str, alpha: ArrayLike | None = None
 ) -> Values:
@@ -51,28 +55,29 @@ def first_step(
     if isinstance(stabilities, str) != (alpha is not None):
         raise ValueError("give either a memory's stabilities, or the name of a rule and alpha")
     if isinstance(stabilities, str) and alpha is not None:
-        return result(choice("rule", stabilities, _RULES)(*np.broadcast_arrays(m, loads(alpha))))
+        return result(choice("rule", stabilities, _RULES)(*xp.broadcast_arrays(m, loads(alpha))))
     gamma = checked("stabilities", stabilities)
-    return result(np.reshape([_agreement(each, gamma).mean() for each in m.flat], m.shape))
+    library = jnp if is_jax(m, gamma) else np  # which takes one m at a time, to save memory
+    return result(library.vectorize(lambda each: _agreement(each, gamma).mean())(m))
 
 
 def _agreement(m: Floats | float, gamma: Floats) -> Floats:
-    return scipy.special.erf(m * gamma / np.sqrt(np.maximum(2 * (1 - m**2), 1e-200)))
+    return special.erf(m * gamma / xp.sqrt(xp.maximum(2 * (1 - m**2), 1e-30)))
 
 
 def _hebb(m: Floats, alpha: Floats) -> Floats:
-    return scipy.special.erf(m / np.sqrt(2 * alpha))
+    return special.erf(m / xp.sqrt(2 * alpha))
 
 
 def _projector(m: Floats, alpha: Floats) -> Floats:
-    return _agreement(m, np.sqrt(np.where(alpha <= 1, 1 / alpha - 1, np.nan)))
+    return _agreement(m, xp.sqrt(only_where(alpha <= 1, 1 / alpha - 1)))
 
 
 def _optimal(m: Floats, alpha: Floats) -> Floats:
     """The stabilities are standard normal, with those below κ raised to it."""
-    kappa = np.where(alpha <= 2, gardner_stability(alpha), np.nan)
+    kappa = only_where(alpha <= 2, gardner_stability(alpha))
     above = integrate(lambda z: density(z) * _agreement(m, z), kappa, kappa + GAUSSIAN_REACH)
-    return scipy.special.ndtr(kappa) * _agreement(m, kappa) + above
+    return special.ndtr(kappa) * _agreement(m, kappa) + above
 
 
 _RULES = {"hebb": _hebb, "feature_matrix": _projector, "max_stability": _optimal}
@@ -81,6 +86,7 @@ _RULES = {"hebb": _hebb, "feature_matrix": _projector, "max_stability": _optimal
 _MOST_EXACT_WORK, _SOME_FREQUENCIES = 4e7, 20_000
 
 
+@never_traced
 def dense_bit_error(n: ArrayLike, p: ArrayLike, degree: ArrayLike) -> Values:
     """The probability that one update flips a bit of a stored pattern in `networks.dense`. Exact.
 
@@ -101,6 +107,7 @@ def dense_bit_error(n: ArrayLike, p: ArrayLike, degree: ArrayLike) -> Values:
     return elementwise(_bit_error, *map(checked, ("n", "p", "degree"), (n, p, degree)))
 
 
+@never_traced
 def dense_capacity(n: ArrayLike, degree: ArrayLike) -> Values:
     """N^(degree − 1)/(2 (2 degree − 3)!! ln N) patterns, at which most are stable. Approximate.
 
@@ -127,6 +134,7 @@ def dense_capacity(n: ArrayLike, degree: ArrayLike) -> Values:
         return result(np.exp((degree - 1) * np.log(n) - log_factorial) / (2 * np.log(n)))
 
 
+@never_traced
 def softmax_capacity(beta: ArrayLike, patterns: str = "gaussian") -> Values:
     """The largest ln(P)/N at which `networks.softmax` retrieves a typical pattern. Asymptotic.
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxcap.core.types import ArrayLike
 from jaxcap.theory._tools import Floats, Values, checked, elementwise, peak, root, zero_or_above
+from jaxcap.theory._tracing import never_traced
 
 _STEP = 0.02  # along the curve, in the plane of asinh a and asinh b
 
@@ -29,6 +30,7 @@ class SparseRetrieval(NamedTuple):
     activity: Values
 
 
+@never_traced
 def sparse_capacity(coding_level: ArrayLike, threshold: ArrayLike | None = None) -> Values:
     """The largest load at which the covariance rule retrieves. Replica-symmetric.
 
@@ -49,6 +51,7 @@ def sparse_capacity(coding_level: ArrayLike, threshold: ArrayLike | None = None)
     return elementwise(_capacity, _levels(coding_level), checked("threshold", threshold))
 
 
+@never_traced
 def sparse_threshold(coding_level: ArrayLike) -> Values:
     """The threshold that gives the largest `sparse_capacity`.
 
@@ -64,6 +67,7 @@ def sparse_threshold(coding_level: ArrayLike) -> Values:
     return elementwise(_best_threshold, _levels(coding_level))
 
 
+@never_traced
 def sparse_retrieval(
     alpha: ArrayLike, coding_level: ArrayLike, threshold: ArrayLike
 ) -> SparseRetrieval:
