@@ -84,7 +84,7 @@ def test_the_table_has_every_call():
 
 
 @pytest.mark.parametrize("name", CALLS)
-@pytest.mark.filterwarnings("ignore:.*upper bound")
+@pytest.mark.filterwarnings("ignore:.*upper bound", "ignore:.*RANK_DEFICIENT")
 @pytest.mark.slow
 def test_it_lowers_for_accelerators_and_their_route_gives_the_cpus_answer(
     name, imitate, monkeypatch

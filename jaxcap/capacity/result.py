@@ -127,15 +127,12 @@ def _crossings(sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return np.where(is_below.any(axis=1), crossing, np.inf)
 
     early, late = first_fall(0.5 + 1e-12), first_fall(0.5 - 1e-12)
-    early, late = np.where(np.isinf(early), late, early), np.where(np.isinf(late), early, late)
+    early = np.where(np.isinf(early), late, early)
+    late = np.where(np.isinf(late), early, late)
     return np.round((early + late) / 2, 6)
 
 
 _MOST_LINES = 12
-_FORMULAS = {
-    "perceptron": ("Cover", theory.cover_fraction),
-    "hyper_ridge": ("Flake's eq. 7", theory.flake_fraction),
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -144,7 +141,7 @@ class CapacityCurve(OverLoads):
 
     Its measure is "verdicts". An exact curve also keeps each trial's "last_stored" and
     "first_failed" size, and a rule's curve each fit's "status". A grid's axes come first in all.
-    Its plot's theory is Cover's or Flake's formula, or else the large-N capacity.
+    Its plot's theory is Cover's formula, or else the large-N capacity.
 
     Attributes:
         alpha_c: the load at which half of the sets are stored; NaN if it lies outside the range.
@@ -223,13 +220,11 @@ class CapacityCurve(OverLoads):
             return False
         kappa = self.grid["kappa"][at["kappa"]] if "kappa" in self.grid else settings["kappa"]
         is_plain = kappa == 0 and settings["signs"] is None and "weights" not in settings
-        if is_plain and _has_fair_random_labels(task):
-            (asked, inputs, _), (name, formula) = self._sizes(at), _FORMULAS[settings["unit"]]
+        if is_plain and not self._is_ridge and _has_fair_random_labels(task):
+            asked, inputs, _ = self._sizes(at)
             p = np.arange(asked.min(), asked.max() + 1)
-            d = self._n_at(at) - 1 + settings["fit_bias"]
-            ax.plot(
-                p / inputs, formula(p, d), c=color, lw=1, label=name * plotting.is_new(ax, name)
-            )
+            shares = theory.cover_fraction(p, self._n_at(at) - 1 + settings["fit_bias"])
+            ax.plot(p / inputs, shares, c=color, lw=1, label="Cover" * plotting.is_new(ax, "Cover"))
             return True
         limit = large_n_capacity(task, kappa, settings)
         if np.isfinite(limit) and plotting.is_new(
@@ -341,7 +336,12 @@ class CapacityCurve(OverLoads):
 
 def large_n_capacity(task: Task, kappa: float, settings: Mapping[str, Any]) -> float:
     """The large-N capacity of the optimal weights, whatever the rule; NaN if it is not known."""
-    if settings["unit"] != "perceptron" or kappa < 0:  # the formula is only a bound there
+    if settings["unit"] == "hyper_ridge":
+        # The slab's bias takes up the inputs' mean, and its weights their covariance.
+        if isinstance(task, RandomLabels) and kappa == 0:
+            return theory.hyper_ridge_capacity(task.label_mean)
+        return np.nan
+    if kappa < 0:  # the formula is only a bound there
         return np.nan
     options = {
         name: settings[name] for name in ("fit_bias", "signs", "weights") if name in settings

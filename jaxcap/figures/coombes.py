@@ -15,6 +15,7 @@ from jaxcap.core.norms import unit_length
 from jaxcap.core.task import Draw, Sample, Task
 from jaxcap.core.types import pytree
 from jaxcap.engine.hosts import blas_threads
+from jaxcap.figures import coombes_remarks as remarks
 from jaxcap.figures.figure import Arrays, Claim, Figure, Settings, lowest, over_trials
 from jaxcap.results import plotting
 from jaxcap.results.result import Estimate
@@ -84,6 +85,7 @@ def compile_closed_forms(settings: Settings) -> None:
 def stabilities(settings: Settings) -> Arrays:
     kappa = np.linspace(0, 5, 101)
     return _arrays(_sweep(settings, STABLE_RULES, _TO_SATURATION, "random")) | {
+        **remarks.on_stabilisation(settings.seed),
         "theory_kappa": kappa,
         "gardner_capacity": theory.gardner_capacity(kappa),
         "feature_matrix_capacity": 1 / (1 + kappa**2),
@@ -97,6 +99,7 @@ def errors_beyond_saturation(settings: Settings) -> Arrays:
     with blas_threads(1):  # more would only spin, in SciPy's small problems
         broken = theory.gardner_min_error(alphas, rsb=1)
     return _arrays(_closed_forms(settings, has_teacher=False)) | {
+        **remarks.on_matrices(settings.seed),
         "biased_training_error": biased["training_error"],
         "theory_alphas": alphas,
         "gardner_rs": theory.gardner_min_error(alphas),
@@ -167,6 +170,7 @@ def check_stabilities(arrays: Arrays) -> list[Claim]:
             arrays["status"][2] == Status.OK,
             low=0.5,
         ),
+        *remarks.check_stabilisation(arrays),
     ]
 
 
@@ -199,6 +203,7 @@ def check_errors_beyond_saturation(arrays: Arrays) -> list[Claim]:
             lowest((errors - theory.gardner_min_error(alphas)[:, None])[:, alphas > 2]),
             low=0,
         ),
+        *remarks.check_matrices(arrays),
     ]
 
 
@@ -312,9 +317,9 @@ FIGURES = {
         stabilities,
         _draw_stabilities,
         check_stabilities,
-        "The paper prints ε = 2 and λ = 0.1 for eq. 6. The last claim runs that pair, and it "
+        "The paper prints ε = 2 and λ = 0.1 for eq. 6. One claim runs that pair, and it "
         "diverges. The figure uses ε = 0.1 and λ = 2, which gives the picture that the paper "
-        "describes. The swap is our reading.",
+        "describes. That they were swapped is our inference.",
     ),
     "coombes-2": Figure(
         "Errors beyond saturation, on random labels",
@@ -330,7 +335,8 @@ FIGURES = {
         "For P > N the printed Feature Matrix keeps every feature, so it is the identity and its "
         "weights vanish. We drop the weakest feature, which gives the steep rise that the paper "
         "describes. The paper's optimal curve is the replica-symmetric (RS) one, a lower bound; "
-        "one step of symmetry breaking (1RSB) is drawn beside it.",
+        "one step of symmetry breaking (1RSB) is drawn beside it. The Inverse-Hebb matrix has "
+        "full rank and unequal eigenvalues, so no multiple of it is a projector.",
         compile_ahead=compile_closed_forms,
     ),
     "coombes-3": Figure(
@@ -354,7 +360,7 @@ FIGURES = {
         "Generalisation error when learning a teacher",
         learning_a_teacher,
         _against_load(
-            "learning a teacher",
+            r"learning a teacher; the lines are for $N \to \infty$",
             "generalization_error",
             "upper right",
             optimal_generalization=("optimal perceptron, theory", "-"),
@@ -364,8 +370,9 @@ FIGURES = {
         check_generalization,
         "The paper offers the dashed curve as the Feature Matrix's theory. It describes that rule "
         "for α ≤ 1, and Inverse-Hebb beyond. Below saturation Inverse-Hebb also fits its random "
-        "padding, so it hardly generalises. The Feature Matrix's line is ours, not the paper's: at "
-        "large N the rule learns nothing from α = 1 to π/2.",
+        "padding, so it hardly generalises: it is the better rule only for α > 1. The Feature "
+        "Matrix's line is ours, not the paper's. At infinite N the rule learns nothing from α = 1 "
+        "to π/2, and a finite N rounds that plateau off.",
         compile_ahead=compile_closed_forms,
     ),
 }

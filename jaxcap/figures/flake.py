@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcap import theory
+from jaxcap import tasks, theory
 from jaxcap.figures.figure import Arrays, Claim, Figure
 from jaxcap.results import plotting
 
@@ -80,6 +80,19 @@ def _gap(arrays: Arrays, d: int) -> float:
     return float(np.max(arrays[f"hyper_ridge_d{d}"] - arrays[f"perceptron_d{d}"]))
 
 
+def _boolean_errors() -> int:
+    units: list[Any] = [
+        (tasks.xor(), [2, 2], 2),
+        (tasks.negate(3, 1), [2, 0, 2, 0], 2),
+        (tasks.symmetry(5), [1, 2, 0, -2, -1], 0),
+        (tasks.count(4, 3), [2, 2, 2, 2], 6),
+    ]
+    return sum(
+        int(np.sum((abs(task.x @ np.array(weights) - centre) < 1) != (task.y > 0)))
+        for task, weights, centre in units
+    )
+
+
 def _check_units(arrays: Arrays) -> list[Claim]:
     cover, flake = (np.array([_half_load(arrays, u, d) for d in arrays["d"]]) for u in _UNITS)
     return [
@@ -101,6 +114,12 @@ def _check_units(arrays: Arrays) -> list[Claim]:
             float(flake[-1]),
             low=1.98,
             high=2.02,
+        ),
+        Claim(
+            "One unit realises XOR, NEGATE, SYMMETRY and COUNT",
+            "wrong outputs over their whole truth tables",
+            float(_boolean_errors()),
+            high=0,
         ),
     ]
 

@@ -65,6 +65,7 @@ def compute(settings: Settings) -> Arrays:
         "share": np.array([curve.fraction for curve in curves]),
         "share_error": np.array([curve.error for curve in curves]),
         "half_load_and_interval": half_loads * (_WIDEST + 1) / (_DIMENSIONS[:, None] + 1),
+        "predicted_limit": np.array(theory.hyper_ridge_capacity()),
         "counted_d": _COUNTED_DIMENSIONS,
         "counted_p": _COUNTED_SIZES,
         "counts": counts,
@@ -149,9 +150,12 @@ def _half_loads(ax: Any, arrays: Arrays) -> None:
     line = np.linspace(1, d[-1])
     ax.plot(line, 2 + 1 / (line + 1), color=plotting.THEORY, lw=1, label="eq. 7")
     ax.plot(line, np.full_like(line, 2), ":", color=plotting.THEORY, lw=1, label="Cover")
+    if limit := arrays.get("predicted_limit"):  # files of earlier releases lack it
+        label = rf"predicted for $d \to \infty$: {limit:.2f}"
+        ax.plot(line, np.full_like(line, limit), "--", color=_RIDGE.color, lw=1, label=label)
     reach = np.nan_to_num(np.abs([half - low, high - half]), posinf=0)
     plotting.markers(ax, d, half, reach, "measured, 95% interval", _RIDGE)
-    plotting.finish(ax, "dimension $d$", "load at which half are realisable", "center right")
+    plotting.finish(ax, "dimension $d$", "load at which half are realisable", (0.42, 0.3))
 
 
 def _ratios(ax: Any, arrays: Arrays) -> None:
@@ -196,7 +200,8 @@ FIGURES = {
         check,
         "This figure is not in the paper. Points are Gaussian and labels random. Fractions are by "
         "branch and bound, and counts by enumeration. The witness is the pentagon (0, 10), "
-        "(9, 4), (6, −8), (−5, −9), (−10, 3): all 32 of its labellings are realised.",
+        "(9, 4), (6, −8), (−5, −9), (−10, 3): all 32 of its labellings are realised. The dashed "
+        "limit is the replica prediction of `theory.hyper_ridge_capacity`.",
         (9.0, 7.4),
         compile_ahead,
     )

@@ -1,7 +1,6 @@
 """The Feature Matrix: Coombes and Campbell, eqs. 4 and 7."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxcap.core.fit import Fit
@@ -128,8 +127,7 @@ def _couplings(states: Array, count: Array, key: Array) -> Array:
 def _curve(setting: Setting) -> Floats | None:
     if setting.measure != "min_stability":
         return errors_from(feature_matrix_errors)(setting)
-    stability = least_squares_curve(setting)
-    return None if stability is None else np.where(setting.alphas <= 1, stability, np.nan)
+    return least_squares_curve(setting)
 
 
 declare(

@@ -25,11 +25,13 @@ from jaxcap.numerics.linalg import cholesky_solve
 from jaxcap.numerics.span import is_wide
 from jaxcap.rules._contract import rule
 from jaxcap.rules._rule import declare
+from jaxcap.solvers.slab import anneal
 
 _HINGE_MARGIN = 0.02
 _FINAL_RATE = 0.05  # as a fraction of the first
 _CHECKS = {"starts": whole_number, "rate": positive, "max_steps": step_count}
 _LEAST_SPREAD = 1e-3
+_MANY_INPUTS = 16  # with fewer, Adam stores as many sets as message passing, in half of the time
 
 
 class _White(NamedTuple):
@@ -52,9 +54,10 @@ def hyper_ridge(
 ) -> Fit:
     """Train a hyper-ridge, a unit that answers +1 inside the slab |w·x + b| < 1.
 
-    The unit always has a bias, whatever `fit_bias` is. With h = w·x + b, the Adam optimiser
-    minimises the hinge loss max(0, 0.02 + y (|h| − 1)) from several random starts, until one of
-    them stores the set. The two faces of the slab are then refitted exactly.
+    The unit always has a bias, whatever `fit_bias` is. From 16 inputs on, annealed message passing
+    searches first, and comes near the capacity. If errors remain, the Adam optimiser minimises the
+    hinge loss max(0, 0.02 + y (|h| − 1)) of the field h, which leaves fewer beyond capacity. The
+    two faces of each slab are then refitted exactly, and the one with the fewest errors is kept.
 
     >>> xor = jaxcap.tasks.xor()
     >>> jaxcap.rules.hyper_ridge(xor.x, xor.y).predict(xor.x)
@@ -62,9 +65,9 @@ def hyper_ridge(
 
     Args:
         x, y, mask, key, fit_bias: as for every rule; see `jaxcap.rules`.
-        starts: how many random starts are trained in parallel.
+        starts: how many random starts are trained in parallel. Message passing takes half of them.
         rate: Adam's initial learning rate, which decays by a factor of 20.
-        max_steps: the maximum number of Adam steps.
+        max_steps: the maximum number of steps of each method.
 
     Returns:
         A `Fit` whose unit is a hyper-ridge. `MAX_STEPS` means that errors remain, not that no slab
@@ -80,10 +83,20 @@ def hyper_ridge(
     def hinge(fields: Array) -> Array:
         return jax.nn.relu(_HINGE_MARGIN - y * activation(fields, "hyper_ridge")) * y * y
 
-    units, steps = _descend(patterns, x, key, hinge, starts, rate, max_steps, until_stored=True)
+    first, annealed = _starts(x, patterns.y > 0, key, starts), []
+    steps, is_stored = jnp.int32(0), jnp.bool(False)
+    if patterns.n >= _MANY_INPUTS:
+        best_of_each, steps, is_stored = anneal(
+            x, patterns.y, first[:, : -(-starts // 2)], max_steps
+        )
+        annealed = [best_of_each]
+    cap = jnp.where(is_stored, 0, max_steps)
+    descended, more = _descend(patterns, x, first, hinge, rate, cap, until_stored=True)
+    units = jnp.hstack([*annealed, descended])
     gains, scales, shifts = jax.vmap(_best_faces, (1, None))(x @ units, patterns.y)
     best = gains.argmax()
-    return _as_fit(patterns, white, (units[:, best] * scales[best]).at[-1].add(shifts[best]), steps)
+    unit = (units[:, best] * scales[best]).at[-1].add(shifts[best])
+    return _as_fit(patterns, white, unit, steps + more)
 
 
 @rule(("starts",), **_CHECKS)
@@ -121,7 +134,8 @@ def gaussian_bump(
     def squared_error(fields: Array) -> Array:
         return (jnp.exp2(-(fields**2)) - (y > 0)) ** 2 * y * y
 
-    units, steps = _descend(patterns, x, key, squared_error, starts, rate, max_steps, False)
+    units = _starts(x, patterns.y > 0, key, starts)
+    units, steps = _descend(patterns, x, units, squared_error, rate, max_steps, False)
     return _as_fit(patterns, white, units[:, squared_error(x @ units).sum(axis=0).argmin()], steps)
 
 
@@ -136,9 +150,8 @@ def _whitened(patterns: Patterns) -> _White:
 def _descend(
     patterns: Patterns,
     x: Array,
-    key: Array,
+    units: Array,
     loss: Callable[[Array], Array],
-    starts: int,
     rate: Scalar,
     max_steps: Count,
     until_stored: bool,
@@ -158,7 +171,6 @@ def _descend(
         is_right = patterns.y[:, None] * activation(state.fields, "hyper_ridge") > tolerance(x)
         return until_stored & jnp.all(is_right | ~patterns.mask[:, None], axis=0).any()
 
-    units = _starts(x, patterns.y > 0, key, starts)
     end, steps = iterate(step, _State(units, x @ units, adam.init(units)), is_stored, max_steps)
     return end.units, steps
 
@@ -218,4 +230,4 @@ def _as_fit(patterns: Patterns, white: _White, unit: Array, steps: Array) -> Fit
     return Fit(weights, bias, status, steps, unit="hyper_ridge")
 
 
-declare(hyper_ridge, is_stepwise=True)
+declare(hyper_ridge, is_stepwise=True, revision=lambda options: 2)

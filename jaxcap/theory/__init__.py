@@ -28,6 +28,7 @@ from jaxcap.theory.gardner import (
     optimal_stabilities,
 )
 from jaxcap.theory.held_out import held_out_mse
+from jaxcap.theory.intervals import hyper_ridge_capacity
 from jaxcap.theory.potentials import Prediction, predict
 from jaxcap.theory.ridge import RidgeCurve, ridge_curve
 from jaxcap.theory.volumes import Thresholds, binary_teacher_thresholds, entropy
@@ -53,6 +54,7 @@ __all__ = [
     "generalization_error",
     "held_out_mse",
     "hyper_ridge_bound",
+    "hyper_ridge_capacity",
     "memory",
     "optimal_stabilities",
     "predict",

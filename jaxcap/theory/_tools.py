@@ -95,9 +95,11 @@ def root(function: Callable[[float], float], low: float, high: float) -> float:
     return scipy.optimize.brentq(function, low, high, xtol=1e-14, rtol=1e-12)
 
 
-def peak(function: Callable[[float], float], low: float, high: float) -> float:
+def peak(
+    function: Callable[[float], float], low: float, high: float, tolerance: float = 1e-9
+) -> float:
     """Where a function of one number has its one maximum between `low` and `high`."""
-    options = {"xatol": 1e-9}
+    options = {"xatol": tolerance}
     return scipy.optimize.minimize_scalar(
         lambda x: -function(x), bounds=(low, high), options=options
     ).x

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxcap.core.checks import choice, function_name
+from jaxcap.core.checks import choice, flag, function_name
 from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.core.task import DataModel
 from jaxcap.core.types import ArrayLike, is_traced
@@ -23,6 +23,7 @@ from jaxcap.theory.model import (
     TaskModel,
     data_model,
     fresh_error,
+    input_variance,
     label_signal,
     model_of,
     refuse,
@@ -39,14 +40,19 @@ class Errors(NamedTuple):
 
 
 @standard_arithmetic
-def feature_matrix_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> Values:
+def feature_matrix_stability(
+    alpha: ArrayLike, *, task: TaskLike = "random", fit_bias: bool = False
+) -> Values:
     """The stability that the Feature Matrix, like the pseudo-inverse, gives every pattern.
 
-    For random labels it is √((1 − α)/α), so that α = 1/(1 + κ²). Asymptotic.
+    For random labels it is √((1 − α)/α), so that α = 1/(1 + κ²). Biased inputs multiply that by
+    their standard deviation. They or a bias can also take up the labels' mean m, which divides it
+    by √(1 − m²). Asymptotic.
 
     Args:
         alpha: the loads.
-        task: a task with unbiased inputs and labels, or its name.
+        task: a task or its name. Only `tasks.random` may have biased inputs or labels.
+        fit_bias: whether the unit has a bias.
 
     Returns:
         κ, with the shape of `alpha`; NaN beyond α = 1, where the patterns cannot all have it.
@@ -57,7 +63,19 @@ def feature_matrix_stability(alpha: ArrayLike, *, task: TaskLike = "random") -> 
     References:
         Personnaz, Guyon and Dreyfus, J. Physique Lett. 46, L359 (1985).
     """
-    return result(least_squares(model_of(task), loads(alpha)).common_stability)
+    return result(_common_stability(data_model(task), loads(alpha), flag("fit_bias", fit_bias)))
+
+
+def _common_stability(
+    data: DataModel, alpha: Floats, fit_bias: bool, n: int | None = None
+) -> Floats:
+    if data.name != "random" or data.covariance is not None:
+        return least_squares(model_of(data), alpha).common_stability
+    # The inputs' mean adds a term of rank one to their Gram matrix, which acts as a costly bias.
+    variance, strength = input_variance(data), alpha * (n or 1) * data.input_mean**2
+    taken_up = 1 if fit_bias else strength / (strength + variance) if n else strength > 0
+    square = variance * (1 - alpha) / (alpha * (1 - taken_up * data.label_mean**2))
+    return xp.sqrt(only_where(alpha <= 1, square))
 
 
 class LeastSquares(NamedTuple):
@@ -329,7 +347,9 @@ def errors_from(formula: Callable[[DataModel, Floats], Errors]) -> Curve:
 def least_squares_curve(setting: Setting) -> Floats | None:
     ridge = setting.options.get("ridge", 0)
     has_ridge = is_traced(ridge) or bool(ridge)
-    if setting.measure not in _ERRORS and (setting.measure != "min_stability" or has_ridge):
+    if setting.measure == "min_stability" and not has_ridge:
+        return _common_stability(setting.data, setting.alphas, setting.fit_bias, setting.n)
+    if setting.measure not in _ERRORS:
         return None
     if has_ridge and setting.n is None:
         raise NotCoveredError(
@@ -338,9 +358,7 @@ def least_squares_curve(setting: Setting) -> Floats | None:
     fit = least_squares(
         model_of(setting.data), setting.alphas, float(ridge or 0) / (setting.n or 1)
     )
-    return getattr(
-        fit, "common_stability" if setting.measure == "min_stability" else setting.measure
-    )
+    return getattr(fit, setting.measure)
 
 
 def optimal_curve(setting: Setting) -> Floats | None:

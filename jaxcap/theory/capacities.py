@@ -24,6 +24,7 @@ from jaxcap.theory._tools import (
 )
 from jaxcap.theory._tracing import never_traced
 from jaxcap.theory.gardner import gardner_capacity
+from jaxcap.theory.intervals import checked_rsb
 
 _REACH = 8.0  # Φ rounds to 1 not far beyond this
 _WHOLE_SUBSPACE = 1e100  # a larger radius changes nothing, but its square would overflow
@@ -141,8 +142,6 @@ def gardner_min_error(alpha: ArrayLike, kappa: ArrayLike = 0.0, rsb: int = 0) ->
         Gardner and Derrida, J. Phys. A 21, 271 (1988). Erichsen and Theumann,
         J. Phys. A 26, L61 (1993).
     """
-    if rsb not in (0, 1):
-        raise ValueError(f"rsb must be 0 or 1, not {rsb!r}")
     alpha, kappa = np.broadcast_arrays(loads(alpha), checked("kappa", kappa))
 
     def cost(gap: np.ndarray) -> np.ndarray:
@@ -151,7 +150,7 @@ def gardner_min_error(alpha: ArrayLike, kappa: ArrayLike = 0.0, rsb: int = 0) ->
 
     gap = bisect(cost, np.zeros_like(kappa), abs(kappa) + GAUSSIAN_REACH)
     error = np.where(alpha * square_shortfall(kappa) > 1, scipy.special.ndtr(kappa - gap), 0)
-    if rsb == 1:
+    if checked_rsb(rsb):
         error = np.vectorize(_break_symmetry, otypes=[float])(alpha, kappa, gap, error)
     return result(error)
 

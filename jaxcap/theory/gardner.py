@@ -15,6 +15,7 @@ from jaxcap.theory._tools import (
     bisect,
     checked,
     density,
+    elementwise,
     loads,
     result,
     shortfall,
@@ -22,11 +23,13 @@ from jaxcap.theory._tools import (
     stability_levels,
 )
 from jaxcap.theory._tracing import is_jax, never_traced, only_where, safe_root, special, xp
+from jaxcap.theory.intervals import capacity, checked_rsb
 from jaxcap.theory.model import (
     LabelModel,
     NotCoveredError,
     TaskLike,
     data_model,
+    input_variance,
     is_noiseless,
     label_signal,
     margin_cost,
@@ -41,6 +44,7 @@ from jaxcap.theory.volumes import binary_capacity
 @standard_arithmetic
 def gardner_capacity(
     kappa: ArrayLike = 0.0,
+    rsb: int = 0,
     *,
     input_mean: ArrayLike = 0.0,
     label_mean: ArrayLike = 0.0,
@@ -59,6 +63,8 @@ def gardner_capacity(
 
     Args:
         kappa: the minimum stability.
+        rsb: the steps of replica symmetry breaking. 1 lowers the bound for a negative κ to a
+            prediction. It needs plain random labels, and cannot be traced.
         input_mean: the mean of ±1 inputs with random labels, as in `tasks.random`.
         label_mean: the mean of those labels. Unlike a task's, both means may be arrays.
         fit_bias: whether the unit has a bias.
@@ -88,6 +94,15 @@ def gardner_capacity(
     kappa, data = checked("kappa", kappa), _with_means(task, input_mean, label_mean)
     fixed = _share_of_fixed_signs(signs)
     has_signs = is_jax(fixed) or fixed > 0
+    if checked_rsb(rsb):
+        if is_jax(kappa):
+            raise TypeError("gardner_capacity cannot be traced with rsb=1")
+        formula = "the capacity with rsb=1"
+        refuse(data, formula, "teacher", "mixture", "random_features")
+        refuse(data, formula, "covariance", "input_mean", "label_mean")
+        if has_signs or fit_bias or is_binary(weights):
+            raise NotCoveredError(f"{formula} does not cover signs, a bias or ±1 weights")
+        return elementwise(lambda k: capacity([(1, [(k, np.inf)])], k < 0), kappa)
     if is_binary(weights):
         formula = "the capacity of ±1 weights"
         refuse(data, formula, "teacher", "mixture", "random_features")
@@ -129,8 +144,7 @@ def _with_means(task: TaskLike, input_mean: ArrayLike, label_mean: ArrayLike) ->
 def _storage_capacity(kappa: Floats, data: DataModel, fit_bias: bool) -> Floats:
     """For random labels, at the best shift of the field."""
     mean, label_mean = data.input_mean, data.label_mean
-    variance = {"binary": 1 - mean**2, "gaussian": 1, "sparse": mean * (1 - mean)}
-    k = kappa / xp.sqrt(variance[data.inputs])
+    k = kappa / xp.sqrt(input_variance(data))
     on, off = (1 + label_mean) / 2, (1 - label_mean) / 2
     reach = abs(k) + GAUSSIAN_REACH
     shift = bisect(lambda v: off * shortfall(k + v) - on * shortfall(k - v), -reach, reach)

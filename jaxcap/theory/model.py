@@ -111,6 +111,11 @@ def refuse(data: DataModel, formula: str, *names: str) -> None:
             raise NotCoveredError(f"{formula} does not cover a task with {name}")
 
 
+def input_variance(data: DataModel) -> Numbers:
+    mean = data.input_mean
+    return {"binary": 1 - mean**2, "gaussian": 1, "sparse": mean * (1 - mean)}[data.inputs]
+
+
 def white_model(task: TaskLike, formula: str) -> TaskModel:
     """`model_of`, for a formula that needs uncorrelated inputs."""
     refuse(data_model(task), formula, "covariance", "random_features")

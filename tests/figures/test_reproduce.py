@@ -67,7 +67,8 @@ def test_only_the_papers_known_errors_fail(figures):
         (f.name, c.statement) for f in figures.values() for c in f.claims if c.verdict != "holds"
     ]
     assert other[0] == ("coombes-1", "Eq. 6 has its fixed point with the printed ε = 2 and λ = 0.1")
-    assert [name for name, _ in other[1:]] == ["flake-measured"] * 4
+    assert other[1] == ("coombes-2", "The Inverse-Hebb matrix is also a projector")
+    assert [name for name, _ in other[2:]] == ["flake-measured"] * 4
     assert {claim.verdict for claim in figures["flake-measured"].claims} == {"fails"}
 
 
@@ -93,6 +94,8 @@ def test_a_wrong_rule_fails_the_claims(name, monkeypatch):
     for by_label in (coombes.CLOSED_FORMS, coombes.STABLE_RULES):
         for label in by_label:
             monkeypatch.setitem(by_label, label, "hebb")
+    for check in ("check_stabilisation", "check_matrices"):  # these use no rule
+        monkeypatch.setattr(coombes.remarks, check, lambda _: [])
     verdicts = [claim.verdict for claim in jaxcap.reproduce(name).claims]
     assert verdicts.count("fails") >= len(verdicts) / 2
 
@@ -149,3 +152,11 @@ def test_the_command_refuses_bad_input_before_any_work(arguments, message, capsy
     assert message in error
     assert error.count("\n") == 1
     assert not Path("figures").exists()
+
+
+@pytest.mark.slow
+def test_the_remarks_iterate_the_same_equation_as_the_rule():
+    z = coombes.remarks._sets(np.random.default_rng(0), 41)[0, :32]
+    gamma = coombes.remarks._stabilised(np.random.default_rng(0), 0.8)[1][0]
+    fit = jaxcap.rules.stabilize(z[:, 1:], z[:, 0], initial=z[:, 0] @ z[:, 1:])
+    np.testing.assert_allclose(gamma, jaxcap.stabilities(fit, z[:, 1:], z[:, 0]), atol=0.02)

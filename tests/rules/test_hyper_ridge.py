@@ -20,16 +20,6 @@ def test_learns_the_papers_functions_from_any_key(task):
         assert_array_equal(fit.predict(task.x), task.y)
 
 
-def test_the_tasks_are_the_functions_that_the_papers_weights_compute():
-    for task, weights, threshold in [
-        (tasks.xor(), [2, 2], 2),
-        (tasks.count(4, 3), [2] * 4, 6),
-        (tasks.symmetry(5), [1, 2, 0, -2, -1], 0),
-        (tasks.negate(3, 1), [2, 0, 2, 0], 2),
-    ]:
-        assert_array_equal(np.abs(task.x @ weights - threshold) < 1, task.y > 0)
-
-
 @pytest.mark.parametrize("rule", [rules.hyper_ridge, rules.gaussian_bump])
 @pytest.mark.slow
 def test_reports_that_it_did_not_store_parity(rule):
@@ -52,10 +42,26 @@ def test_stability_is_the_distance_to_the_nearer_face():
     assert_allclose(jaxcap.stabilities(fit, x, [1, -1, 1, 1]), [0.25, 2, -1, 0])
 
 
-@pytest.mark.parametrize(("d", "load"), [(20, 3.0), (50, 3.2)])
+@pytest.mark.parametrize(("d", "load"), [(20, 3.2), (100, 3.6), (200, 3.65)])
 @pytest.mark.slow
 def test_median_stored_load(d, load):
-    curve = jaxcap.capacity_curve(n=d, alphas=[load], trials=60, unit="hyper_ridge")
+    curve = jaxcap.capacity_curve(n=d, alphas=[load], trials=1200 // d + 10, unit="hyper_ridge")
     assert not curve.exact
     assert "lower bound" in repr(curve)
     assert curve.fraction[0] >= 0.5
+    assert curve.plot().lines[-1].get_xdata()[0] == pytest.approx(3.8867, abs=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
+def test_message_passing_takes_masks_and_any_number_of_patterns(dtype):
+    rng = np.random.default_rng(0)
+    x, y = (3 + rng.normal(size=(300, 40))).astype(dtype), rng.choice([-1, 1], 300)
+    for rows in (1, 2, 10, 41, 120):
+        fit = rules.hyper_ridge(x, y, np.arange(300) < rows)
+        assert fit.status == Status.OK
+        assert fit.steps <= 2000  # so Adam was not needed
+        assert_array_equal(fit.predict(x[:rows]), y[:rows])
+    # Far beyond capacity a failed search must still leave a good attempt.
+    error = jaxcap.training_error(rules.hyper_ridge(x, y), x, y)
+    assert error < jaxcap.training_error(rules.pseudo_inverse(x, y, fit_bias=True), x, y)

@@ -1,3 +1,4 @@
+import functools
 import math
 from functools import cache, partial
 
@@ -5,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import jaxcap
 from jaxcap import theory as t
-from tests.helpers import reference
+from tests.helpers import assert_mean, reference
 from tests.theory import by_scipy
 
 TABLES = reference("theory")
@@ -131,3 +133,26 @@ def test_fractions_equal_the_exact_counts_far_into_the_tail(d):
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("row", reference("gibbs")["feature_matrix"])
+def test_the_feature_matrix_on_biased_patterns(row):
+    inputs = (
+        "binary" if row["input_variance"] == pytest.approx(1 - row["input_mean"] ** 2) else None
+    )
+    means = {name: row[name] for name in ("input_mean", "label_mean")}
+    task = jaxcap.tasks.random(
+        **means, inputs=inputs or ("gaussian" if row["input_variance"] == 1 else "sparse")
+    )
+    rule = functools.partial(jaxcap.rules.feature_matrix, fit_bias=row["fit_bias"])
+    result = jaxcap.sweep(rule, n=row["n"], alphas=[0.1, row["alpha"]], trials=10, task=task)
+    assert_mean(result["min_stability"][0, 1], row["kappa"])
+    drawn = [
+        line
+        for line in result.plot("min_stability", theory=True).lines
+        if len(line.get_xdata()) > 9
+    ]
+    assert np.interp(row["alpha"], *drawn[0].get_data()) == pytest.approx(row["kappa"], 1e-3)
+    limit = t.feature_matrix_stability(row["alpha"], task=task, fit_bias=row["fit_bias"])
+    taken_up = row["label_mean"] * (row["fit_bias"] or row["input_mean"] != 0)
+    assert_allclose(limit**2 * (1 - taken_up**2), row["input_variance"] * (1 / row["alpha"] - 1))
