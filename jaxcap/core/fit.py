@@ -36,6 +36,17 @@ class StatusCode(enum.IntEnum):
 class Status(StatusCode):
     """How a fit ended. Compiled code cannot raise exceptions, so failure is reported as a status.
 
+    Attributes:
+        OK: the fit is what its rule promises.
+        MAX_STEPS: the rule reached its step limit first.
+        DIVERGED: the iteration ran away, and the weights are worthless.
+        RANK_DEFICIENT: the patterns are linearly dependent. The fit is still usable.
+        NOT_SEPARABLE: no weights store the set, and that has been proved.
+        NON_FINITE: a NaN or an infinity arose, and the weights are zero.
+        IMPRECISE: rounding errors may have decided the answer.
+        UNBOUNDED: the loss has no minimum, since it falls for ever as the weights grow.
+        NOT_MIXED: a sampler's chains disagree, so the weights are no fair draw.
+
     >>> jaxcap.Status(1), jaxcap.Status(1).remedy
     (<Status.MAX_STEPS: 1>, 'raise the step limit; the set may not be storable')
     """
@@ -48,6 +59,7 @@ class Status(StatusCode):
     NON_FINITE = 5
     IMPRECISE = 6
     UNBOUNDED = 7
+    NOT_MIXED = 8
 
     @property
     def remedy(self) -> str:
@@ -64,6 +76,7 @@ class Status(StatusCode):
             ),
             Status.IMPRECISE: "precision ran out; use float64, or standardise the columns of x",
             Status.UNBOUNDED: "the weights grow without bound; add a positive penalty",
+            Status.NOT_MIXED: "raise legs or the temperature; in a glassy phase no run may mix",
         }[self]
 
 

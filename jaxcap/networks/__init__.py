@@ -2,11 +2,13 @@
 
 from jaxcap.networks.basins import Basins, basins
 from jaxcap.networks.couplings import stabilities, store
-from jaxcap.networks.dynamics import Recall, RecallStatus, RecordedRecall, recall
+from jaxcap.networks.dynamics import RecallStatus
 from jaxcap.networks.grown import Network, grow
 from jaxcap.networks.modern import Dense, Softmax, dense, softmax
+from jaxcap.networks.own import from_function
 from jaxcap.networks.pairwise import Memory, Sparse
 from jaxcap.networks.phases import PhaseDiagram, phase_diagram
+from jaxcap.networks.recall import Recall, RecallHistory, RecordedRecall, recall
 from jaxcap.networks.sanger import Features, sanger
 
 __all__ = [
@@ -17,12 +19,14 @@ __all__ = [
     "Network",
     "PhaseDiagram",
     "Recall",
+    "RecallHistory",
     "RecallStatus",
     "RecordedRecall",
     "Softmax",
     "Sparse",
     "basins",
     "dense",
+    "from_function",
     "grow",
     "phase_diagram",
     "recall",

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,8 @@ from jaxcap.networks.pairwise import Memory
 from jaxcap.results import files, plotting
 from jaxcap.rules._names import Rules
 
-_RECALLED = 0.9  # the overlap from which a pattern counts as recalled
+_USUAL_OVERLAP, _ROUNDING = 0.9, 1e-6
+_MEASURES = "overlap", "recalled"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -57,7 +59,7 @@ class Basins(MemoryResult):
 
     @property
     def recalled(self) -> np.ndarray:
-        """The fraction of the cues that end with an overlap of at least 0.9."""
+        """The fraction of the cues that end with an overlap of at least `min_overlap`."""
         return self["recalled"]
 
     def _axis_label(self, name: str) -> str:
@@ -73,6 +75,7 @@ class Basins(MemoryResult):
 class _Cueing:
     noise: np.ndarray
     max_steps: Count
+    min_overlap: float
     cues: int = static()
     is_synchronous: bool = static()
 
@@ -90,6 +93,7 @@ def basins(
     seed: int = 0,
     dynamics: str = "asynchronous",
     max_steps: int = 100,
+    min_overlap: float = _USUAL_OVERLAP,
     checkpoint: files.PathLike | None = None,
     grid: Mapping[str, ArrayLike] | None = None,
     measures: OwnMeasures | None = None,
@@ -97,7 +101,8 @@ def basins(
     """Store, cue and recall at every load and level of noise.
 
     Args:
-        rules: as in `sweep`, and also "storkey", "dreaming", "covariance", "dense" and "softmax".
+        rules: as in `sweep`, and also "storkey", "dreaming", "covariance", "dense" and "softmax",
+            or a memory of your own from `from_function`.
             Give options as in `partial(networks.dense, degree=4)` or `partial(networks.store,
             rule="dreaming", sleep=10)`.
         n, alphas, trials, seed, checkpoint: as in `sweep`.
@@ -107,6 +112,7 @@ def basins(
         task: as in `sweep`. The patterns are its inputs, +1 where positive. A softmax memory takes
             real inputs as they are, its noise flips their signs, and its overlap is the cosine.
         dynamics, max_steps: as in `recall`.
+        min_overlap: the overlap from which a cue counts as recalled. 1 asks for every bit.
         grid: `{option: values}` for `n` and the numbers of the rules or the task, as in `sweep`.
         measures: more measures, as `{name: function(state, pattern)}`, of each final state and the
             pattern that was cued. They are averaged over the cues. A function with a parameter
@@ -121,12 +127,14 @@ def basins(
     """
     loads = {"n": n, "alphas": alphas, "patterns": patterns}
     experiment = memory_experiment(
-        rules, task, "noise", **loads, grid=grid, measures=measures, seed=seed
+        rules, task, "noise", **loads, grid=grid, measures=measures, seed=seed, recorded=_MEASURES
     )
     levels = flat_list("noise", noise, probability)
     cues, max_steps = whole_number("cues", cues), step_count("max_steps", max_steps)
-    protocol = _Cueing(levels, max_steps, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
-    settings = {"cues": cues, "dynamics": dynamics, "max_steps": max_steps}
+    least = probability("min_overlap", min_overlap)
+    protocol = _Cueing(levels, max_steps, least, cues, choice("dynamics", dynamics, IS_SYNCHRONOUS))
+    settings: dict[str, Any] = {"cues": cues, "dynamics": dynamics, "max_steps": max_steps}
+    settings["min_overlap"] = None if least == _USUAL_OVERLAP else least
     empty = functools.partial(Basins, noise=levels)
     work = Work(_run_trial, protocol, cues * len(levels), max_steps)
     return run_memories(experiment, empty, work, settings, trials, checkpoint)
@@ -145,7 +153,7 @@ def _run_trial(
         dynamics = Dynamics(memory, order_key)
         end, _ = evolve(dynamics, cues.T, protocol.max_steps, protocol.is_synchronous)
         overlaps = memories.overlaps(states := end.states.T.reshape(is_flipped.shape), cued)
-        recalled = jnp.mean(overlaps >= _RECALLED, axis=-1, dtype=cued.dtype)
+        recalled = jnp.mean(overlaps > protocol.min_overlap - _ROUNDING, axis=-1, dtype=cued.dtype)
         own = memories.own_measures(memory, states, cued)
         return own | {"overlap": overlaps.mean(axis=-1), "recalled": recalled}
 

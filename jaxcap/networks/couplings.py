@@ -23,9 +23,11 @@ from jaxcap.engine.program import Program, over
 from jaxcap.engine.run import run_each
 from jaxcap.networks._states import as_couplings, as_states, without_diagonal
 from jaxcap.networks.modern import Dense, Softmax, as_degree, as_similarity, dense, softmax
+from jaxcap.networks.own import ByLoad, OwnMemory
 from jaxcap.networks.pairwise import Memory, Pairwise, Sparse
 from jaxcap.numerics.least_squares import noise_floor
 from jaxcap.numerics.linalg import svd
+from jaxcap.rules._contract import check_padding
 from jaxcap.rules._names import RuleLike, bind, unwrapped
 from jaxcap.rules._rule import DEFINITIONS, Definition, Facts, Rule
 
@@ -108,11 +110,22 @@ def _softmax(patterns: Patterns, *, beta: Scalar = 1.0, similarity: str | None =
     return Softmax(patterns.x, beta, similarity == "distance", patterns.mask)
 
 
-def memory_rule(rule: Rule, p: int, n: int, dtype: Any, key: Array | None = None) -> Rule:
-    """Traced for a memory of `p` patterns on `n` nodes."""
+def memory_rule(
+    rule: Rule, counts: np.ndarray, n: int, dtype: Any, key: Array | None = None
+) -> Rule:
+    """Traced for memories of so many patterns on `n` nodes."""
     if rule.fit_bias:
         raise ValueError("a memory has no thresholds, so its rule cannot take fit_bias=True")
-    return rule.traced(p, n - 1, dtype, key)
+    if rule.definition is None and isinstance(rule.own.func, OwnMemory):
+        return Rule({}, ByLoad.of(rule.own, counts, n, dtype, key))
+    traced = rule.traced(p := int(counts.max()), n - 1, dtype, key)
+    check_padding(rule, traced, int(counts.min()), p, n - 1, dtype)
+    return traced
+
+
+def is_whole(rule: Rule) -> bool:
+    """Whether a traced rule gives all the couplings at once, and not node by node."""
+    return bool(rule.facts.couplings or rule.facts.makes_memory or isinstance(rule.own, ByLoad))
 
 
 def build(
@@ -121,11 +134,13 @@ def build(
     """The memory of the patterns in `mask`, and each node's status."""
     n, kept = states.shape[1], states * mask[:, None]
     statuses = jnp.zeros(n, jnp.int32)
+    if isinstance(rule.own, ByLoad):
+        rows = rule.own.couplings(states, mask.sum(dtype=int), key)
+        return Pairwise(rows), first_status((~_is_bounded(rows), Status.NON_FINITE))
     if rule.definition is not None and rule.facts.makes_memory:
         memory: Any = rule.apply(rule.definition.learn, Patterns(kept, kept[:, 0], mask))
         if isinstance(memory, Pairwise):
-            is_bounded = jnp.abs(memory.couplings) <= np.finfo(np.float32).max  # in any precision
-            statuses = first_status((~is_bounded.all(axis=1), Status.DIVERGED))
+            statuses = first_status((~_is_bounded(memory.couplings), Status.DIVERGED))
         return memory, statuses
     if rule.facts.couplings:
         rows = without_diagonal(rule.facts.couplings(kept, mask.sum(dtype=states.dtype), key))
@@ -133,6 +148,11 @@ def build(
         arguments = rule, states, mask, key
         rows, statuses = over(vectorize, lambda node: fit_node(arguments, key, node), jnp.arange(n))
     return Pairwise(rows if rule.facts.has_field_scale else with_unit_field(rows, kept)), statuses
+
+
+def _is_bounded(couplings: Array) -> Array:
+    """For each node, in any precision."""
+    return jnp.all(jnp.abs(couplings) <= np.finfo(np.float32).max, axis=1)
 
 
 def with_unit_field(couplings: Array, states: Array) -> Array:
@@ -190,9 +210,9 @@ def store(
     (p, n), dtype = states.shape, states.dtype
     remedy = "use fewer nodes, or for Hebb's rule dense(patterns, degree=2)"
     memory.check(dtype.itemsize * n * n, "the couplings need", remedy)
-    bound = memory_rule(bind(as_builder(rule), **options), p, n, dtype, key)
+    bound = memory_rule(bind(as_builder(rule), **options), np.array([p]), n, dtype, key)
     arguments = bound, states, np.ones(p, bool), key
-    if bound.facts.couplings or bound.facts.makes_memory or is_transformed(arguments):
+    if is_whole(bound) or is_transformed(arguments):
         found, statuses = call(_stored, *arguments, optimise=not is_small(n * max(n, p)))
     else:
         program = Program(fit_node, arguments)

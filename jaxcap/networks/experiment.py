@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, ShapeDtypeStruct
 
 from jaxcap.compiling import memory
@@ -16,7 +17,7 @@ from jaxcap.core.fit import LEFT_OUT_OF_MEANS, has_broken_down, has_failed, warn
 from jaxcap.core.norms import unit_length
 from jaxcap.core.precision import target
 from jaxcap.core.random import seed_key
-from jaxcap.core.task import Task
+from jaxcap.core.task import DataModel, Task
 from jaxcap.core.types import PyTree, is_traced, pytree, static
 from jaxcap.engine.program import Program, Trial, over, trial_set
 from jaxcap.engine.run import run
@@ -28,10 +29,14 @@ from jaxcap.networks.couplings import as_builder, build, memory_rule
 from jaxcap.networks.dynamics import stretch_of
 from jaxcap.networks.modern import Dense
 from jaxcap.networks.pairwise import Memory
+from jaxcap.results.curves import Selection
 from jaxcap.results.files import PathLike
-from jaxcap.rules._contract import check_padding
+from jaxcap.results.plotting import Axes
 from jaxcap.rules._names import bind_all
 from jaxcap.rules._rule import Rule
+from jaxcap.theory.memory import sparse_capacity, sparse_retrieval
+
+LINES = "#FF5A36"  # the colour of theory on a map
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,6 +63,45 @@ class MemoryResult(OverRules):
         if varying and not (x or y):
             return varying
         return super()._drawn_axes(x or list(self.axes)[-2], y, at)
+
+    def _sparse(self, at: Selection) -> tuple[float, float] | None:
+        """The coding level and threshold of a covariance memory whose theory is known."""
+        rule, model = self._rule_at(at), self._white_model(at)
+        if not (rule and model and rule.definition and rule.name == "covariance"):
+            return None
+        mean, given = model.input_mean, rule.options
+        f = {"binary": (1 + mean) / 2, "sparse": mean, "gaussian": scipy.special.ndtr(mean)}[
+            model.inputs
+        ]
+        if not (0 < f < 1 and np.isclose(given["coding_level"] or f, f)):
+            return None
+        return f, 0.5 - f if given["threshold"] is None else given["threshold"]
+
+    def _white_model(self, at: Selection) -> DataModel | None:
+        model = (task := self._task_at(at)) and task._model()
+        return model if model and model.name == "random" and model.covariance is None else None
+
+    def _loads(self, at: Selection, values: dict[str, Any]) -> np.ndarray:
+        return values["alpha"] if self.patterns is None else values["patterns"] / self._n_at(at)
+
+    def _theory(self, name: str, at: Selection, values: dict[str, Any]) -> np.ndarray | None:
+        """That of a covariance memory, which holds where the last axis is zero."""
+        if name != "overlap" or (numbers := self._sparse(at)) is None:
+            return None
+        axis, levels = list(self.axes.items())[-1]
+        level = values[axis] if axis in values else levels[at[axis]]
+        return np.where(
+            level == 0, sparse_retrieval(self._loads(at, values), *numbers).overlap, np.nan
+        )
+
+    def _draw_map_theory(self, ax: Axes, name: str, drawn: list[str], at: Selection) -> bool:
+        if drawn != list(self.axes)[-2:] or (numbers := self._sparse(at)) is None:
+            return False
+        load = sparse_capacity(*numbers) * (1 if self.patterns is None else self._n_at(at))
+        ax.autoscale(False)
+        ax.plot(load, 0, "^", color=LINES, label=f"capacity at the threshold {numbers[1]:.3g}")
+        ax.legend(fontsize=7, loc="upper right")
+        return True
 
     def _summary(self, own: str) -> str:
         sizes = [self._described_grid(), f"{self.alphas.shape[-1]} loads", own]
@@ -161,7 +205,7 @@ class Work(NamedTuple):
 def memory_experiment(rules: Any, task: str | Task, own_axis: str, **shared: Any) -> Experiment:
     if (shared["alphas"] is None) == (shared["patterns"] is None):
         raise ValueError("give either alphas, which are loads P/N, or patterns, the numbers P")
-    shared |= {"axes": [own_axis, "patterns", "memory"], "recorded": ["overlap", "recalled"]}
+    shared["axes"] = [own_axis, "patterns", "memory"]
     return Experiment.checked(bind_all(rules, named=as_builder), as_task(task), **shared)
 
 
@@ -212,8 +256,7 @@ def _program(experiment: Experiment, given: Rule, point: Point, work: Work) -> P
     numbers = n * (n * has_matrix + p)
     memory.check_trial(size := 4 * (numbers + n * work.cues))
 
-    traced, state = memory_rule(rule, p, n, dtype), ShapeDtypeStruct((n,), dtype)
-    check_padding(rule, traced, int(counts.min()), p, n - 1, dtype)
+    traced, state = memory_rule(rule, counts, n, dtype), ShapeDtypeStruct((n,), dtype)
     couplings = ShapeDtypeStruct((n, n), dtype) if has_matrix else None
     measures = traced_measures(experiment.measures, state, state, couplings=couplings)
     is_biased = model is None or bool(model.input_mean != 0)

@@ -97,6 +97,11 @@ class Dense(Memory):
     def _asynchronous(self, order: Array, cues: int) -> Update:
         return self._by_blocks(order) if self.degree == 2 else self._by_nodes(order)
 
+    def _energy(self, states: Array) -> Array:
+        total = jnp.sum((self.patterns @ states / self.n) ** self.degree, axis=0)
+        diagonal = self._count() / self.n if self.degree == 2 else 0  # which a matrix leaves out
+        return (diagonal - total) / self.degree
+
     def _count(self) -> Array:
         return jnp.abs(self.patterns[:, 0]).sum()
 
@@ -222,17 +227,31 @@ class Softmax(Memory):
         """The number of nodes."""
         return self.patterns.shape[-1]
 
-    def _blend(self, states: Array, is_known: Array | None = None) -> Array:
-        """The patterns, weighted by their similarity to the states on the known nodes."""
-        # Distances are taken from one of the patterns, so that an offset does not round them away.
-        origin = self.by_distance * self.patterns[0]
+    def _scores(self, states: Array, origin: Array, is_known: Array | None = None) -> Array:
+        """Each pattern's similarity to the states on the known nodes, as seen from the origin."""
         rows, states = self.patterns - origin, states - origin[:, None]
         known = jnp.ones_like(states[:, :1]) if is_known is None else is_known.astype(states.dtype)
         scores = rows @ (states * known) - self.by_distance * (rows**2 @ known) / 2
-        if self.is_stored is not None:
-            scores = jnp.where(self.is_stored[:, None], scores, -jnp.inf)
+        return (
+            scores
+            if self.is_stored is None
+            else jnp.where(self.is_stored[:, None], scores, -jnp.inf)
+        )
+
+    def _sharpened(self, scores: Array) -> Array:
         beta = jnp.minimum(self.beta, jnp.finfo(scores.dtype).max).astype(scores.dtype)
-        return self.patterns.T @ jax.nn.softmax(beta * (scores - scores.max(axis=0)), axis=0)
+        return beta * (scores - scores.max(axis=0))
+
+    def _blend(self, states: Array, is_known: Array | None = None) -> Array:
+        """The patterns, weighted by their similarity to the states."""
+        # Distances are taken from one of the patterns, so that an offset does not round them away.
+        scores = self._scores(states, self.by_distance * self.patterns[0], is_known)
+        return self.patterns.T @ jax.nn.softmax(self._sharpened(scores), axis=0)
+
+    def _energy(self, states: Array) -> Array:
+        scores = self._scores(states, jnp.zeros_like(self.patterns[0]))
+        soft_max = scores.max(axis=0) + jax.nn.logsumexp(self._sharpened(scores), 0) / self.beta
+        return jnp.mean(states**2, axis=0) / 2 - soft_max / self.n
 
     def _synchronous(self) -> Update:
         return Update(lambda states, _, noise: (self._blend(states) + noise, ()))

@@ -46,6 +46,10 @@ class Memory(abc.ABC):
     def _asynchronous(self, order: Array, cues: int) -> Update:
         """The nodes one by one, in this order."""
 
+    @abc.abstractmethod
+    def _energy(self, states: Array) -> Array:
+        """Per node, for each cue."""
+
     def _noise(self, key: Array, shape: tuple[int, ...], temperature: Array) -> Array:
         """With a field h, a node is then +1 with the probability (1 + tanh(h/T))/2."""
         return temperature / 2 * jax.random.logistic(key, shape, jnp.float32)
@@ -144,6 +148,10 @@ class Pairwise(Memory):
     def _linear(self) -> tuple[Array, Array]:
         """The matrix and the bias that give the fields of ±1 states."""
         return self.couplings, jnp.zeros((self.n, 1), self._dtype)
+
+    def _energy(self, states: Array) -> Array:
+        shown = self._shown(states)
+        return -jnp.mean(shown * (self.couplings @ shown), axis=0) / 2
 
     def _tie(self) -> Array:
         # From the whole matrix, since a row that should be zero holds nothing but rounding.

@@ -11,13 +11,20 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxcap.core.checks import choice, flat_list, non_negative, whole_number
+from jaxcap.core.checks import choice, flat_list, nan_unless, non_negative, whole_number
 from jaxcap.core.task import Task
 from jaxcap.core.types import ArrayLike, pytree, static
 from jaxcap.engine.program import trial_keys
 from jaxcap.experiments.measures import OwnMeasures
 from jaxcap.networks.dynamics import IS_SYNCHRONOUS, Dynamics, evolve
-from jaxcap.networks.experiment import Memories, MemoryResult, Work, memory_experiment, run_memories
+from jaxcap.networks.experiment import (
+    LINES,
+    Memories,
+    MemoryResult,
+    Work,
+    memory_experiment,
+    run_memories,
+)
 from jaxcap.networks.pairwise import Memory
 from jaxcap.results.curves import Selection
 from jaxcap.results.files import PathLike
@@ -25,12 +32,12 @@ from jaxcap.results.plotting import Axes
 from jaxcap.rules._names import Rules
 from jaxcap.theory.memory import hebb
 
-_LINES = "#FF5A36"
+_MEASURES = {"overlap": "overlap $m$", "q": "Edwards–Anderson $q$", "energy": "energy per node"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PhaseDiagram(MemoryResult):
-    """`result["overlap"]` has shape (memory, alpha, temperature, trial).
+    """The measures "overlap", "q" and "energy" have shape (memory, alpha, temperature, trial).
 
     The axes of a grid come after the memory's. "status" is as in `Basins`. The plot's theory is
     replica-symmetric, and is known for Hebb's rule, the dreaming kernel and the Feature Matrix, on
@@ -57,22 +64,21 @@ class PhaseDiagram(MemoryResult):
 
     def _sleep(self, at: Selection) -> float | None:
         """That of the dreaming kernel which this memory is, if it is one and has a theory."""
-        rule, task = self._rule_at(at), self._task_at(at)
-        model = task._model() if task else None
-        is_unbiased = model and model.name == "random" and model.input_mean == 0
-        is_white = model and model.covariance is None
-        return rule.facts.sleep(rule.options) if rule and is_unbiased and is_white else None
+        rule, model = self._rule_at(at), self._white_model(at)
+        return rule.facts.sleep(rule.options) if rule and model and model.input_mean == 0 else None
+
+    def _axis_label(self, name: str) -> str:
+        return _MEASURES.get(name) or super()._axis_label(name)
 
     def _theory(self, name: str, at: Selection, values: dict[str, Any]) -> np.ndarray | None:
-        if name != "overlap" or (sleep := self._sleep(at)) is None:
-            return None
-        alphas = values["alpha"] if self.patterns is None else values["patterns"] / self._n_at(at)
-        overlaps = hebb.retrieval(alphas, values["temperature"], sleep).overlap
-        return np.where(alphas < _most_load(sleep), overlaps, np.nan)
+        if name not in ("overlap", "q") or (sleep := self._sleep(at)) is None:
+            return super()._theory(name, at, values)
+        found = hebb.retrieval(alphas := self._loads(at, values), values["temperature"], sleep)
+        return np.where(alphas < _most_load(sleep), getattr(found, name), np.nan)
 
     def _draw_map_theory(self, ax: Axes, name: str, drawn: list[str], at: Selection) -> bool:
         if drawn != list(self.axes)[-2:] or (sleep := self._sleep(at)) is None:
-            return False
+            return super()._draw_map_theory(ax, name, drawn, at)
         ax.set_ylim(bottom=max(ax.get_ylim()[0], 0))
         temperatures = np.linspace(0, 1, 21 if sleep else 41)
         ends = np.minimum(hebb.capacity(temperatures, sleep), _most_load(sleep))
@@ -85,12 +91,30 @@ class PhaseDiagram(MemoryResult):
         ax.autoscale(False)
         unit = 1 if self.patterns is None else self._n_at(at)
         for label, dash, loads, heights in lines:
-            ax.plot(loads * unit, heights, dash, color=_LINES, label=label)
+            ax.plot(loads * unit, heights, dash, color=LINES, label=label)
+        if not sleep:
+            _name_phases(ax, unit)
         ax.legend(fontsize=7, loc="center right")
         return True
 
     def __repr__(self) -> str:
         return self._summary(f"{len(self.temperatures)} temperatures")
+
+
+def _name_phases(ax: Axes, unit: int) -> None:
+    """Each name stands in the middle of what the picture shows of its phase of Hebb's memory."""
+    x, y = np.meshgrid(*(np.linspace(*ends, 23)[2:-2] for ends in (ax.get_xlim(), ax.get_ylim())))
+    has_retrieval = x / unit < hebb.capacity(y[:, :1])
+    is_hot = y > 1 + np.sqrt(abs(x) / unit)
+    phases = {
+        "retrieval": has_retrieval,
+        "spin glass": ~has_retrieval & ~is_hot,
+        "paramagnet": is_hot,
+    }
+    for name, where in phases.items():
+        if where.mean() > 0.03:
+            box = {"color": "white", "alpha": 0.7, "lw": 0, "pad": 1.5}
+            ax.text(x[where].mean(), y[where].mean(), name, ha="center", size=8, bbox=box)
 
 
 def _most_load(sleep: float) -> float:
@@ -123,7 +147,12 @@ def phase_diagram(
     grid: Mapping[str, ArrayLike] | None = None,
     measures: OwnMeasures | None = None,
 ) -> PhaseDiagram:
-    """Start from a stored pattern at every load and temperature, and measure the overlap with it.
+    """Start from a stored pattern at every load and temperature, and measure the state that follows.
+
+    The "overlap" with that pattern is the mean over the second half of the run. "q" is the
+    Edwards-Anderson parameter, the squared mean state of a node. It is measured as the product of
+    the means over the first and the last third of that half, so that thermal noise adds no bias.
+    The "energy" is that of the last state s, which for couplings J is −sᵀJs/2N.
 
     The memories are as `store`, `dense` and `softmax` make them, which sets the scale of the
     temperature.
@@ -132,8 +161,8 @@ def phase_diagram(
         memories: as `rules` in `basins`.
         n, alphas, patterns, trials, task, seed, checkpoint, grid: as in `basins`.
         temperatures: zero or above. Within a trial they share their random numbers.
-        sweeps: how often every node is updated. The overlap is the mean over the second half.
-        cues: how many stored patterns each memory starts from. Their overlaps are averaged.
+        sweeps: how often every node is updated. With fewer than 3, q is NaN.
+        cues: how many stored patterns each memory starts from. Their measures are averaged.
         dynamics: as in `recall`.
         measures: as in `basins`, but averaged over the same sweeps as the overlap.
 
@@ -149,7 +178,14 @@ def phase_diagram(
     """
     loads = {"n": n, "alphas": alphas, "patterns": patterns}
     experiment = memory_experiment(
-        memories, task, "temperature", **loads, grid=grid, measures=measures, seed=seed
+        memories,
+        task,
+        "temperature",
+        **loads,
+        grid=grid,
+        measures=measures,
+        seed=seed,
+        recorded=_MEASURES,
     )
     levels = flat_list("temperatures", temperatures, non_negative)
     sweeps, cues = whole_number("sweeps", sweeps), whole_number("cues", cues)
@@ -173,10 +209,20 @@ def _run_trial(
         cued = patterns[jnp.arange(protocol.cues) % count].astype(jnp.float32)
         cues = jnp.tile(cued, (len(levels), 1)).T
         record = Partial(_observed, memories, memory, cued)
-        dynamics = Dynamics(narrow, dynamics_key, levels, record)
-        _, records = evolve(dynamics, cues, protocol.sweeps, protocol.is_synchronous)
-        late = slice(protocol.sweeps // 2 + 1, None)
-        return {k: v[late].mean(axis=0, dtype=patterns.dtype) for k, v in records.items()}
+        first, last = protocol.sweeps // 2 + 1, protocol.sweeps
+        span = max((last - first + 1) // 3, 1)
+        windows = np.array([[first, first + span - 1], [last - span + 1, last]], np.int32)
+        dynamics = Dynamics(narrow, dynamics_key, levels, record, windows)
+        end, records = evolve(dynamics, cues, last, protocol.is_synchronous)
+        assert end.sums is not None
+        by_cue = {
+            "q": nan_unless(first < last, jnp.mean(end.sums[0] * end.sums[1], axis=0) / span**2),
+            "energy": narrow._energy(end.states),
+        }
+        late = {k: v[first:] for k, v in records.items()} | {
+            k: v.reshape(len(levels), -1).T for k, v in by_cue.items()
+        }
+        return {k: v.mean(axis=0, dtype=patterns.dtype) for k, v in late.items()}
 
     return memories.at_each_load((key, rule_key), trial, vectorize, measure)
 

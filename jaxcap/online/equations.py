@@ -16,10 +16,11 @@ from jaxcap.core.data import as_numbers
 from jaxcap.core.fit import Status, first_status
 from jaxcap.core.patterns import MOST_ERROR
 from jaxcap.core.precision import epsilon, in_float64, on_the_host, standard_arithmetic
-from jaxcap.core.types import ArrayLike, PyTree, is_float, is_traced, pytree
+from jaxcap.core.types import ArrayLike, PyTree, is_float, is_traced, pytree, refuse_traced
+from jaxcap.numerics.linalg import symmetric_root
 from jaxcap.online import schedules
 from jaxcap.online.committees import Committee
-from jaxcap.online.model import Model, Overlaps, Rates, Schedule, checked_overlaps
+from jaxcap.online.model import Model, Overlaps, Rates, Schedule, checked_overlaps, has_students
 from jaxcap.results import files, plotting
 from jaxcap.results.plotting import Axes
 
@@ -152,9 +153,12 @@ def checked_start(model: Model, start: Any, rates: Rates) -> Overlaps:
     )
     if trains_outputs and not isinstance(model, Committee):
         raise ValueError("only a committee has a second layer for output_rate to train")
-    start = checked_overlaps(
-        model._usual_start() if start is None else start, model.students, model.teachers
-    )
+    given, sizes = Overlaps() if start is None else start, (model.students, model.teachers)
+    start = checked_overlaps(given, *sizes)
+    if not has_students(given):
+        refuse_traced(start.T, "give Q and R beside T")
+        usual = checked_overlaps(model._usual_start(), *sizes)
+        start = start._replace(Q=usual.Q, R=usual.R @ symmetric_root(start.T))
     model._check(start)
     return start
 

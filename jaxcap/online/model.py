@@ -22,6 +22,8 @@ from jaxcap.numerics.linalg import symmetric_root
 class Overlaps(NamedTuple):
     """The state of K students and M teachers. With one of each, Q and R may be plain numbers.
 
+    A start without Q and R has the usual random students, as in `Overlaps(T=np.diag([1, 2, 3]))`.
+
     Attributes:
         Q: between the students, with shape (K, K).
         R: between students and teachers, with shape (K, M).
@@ -35,8 +37,8 @@ class Overlaps(NamedTuple):
     0.5
     """
 
-    Q: Any
-    R: Any
+    Q: Any = None
+    R: Any = None
     T: Any = None
     v: Any = None
     a: Any = None
@@ -70,6 +72,10 @@ def checked_overlaps(start: Overlaps, students: int, teachers: int) -> Overlaps:
             "semi-definite"
         )
     return start
+
+
+def has_students(start: Overlaps | None) -> bool:
+    return start is not None and not (start.Q is None and start.R is None)
 
 
 def _is_covariance(matrix: Any, eigh: Callable[[Any], Any]) -> Any:

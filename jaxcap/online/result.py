@@ -24,7 +24,7 @@ from jaxcap.online.equations import (
     solve,
     traced_functions,
 )
-from jaxcap.online.model import Model, Overlaps, Rates
+from jaxcap.online.model import Model, Overlaps, Rates, has_students
 from jaxcap.online.perceptrons import oja, perceptron
 from jaxcap.results import plotting
 from jaxcap.results.curves import Series
@@ -76,10 +76,10 @@ class Simulation(OverLoads):
     def _predicted(self, point: Point, times: np.ndarray, count: int) -> Trajectory:
         options, rates = Grid.of(self).own_at(point), Rates(*map(self.settings.get, Rates._fields))
         model, rates = at_point(self._model(), rates, options)
-        given = self.settings["start"]
-        start = checked_start(model, given and Overlaps(**given), rates)
+        given = Overlaps(**self.settings["start"] or {})
+        start = checked_start(model, given, rates)
         q, r = self["start_Q"][point][:count], self["start_R"][point][:count]
-        if given is not None:
+        if has_students(given):
             q, r = q[:1], r[:1]
         elif model._needs_overlap():
             r = np.sqrt(q / options.get("n", self.n))  # as the rule took it to be

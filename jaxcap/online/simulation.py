@@ -33,6 +33,7 @@ from jaxcap.online.model import (
     Rates,
     Schedule,
     coordinates,
+    has_students,
     random_coordinates,
 )
 from jaxcap.online.result import Simulation, at_point
@@ -240,8 +241,8 @@ def simulate(
             whole number of examples.
         n: the number of inputs, which is at least that of the students and teachers together.
         trials: the number of independent runs.
-        start: the overlaps of every trial at α = 0. By default each trial has students with
-            standard normal weights, and the teachers are orthonormal.
+        start: the overlaps of every trial at α = 0. Unless it gives Q or R, each trial has
+            students with standard normal weights. By default the teachers are orthonormal.
         seed, checkpoint: as in `sweep`.
         inputs: "gaussian", "binary" for ±1, or a JAX function `inputs(key, n)` that draws one
             input. For the last two the error is measured on 2000 fresh inputs.
@@ -261,7 +262,7 @@ def simulate(
     """
     rates, seed, dtype = Rates(rate, output_rate, weight_decay), as_seed(seed), np.dtype(float)
     first, times = checked_start(model, start, rates), checked_times(alphas)
-    usual = Rates(1, 0, 0)._asdict()
+    usual, is_random = Rates(1, 0, 0)._asdict(), not has_students(start)
     varied = {name: callable(v) or v != usual[name] for name, v in rates._asdict().items()}
     numbers = [name for name in ("noise", "spike") if name in model._settings()]
     refuse_traced((model, rates, first, times), "use predict")
@@ -298,9 +299,9 @@ def simulate(
                 f"alphas × n gives {examples.max():.3g} examples; the most is {most:.3g}"
             )
         if model._needs_overlap():
-            lesson = _with_rapidities(lesson, start is None, examples.max())
+            lesson = _with_rapidities(lesson, is_random, examples.max())
         is_sampled = not (inputs == "gaussian" and model._has_equations())
-        plan = Course(lesson, examples.astype(np.int64), start is None, is_sampled, seed, block)
+        plan = Course(lesson, examples.astype(np.int64), is_random, is_sampled, seed, block)
         return Program(run_block, plan, on_host=True, host_bytes=needed, block=block)
 
     with on_the_host():
@@ -308,7 +309,9 @@ def simulate(
     lessons = [each.parameters.lesson for each in programs]
     settings: dict[str, Any] = {
         **{"model": model._settings(), **rates._asdict(), "seed": seed, "dtype": dtype.name},
-        "start": None if start is None else first._asdict(),
+        "start": None
+        if start is None
+        else (first._replace(Q=None, R=None) if is_random else first)._asdict(),
         "inputs": inputs,
         "optimizer": None if optimizer is None else OwnCode("an optax optimiser"),
         "method": "weights" if has_weights else "overlaps",

@@ -41,6 +41,8 @@ _LABELS = {
     "test_mse": "test mean squared error",
     "verdicts": "fraction of sets stored",
     "error": "generalisation error",
+    "Q": "overlaps $Q$ between students",
+    "R": "overlaps $R$ with the teachers",
     "alpha": LOAD,
     "size": "training rows $P$",
     "temperature": "temperature $T$",

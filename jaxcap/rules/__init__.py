@@ -13,6 +13,7 @@ and `vmap`, and returns a `Fit` whose status reports failure. A plain call also 
 from jaxcap.rules.adatron import adatron
 from jaxcap.rules.bayes import bayes, reinforced_bp
 from jaxcap.rules.feature_matrix import feature_matrix
+from jaxcap.rules.gibbs import gibbs
 from jaxcap.rules.hebb import clipped_hebb, hebb
 from jaxcap.rules.hyper_ridge import gaussian_bump, hyper_ridge
 from jaxcap.rules.inverse_hebb import inverse_hebb
@@ -31,6 +32,7 @@ __all__ = [
     "clipped_hebb",
     "feature_matrix",
     "gaussian_bump",
+    "gibbs",
     "hebb",
     "hyper_ridge",
     "inverse_hebb",

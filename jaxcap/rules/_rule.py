@@ -50,6 +50,7 @@ class Facts(NamedTuple):
         step_limit: the option that caps its steps.
         if_diverged: the remedy, where there is a better one than a lower rate.
         revision: given the options, that of the last correction which altered its answers.
+        check: given the options and `fit_bias`, it raises if they do not go together.
         makes_memory: `learn` gives a whole memory, and not the fit of one unit.
         keeps_patterns: that memory has no matrix of couplings.
         has_real_states: its nodes take real values.
@@ -71,6 +72,7 @@ class Facts(NamedTuple):
     step_limit: str = "max_steps"
     if_diverged: str = Status.DIVERGED.remedy
     revision: Callable[[Mapping[str, Any]], int] = lambda options: 1
+    check: Callable[[Mapping[str, Any], bool], None] = lambda options, fit_bias: None
     makes_memory: bool = False
     keeps_patterns: bool = False
     has_real_states: bool = False
@@ -213,6 +215,7 @@ class Rule:
         if self.definition is None:
             function, numbers = self._own_function(), {}
         else:
+            self.facts.check(self.options, self.fit_bias)
             numbers = {
                 name: value.traced(dtype) if isinstance(value, Potential) else value
                 for name, value in self.numbers.items()

@@ -31,10 +31,12 @@ from jaxcap.theory.held_out import held_out_mse
 from jaxcap.theory.intervals import hyper_ridge_capacity
 from jaxcap.theory.potentials import Prediction, predict
 from jaxcap.theory.ridge import RidgeCurve, ridge_curve
+from jaxcap.theory.thermal import Gibbs, gibbs
 from jaxcap.theory.volumes import Thresholds, binary_teacher_thresholds, entropy
 
 __all__ = [
     "ExcitatoryCapacity",
+    "Gibbs",
     "OptimalStabilities",
     "Prediction",
     "RidgeCurve",
@@ -52,6 +54,7 @@ __all__ = [
     "gardner_min_error",
     "gardner_stability",
     "generalization_error",
+    "gibbs",
     "held_out_mse",
     "hyper_ridge_bound",
     "hyper_ridge_capacity",

@@ -296,8 +296,9 @@ def generalization_error(
     on fresh patterns.
 
     Args:
-        rule: one of `training_error`'s, "gibbs" or "bayes". "gibbs" is a student drawn from the
-            posterior, and "bayes" is the posterior's mean. For a ±1 teacher that is the mean which
+        rule: as in `training_error`. The name "gibbs" stands for a student drawn from the
+            posterior, which is `rules.gibbs` at the temperature 1/ln(1/noise − 1). "bayes" is the
+            posterior's mean. For a ±1 teacher that is the mean which
             message passing reaches: see `binary_teacher_thresholds`.
         alpha: the loads.
         task: as in `training_error`. "gibbs" and "bayes" need a teacher on uncorrelated inputs,
@@ -326,7 +327,8 @@ def _error(measure: str, rule: Any, alpha: ArrayLike, task: TaskLike) -> Values:
     if not isinstance(function, str) and function not in THEORIES:
         raise NotCoveredError(f"no formula gives the errors of {function_name(function)}")
     name = function if isinstance(function, str) else function.__name__
-    if measure == "generalization_error" and name in _POSTERIORS and not options:
+    is_posterior = function == "gibbs" or (name == "bayes" and not options)
+    if measure == "generalization_error" and is_posterior:
         return result(_POSTERIORS[name](task, alphas).generalization_error)
     function = choice("rule with a formula", name, {each.__name__: each for each in THEORIES})
     options = (inspect.unwrap(function).__kwdefaults__ or {}) | options

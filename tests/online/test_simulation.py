@@ -156,3 +156,15 @@ def test_the_chain_keeps_the_overlaps_of_students_that_start_correlated(students
     model = online.committee(students, 1)
     found = online.simulate(model, n=10, alphas=[3], rate=0, start=start, trials=3)
     assert_allclose(np.moveaxis(found["Q"][0], 0, -1) - q[..., None], 0, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_graded_teachers_alone_get_random_students():
+    graded, model = np.diag([1.0, 2, 3]), online.committee(2, 3)
+    start = online.Overlaps(T=graded)
+    online.simulate(model, n=400, alphas=[0, 2], start=start, trials=256).save("run.npz")
+    result = jaxcap.load("run.npz")
+    assert_means(np.moveaxis(400 * result["start_R"] ** 2, 0, -1), np.diag(graded))
+    assert_means(result["error"] - result.predict().error, 0, 1e-9)
+    assert result.plot("R").get_ylabel().startswith("overlaps")
+    assert online.predict(model, [2], start=start).error == pytest.approx(result.mean()[1], 0.1)

@@ -58,7 +58,7 @@ def test_a_bad_set_does_not_spoil_its_batch(name):
 @pytest.mark.parametrize("kept", [[1, 4, 5, 9], [0, 1, 3, 4, 6, 7, 8, 11]], ids=["few", "many"])
 @pytest.mark.slow
 def test_mask_equals_slicing(name, kept):
-    fit_bias, mask = len(kept) > N, np.isin(np.arange(P), kept)
+    fit_bias, mask = len(kept) > N and name != "gibbs", np.isin(np.arange(P), kept)
     x, y = np.where(mask[:, None], X, np.nan), np.where(mask, Y, 7)
     masked = rule(name)(x, y, mask, fit_bias=fit_bias)
     sliced = rule(name)(X[kept], Y[kept], fit_bias=fit_bias)
@@ -76,6 +76,8 @@ def test_computes_in_the_width_of_x(name):
 
 
 def test_fit_bias_separates_shifted_classes(name):
+    if name == "gibbs":
+        pytest.skip("it refuses a bias")
     y = np.resize([1.0, -1.0, -1.0], P)
     x = 0.1 * X + 1.0
     x[:, 0] += 1.5 + 1.2 * y
@@ -90,6 +92,7 @@ def test_fit_bias_separates_shifted_classes(name):
 @pytest.mark.parametrize("fit_bias", [False, True])
 @pytest.mark.slow
 def test_degenerate_input_gives_a_finite_fit(name, fit_bias):
+    fit_bias &= name != "gibbs"
     for x, y, mask in [
         (np.zeros((P, N)), Y, ALL),
         (np.ones((P, N)), Y, ALL),
