@@ -7,42 +7,17 @@ validation:
 
 nav:
   - index.md
-  - Tutorial: tutorial.md
-  - Glossary: glossary.md
-  - Rules: rules.md
-  - Sweeps: sweeps.md
-  - Running experiments: running.md
-  - Learning curves: learning.md
-  - Regression: regression.md
-  - Potentials and gradients: gradients.md
-  - Capacity and your own data: capacity.md
-  - Manifold capacity: manifolds.md
-  - Decoding and abstraction: recordings.md
-  - Weights of ±1: binary.md
-  - Theory: theory.md
-  - Associative memories: memories.md
-  - Networks that grow: networks.md
-  - Online learning: online.md
-  - scikit-learn: scikit-learn.md
-  - The papers: papers.md
-  - Hyper-ridges: hyper-ridges.md
-  - Performance: performance.md
-  - Architecture: architecture.md
-  - API reference: reference.md
+  - First steps: [tutorial.md, glossary.md]
+  - The two papers: [papers.md, hyper-ridges.md]
+  - Rules and experiments: [rules.md, sweeps.md, running.md, scikit-learn.md]
+  - Learning curves: [learning.md, regression.md, online.md]
+  - Theory and gradients: [theory.md, gradients.md]
+  - Capacity: [capacity.md, binary.md]
+  - Recordings and layers: [manifolds.md, recordings.md]
+  - Networks: [memories.md, networks.md]
+  - jaxcap itself: [performance.md, architecture.md]
 
-hooks: [docs/notebooks.py]
+hooks: [docs/notebooks.py, docs/reference.py]
 exclude_docs: "*.py"
 
-markdown_extensions: [pycon, tables, fenced_code]
-
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            force_inspection: true  # a rule gets its public signature from its decorator
-            show_root_heading: true
-            show_source: false
-            filters: ["!^_"]
-            docstring_options: {warnings: false}  # one entry of Args may name several
+markdown_extensions: [attr_list, fenced_code, tables]

@@ -22,7 +22,7 @@ NOTEBOOKS = sorted(
 
 
 def on_config(config: Any) -> None:
-    config["nav"].insert(3, {"Notebooks": [f"notebooks/{path.stem}.md" for path in NOTEBOOKS]})
+    config["nav"].append({"Notebooks": [f"notebooks/{path.stem}.md" for path in NOTEBOOKS]})
 
 
 def on_files(files: Any, config: Any) -> None:

@@ -9,6 +9,7 @@ from bench import (
     binary,
     checks,
     first_calls,
+    gibbs,
     learning,
     manifolds,
     memories,
@@ -28,27 +29,31 @@ TABLES = {
     "first_calls": first_calls.first_calls,
     "real_sizes": real_sizes.real_sizes,
     "learning": learning.learning,
+    "gibbs": gibbs.races,
     "regression": regression.races,
-    "regression_sizes": regression.sizes,
     "manifolds": manifolds.races,
-    "manifold_sizes": manifolds.sizes,
     "recordings": recordings.races,
-    "long_recordings": recordings.long_races,
     "classes": recordings.classes,
-    "recording_sizes": recordings.sizes,
-    "jackknife": recordings.jackknife,
     "memories": memories.races,
     "online": online.races,
     "online_equations": online.equations,
     "binary": binary.binary,
+}
+# These take long, and run only if they are named.
+LONG_TABLES = {
     "context": races.context,
     "sizes": sizes.sizes,
+    "regression_sizes": regression.sizes,
+    "manifold_sizes": manifolds.sizes,
+    "long_recordings": recordings.long_races,
+    "recording_sizes": recordings.sizes,
+    "jackknife": recordings.jackknife,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES, help="default: all")
+    parser.add_argument("--only", nargs="+", choices=TABLES | LONG_TABLES, default=TABLES)
     parser.add_argument("--out", type=Path, default="results", help="default: %(default)s")
     arguments = parser.parse_args()
     os.environ["JAXCAP_CACHE_DIR"] = ""  # a cold call compiles, unless its table says otherwise
@@ -63,7 +68,7 @@ def main() -> None:
         say(call("ours:machine"))
         for name in arguments.only:
             say(f"\n## {name.replace('_', ' ').capitalize()}\n")
-            for index, row in enumerate(TABLES[name]()):
+            for index, row in enumerate((TABLES | LONG_TABLES)[name]()):
                 if index == 0:
                     say(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")
                 say(f"| {' | '.join(row.values())} |")

@@ -10,8 +10,9 @@ from sklearn.datasets import load_breast_cancer, load_digits
 from study import Study
 
 import jaxcap
+from jaxcap.results.plotting import in_words
 
-study = Study(__doc__, trials=6, rows=3, columns=4)
+study = Study(__doc__, trials=6, columns=4)
 ALGORITHMS = ["upstart", "cascade", "target_switch", "sequential", "offset"]
 RULES = {
     "inverse_hebb": "#0072B2",
@@ -55,28 +56,6 @@ means, errors = results.mean(axis=-1), results.std(axis=-1, ddof=1) / np.sqrt(st
 for m, name in enumerate(MEASURES):
     print(f"\n| {name} | algorithm | {' | '.join(RULES)} |\n" + "|---" * 6 + "|")
     for s, source in enumerate(SOURCES):
-        ax = study.axes[m * len(SOURCES) + s]
-        for r, (rule, color) in enumerate(RULES.items()):
-            places, label = (
-                np.arange(len(ALGORITHMS)) + 0.15 * (r - 1.5),
-                rule if m == s == 1 else None,
-            )
-            ax.errorbar(
-                places,
-                means[s, :, r, m],
-                errors[s, :, r, m],
-                fmt="oDXP"[r],
-                color=color,
-                label=label,
-            )
-        ax.set_xticks(range(len(ALGORITHMS)), ALGORITHMS, fontsize=9)
-        ax.set(title=source, ylabel=name, **({"ylim": (0, None)} if m == 1 else {"yscale": "log"}))
-        if m != 1:
-            ax.yaxis.set(
-                major_locator=LogLocator(subs=(1, 2, 5)),
-                major_formatter="{x:g}",
-                minor_locator=NullLocator(),
-            )
         for a, algorithm in enumerate(ALGORITHMS):
             digits_shown = (1, 3, 2)[m]
             pairs = zip(means[s, a, :, m], errors[s, a, :, m], strict=True)
@@ -84,6 +63,16 @@ for m, name in enumerate(MEASURES):
                 f"{mean:.{digits_shown}f} ± {error:.{digits_shown}f}" for mean, error in pairs
             )
             print(f"| {source if a == 0 else ''} | {algorithm} | {cells} |")
+for s, (ax, source) in enumerate(zip(study.axes, SOURCES, strict=True)):
+    for r, (rule, color) in enumerate(RULES.items()):
+        places = np.arange(len(ALGORITHMS)) + 0.15 * (r - 1.5)
+        style = {"fmt": "oDXP"[r], "color": color, "label": None if s else in_words(rule)}
+        ax.errorbar(places, means[s, :, r, 0], errors[s, :, r, 0], **style)
+    ax.set_xticks(range(len(ALGORITHMS)), [name.replace("_", "\n") for name in ALGORITHMS])
+    ax.set(title=source, ylabel=MEASURES[0], yscale="log")
+    ticks = {"major_locator": LogLocator(subs=(1, 2, 5)), "minor_locator": NullLocator()}
+    ax.yaxis.set(**ticks, major_formatter="{x:g}")
+study.figure.set_size_inches(14, 3.6)
 study.save(
     results=results,
     sources=list(SOURCES),

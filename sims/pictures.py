@@ -1,7 +1,6 @@
-"""The pictures of the tutorial and the README: `python sims/pictures.py docs/images`."""
+"""The manual's pictures that no study draws: `python sims/pictures.py docs/images`."""
 
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,15 +45,9 @@ own = jaxcap.learning_curve(images[:600] / 16, digit[:600] == 8, [20, 50, 120, 2
 own.plot("generalization_error")
 save("own-data")
 
-jaxcap.reproduce("coombes-4").plot()
-save("coombes-4")
-
-rule = partial(jaxcap.rules.minimize, potential=jaxcap.objectives.quadratic())
-task, grid = jaxcap.tasks.random_features(ratio=0.4, noise=0.1), {"penalty": [1e-4, 0.01, 1.0]}
-jaxcap.sweep(rule, alphas=np.arange(1, 13) / 4, trials=50, task=task, grid=grid).plot(
-    "generalization_error", theory=True
-)
-save("learning-curves")
+for name, figure in jaxcap.reproduce_all().items():
+    figure.plot()
+    save(name)
 
 rng, condition = np.random.default_rng(0), np.arange(320) % 8
 trials = {"context": condition // 4, "stimulus": condition // 2 % 2, "choice": condition % 2}
@@ -65,10 +58,16 @@ x = coded + 0.17 * rng.normal(size=(8, 60))[condition] + rng.normal(size=(320, 6
 decoding.abstraction(x, trials, loss="square").plot(decoding.decode(x, trials, loss="square"))
 save("recordings")
 
-loads, temperatures = np.arange(1, 21) / 100, np.arange(27) / 20
-networks.phase_diagram("hebb", n=1000, alphas=loads, temperatures=temperatures, trials=6).plot()
+loads, temperatures = np.arange(1, 21) / 100, np.arange(33) / 20
+phases = networks.phase_diagram("hebb", n=1000, alphas=loads, temperatures=temperatures, trials=6)
+left, right = pyplot.subplots(1, 2, figsize=(10, 4), layout="constrained")[1]
+phases.plot(ax=left)
+phases.plot("q", ax=right)
 save("phase-diagram")
 
-result = online.simulate(online.committee(), n=500, alphas=np.geomspace(0.1, 150, 30), trials=64)
-result.plot().set_ylim(1e-5, 1)
+result = online.simulate(online.committee(), n=500, alphas=np.linspace(0, 150, 31), trials=64)
+panels = pyplot.subplots(1, 3, figsize=(12, 3.6), layout="constrained")[1]
+for name, ax in zip(("error", "Q", "R"), panels, strict=True):
+    result.plot(name, ax=ax)
+panels[0].set_ylim(1e-5, 1)
 save("online")

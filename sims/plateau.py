@@ -5,7 +5,7 @@ from study import Study
 
 from jaxcap import online
 
-study = Study(__doc__, trials=64, columns=2)
+study = Study(__doc__, trials=64)
 sizes, alphas = np.array([100, 300, 1000, 3000, 10_000, 30_000, 100_000]), np.arange(1, 441) / 2
 HALF_THE_PLATEAU, ESCAPE_RATE = 0.0103, 0.05914  # for K = M = 2, at a rate of 1
 
@@ -20,13 +20,8 @@ times = []
 for n in sizes:
     result = online.simulate(online.committee(), n=n, alphas=alphas, **study.sampling)
     times.append([exit_times(result["error"]), exit_times(result.predict().error)])
-    if n == 10_000:
-        shown = online.simulate(
-            online.committee(), n=n, alphas=np.geomspace(0.1, 200, 50), trials=8
-        )
-        shown.plot(ax=study.axes[0], label=f"N = {n}").set_ylim(1e-5, 1)
 
-medians, ax = np.median(times, axis=-1), study.axes[1]
+medians, ax = np.median(times, axis=-1), study.axes[0]
 resampled = np.random.default_rng(0).integers(study.trials, size=(1000, study.trials))
 errors = np.median(np.array(times)[:, 0, resampled], axis=-1).std(axis=1)
 ax.errorbar(sizes, medians[:, 0], errors, fmt="o", label="simulated, ± s.e. over trials")

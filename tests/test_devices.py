@@ -61,6 +61,7 @@ OTHERS = {
         "learning_curve",
         "reproduce_all",
         "networks.dense",
+        "networks.from_function",
         "networks.softmax",
     ),
     *("manifolds.compare", "manifolds.few_shot", "manifolds.plot_layers"),

@@ -266,11 +266,6 @@ def check_generalization(arrays: Arrays) -> list[Claim]:
     ]
 
 
-_LABELS = {
-    "inverse_hebb": "Inverse-Hebb",
-    "feature_matrix": "Feature Matrix",
-    "stabilized_inverse_hebb": "Inverse-Hebb, stabilised",
-}
 _OURS = plotting.looks(["feature_matrix"])[0].color
 _NEW_THEORY = ("Feature Matrix, our theory", "-")
 
@@ -278,9 +273,9 @@ _NEW_THEORY = ("Feature Matrix, our theory", "-")
 def _simulations(arrays: Arrays, measure: str) -> Iterator[tuple[Any, Any, str, plotting.Look]]:
     names = arrays["rules"].tolist()
     for name, samples, look in zip(names, arrays[measure], plotting.looks(names), strict=True):
-        if name in _LABELS:
+        if name != "as_printed":
             mean, error, _ = Estimate.of(samples, -1, ~np.isnan(samples))
-            yield mean, error, _LABELS[name], look
+            yield mean, error, plotting.in_words(name), look
 
 
 def _draw_stabilities(figure: Any, arrays: Arrays) -> None:

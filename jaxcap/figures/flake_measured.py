@@ -155,7 +155,7 @@ def _half_loads(ax: Any, arrays: Arrays) -> None:
         ax.plot(line, np.full_like(line, limit), "--", color=_RIDGE.color, lw=1, label=label)
     reach = np.nan_to_num(np.abs([half - low, high - half]), posinf=0)
     plotting.markers(ax, d, half, reach, "measured, 95% interval", _RIDGE)
-    plotting.finish(ax, "dimension $d$", "load at which half are realisable", (0.42, 0.3))
+    plotting.finish(ax, "dimension $d$", "load at which half are realisable", (0.02, 0.66))
 
 
 def _ratios(ax: Any, arrays: Arrays) -> None:

@@ -176,7 +176,10 @@ class ManifoldCapacity(Result):
 
     @property
     def alpha_c_interval(self) -> tuple[float, float]:
-        """Its 95% interval. For a bound it starts at 0."""
+        """Its nominal 95% interval. By the jackknife it is only tested to cover 88%.
+
+        For a bound it starts at 0.
+        """
         low, high = self._per_group().inverse_interval()
         if self.over != "draws" and self.alpha_c:
             low, high = log_interval(self.alpha_c, self)

@@ -53,7 +53,10 @@ class Comparison(files.Saved):
 
     @property
     def ratio_interval(self) -> tuple[float, float]:
-        """Its 95% interval, which is open on the side of a capacity that is only a bound."""
+        """Its nominal 95% interval, which is only tested to cover 88%.
+
+        It is open on the side of a capacity that is only a bound.
+        """
         low, high = log_interval(self.ratio, self.first, self.second)
         return 0.0 if self.first.is_bound else low, np.inf if self.second.is_bound else high
 

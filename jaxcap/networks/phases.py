@@ -147,7 +147,7 @@ def phase_diagram(
     grid: Mapping[str, ArrayLike] | None = None,
     measures: OwnMeasures | None = None,
 ) -> PhaseDiagram:
-    """Start from a stored pattern at every load and temperature, and measure the state that follows.
+    """Start from a stored pattern at every load and temperature, and measure what follows.
 
     The "overlap" with that pattern is the mean over the second half of the run. "q" is the
     Edwards-Anderson parameter, the squared mean state of a node. It is measured as the product of

@@ -65,15 +65,17 @@ class Trajectory(files.Saved):
         first.set_label(plotting.plain(label or "equations"))
         for line in others:
             line.set_color(first.get_color())
-        finish_course(ax, name)
+        finish_course(ax, name, self.alphas)
         return ax
 
     def __repr__(self) -> str:
         return f"Trajectory(alphas={self.alphas}, error={self.error}, status={self.status})"
 
 
-def finish_course(ax: Axes, name: str) -> None:
-    ax.set_xscale("log", nonpositive="mask")
+def finish_course(ax: Axes, name: str, alphas: np.ndarray) -> None:
+    steps = np.diff(np.unique(alphas))
+    if len(steps) < 2 or steps.max() > 2 * steps.min():  # the times are not evenly spaced
+        ax.set_xscale("log", nonpositive="mask")
     ax.set_yscale("log" if name == "error" else "linear")
     where = "lower left" if name == "error" else "best"
     plotting.finish(ax, r"examples per input, $\alpha$", plotting.axis_label(name), where)

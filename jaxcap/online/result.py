@@ -135,7 +135,9 @@ class Simulation(OverLoads):
         return True
 
     def _finish(self, ax: Axes, name: str, x: str) -> None:
-        return finish_course(ax, name) if x == "alpha" else super()._finish(ax, name, x)
+        return (
+            finish_course(ax, name, self.alphas) if x == "alpha" else super()._finish(ax, name, x)
+        )
 
     def _model(self) -> Model:
         options = dict(self.settings["model"])

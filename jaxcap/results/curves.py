@@ -210,6 +210,8 @@ class Curves(Result):
             ax.set_title(plotting.plain(", ".join(filter(None, title))), fontsize=10)
             ax.set(xlabel=self._axis_label(x), xscale=_scale(x, across))
             ax.set(ylabel=self._axis_label(y), yscale=_scale(y, up))
+            if ax.get_xscale() == "linear":
+                ax.locator_params("x", nbins=5)  # a map is narrow
         ax.figure.colorbar(mesh, ax=panels, label=self._axis_label(name))
 
 
@@ -248,7 +250,10 @@ def selections(
 
 def describe(axes: Mapping[str, np.ndarray], selection: Selection, names: list[str]) -> str:
     values = {name: axes[name][selection[name]] for name in names}
-    return ", ".join(v if isinstance(v, str) else f"{name} = {v:g}" for name, v in values.items())
+    return ", ".join(
+        plotting.in_words(v) if isinstance(v, str) else f"{name} = {v:g}"
+        for name, v in values.items()
+    )
 
 
 def _scale(axis: str, values: np.ndarray) -> str:

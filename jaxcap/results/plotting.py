@@ -31,6 +31,24 @@ _RULE_ORDER = (
     *("perceptron", "max_stability", "min_errors", "pocket", "minover", "adatron"),
     *("hyper_ridge", "minimize", "stabilize"),
 )
+_RULES_IN_WORDS = {
+    "adatron": "AdaTron",
+    "bayes": "Bayes",
+    "clipped_hebb": "clipped Hebb",
+    "feature_matrix": "Feature Matrix",
+    "gaussian_bump": "Gaussian bump",
+    "gibbs": "Gibbs",
+    "hebb": "Hebb",
+    "hyper_ridge": "hyper-ridge",
+    "inverse_hebb": "Inverse-Hebb",
+    "least_squares": "least squares",
+    "max_stability": "maximum stability",
+    "min_errors": "fewest errors",
+    "minover": "Minover",
+    "pseudo_inverse": "pseudo-inverse",
+    "reinforced_bp": "reinforced belief propagation",
+    "stabilized_inverse_hebb": "Inverse-Hebb, stabilised",
+}
 _LABELS = {
     "training_error": "training error",
     "stored": "fraction of sets stored",
@@ -79,6 +97,11 @@ def stretches(positions: np.ndarray, is_marked: np.ndarray) -> str:
     ends = (positions[[first, after - 1]] for first, after in edges.reshape(-1, 2))
     form = "d" if positions.dtype.kind == "i" else ".3g"
     return ", ".join(" to ".join(dict.fromkeys(f"{end:{form}}" for end in pair)) for pair in ends)
+
+
+def in_words(label: str) -> str:
+    """A built-in rule's name as one would print it. Any other label stays as it is."""
+    return _RULES_IN_WORDS.get(label, label)
 
 
 def axis_label(name: str) -> str:

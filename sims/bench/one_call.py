@@ -25,6 +25,10 @@ CALLS = {
         _X, _Y, potential=j.objectives.logistic(), penalty=0.1
     ),
     "`rules.least_squares`": lambda j: j.rules.least_squares(_X, _Y),
+    "`rules.gibbs`": lambda j: j.rules.gibbs(_X, _Y),
+    "`rules.hyper_ridge`": lambda j: j.rules.hyper_ridge(_X, _Y),
+    "`theory.gibbs`, 10 loads": lambda j: j.theory.gibbs(_LOADS),
+    "`theory.hyper_ridge_capacity`": lambda j: j.theory.hyper_ridge_capacity(),
     "`capacity_curve(n=40, trials=50)`": lambda j: j.capacity_curve(n=40, trials=50),
     "`theory.predict`, logistic, 10 loads": lambda j: j.theory.predict(
         j.objectives.logistic(), _LOADS, "teacher", penalty=0.1

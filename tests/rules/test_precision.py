@@ -40,6 +40,7 @@ RULES = {name: getattr(rules, name) for name in rules.__all__} | {
     "hyper_ridge": partial(rules.hyper_ridge, max_steps=200),
     "gaussian_bump": partial(rules.gaussian_bump, max_steps=200),
 }
+del RULES["gibbs"]  # its draws in both precisions are tested by their statistics
 # One rounding sends these down another path, so they are held to their promise, not to weights.
 STORES = {"perceptron", "hyper_ridge", "gaussian_bump", "reinforced_bp"}
 DOES_ITS_BEST = {"pocket", "min_errors"}

@@ -24,6 +24,7 @@ from jaxcap.sweeps.sweep import run_sweep
 from tests.helpers import CLASSIFIERS, compilations, plain, slow_unless
 
 FAST = [name for name in CLASSIFIERS if DEFINITIONS[getattr(rules, name)].facts.all_loads]
+FAST.remove("gibbs")  # its chains amplify rounding, so its sweeps are tested by their statistics
 # One number that depends on every weight, and on their scale.
 PROBE = {"probe": lambda fit, x, y, mask: fit.weights @ np.cos(np.arange(x.shape[1])) + fit.bias}
 ALPHAS = [0.5, 0.9, 1, 1.1, 1.2, 2, 2.5, 4.3]
