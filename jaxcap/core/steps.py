@@ -1,4 +1,4 @@
-"""Step functions, whose derivative of zero says nothing about the slope of their mean."""
+"""Values that have no derivative, although JAX would give them one of zero, as steps do."""
 
 import functools
 from typing import Any, NoReturn
@@ -63,3 +63,41 @@ _no_slope.def_abstract_eval(lambda move, name: move)
 mlir.register_lowering(_no_slope, mlir.lower_fun(_unknown, multiple_results=False))
 ad.deflinear2(_no_slope, _refuse_if_used)
 batching.defvectorized(_no_slope)
+
+
+def singular(is_regular: Any, values: Any, otherwise: float) -> Array:
+    """`jnp.where`, with a derivative of NaN where `otherwise` stands, if that entry is used."""
+    is_regular, values = jnp.broadcast_arrays(is_regular, values * 1.0)
+    return _singular(otherwise, is_regular, values)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _singular(otherwise: float, is_regular: Array, values: Array) -> Array:
+    return jnp.where(is_regular, values, otherwise)
+
+
+@_singular.defjvp
+def _singular_jvp(otherwise: float, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _singular(otherwise, *primals), _guard.bind(tangents[1], primals[0])
+
+
+def _guarded(move: Array, is_regular: Array) -> Array:
+    return jnp.where(is_regular | (move == 0), move, jnp.nan)
+
+
+def _guard_backwards(cotangent: Any, _: Any, is_regular: Array) -> list[Any]:
+    return [_guard.bind(ad.instantiate_zeros(cotangent), is_regular), None]
+
+
+def _guard_batches(arrays: Any, axes: Any) -> tuple[Array, int]:
+    size = next(a.shape[k] for a, k in zip(arrays, axes, strict=True) if k is not None)
+    return _guard.bind(*map(batching.bdim_at_front, arrays, axes, [size] * 2)), 0
+
+
+_guard = Primitive("guard")
+_guard.def_impl(_guarded)
+_guard.def_abstract_eval(lambda move, is_regular: move)
+mlir.register_lowering(_guard, mlir.lower_fun(_guarded, multiple_results=False))
+ad.defjvp(_guard, lambda change, _, is_regular: _guard.bind(change, is_regular), None)
+ad.primitive_transposes[_guard] = _guard_backwards
+batching.primitive_batchers[_guard] = _guard_batches

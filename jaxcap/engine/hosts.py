@@ -24,8 +24,7 @@ def cores() -> int:
 
 
 _limiting = threading.Lock()
-_limits: list[int] = []  # of the scopes that are open, in any thread
-_undoing = contextlib.ExitStack()
+_limits: list[int] = []  # the user's own, and then those of the open scopes in all threads
 
 
 @contextlib.contextmanager
@@ -33,21 +32,21 @@ def blas_threads(most: int) -> Iterator[None]:
     """A scope with at most so many. A lower limit that the user has set stays.
 
     Enter it in the thread that does the work, as some libraries keep a limit for each thread.
-    Others have one for the process, so the last scope to close restores what the first found.
+    Others have one for the process, which is the least that any open scope asks for.
     """
     with _limiting:
-        allowed = [library["num_threads"] for library in _blas().info()]
-        limit = _blas().limit(limits=min([most, *allowed]))
         if not _limits:
-            _undoing.enter_context(limit)
+            _limits.append(min((library["num_threads"] for library in _blas().info()), default=1))
         _limits.append(most)
+        _blas().limit(limits=min(_limits))
     try:
         yield
     finally:
         with _limiting:
-            _limits.remove(most)
-            if not _limits:
-                _undoing.close()
+            del _limits[_limits.index(most, 1)]
+            _blas().limit(limits=min(_limits))
+            if len(_limits) == 1:
+                _limits.clear()
 
 
 @functools.cache

@@ -91,7 +91,8 @@ def recall(
     becomes +1 with the probability (1 + tanh(h/T))/2, and the run takes all `max_steps`.
 
     A softmax memory's states have derivatives in its β and patterns, the cues and the temperature.
-    They are those of all `max_steps` steps, however soon the states settle.
+    They are those of all `max_steps` steps, however soon the states settle. `grad` needs that
+    number not to be traced.
 
     Args:
         couplings: a matrix of shape (N, N), or any memory from `store`, `dense` or `softmax`.

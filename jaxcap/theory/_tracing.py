@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 from jax import lax
 
+from jaxcap.core.steps import singular
 from jaxcap.core.types import is_traced
 
 P = ParamSpec("P")
@@ -62,9 +63,9 @@ def frozen(values: Any) -> Any:
     return jax.tree.map(lambda a: lax.stop_gradient(a) if is_jax(a) else a, values)
 
 
-def only_where(holds: Any, values: Any) -> Any:
-    """NaN elsewhere, and in the gradient too."""
-    return values * xp.where(holds, 1.0, np.nan)
+def only_where(holds: Any, values: Any, otherwise: float = np.nan) -> Any:
+    """Elsewhere there is no gradient. `values` must be finite there, or they spoil all others."""
+    return (singular if is_jax(holds, values) else np.where)(holds, values, otherwise)
 
 
 def safe_root(square: Any) -> Any:

@@ -7,8 +7,10 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 
+from jaxcap.compiling.snapshots import has_nan
 from jaxcap.core.checks import choice, flag, function_name
 from jaxcap.core.precision import epsilon, standard_arithmetic
 from jaxcap.core.task import DataModel
@@ -74,8 +76,9 @@ def _common_stability(
     # The inputs' mean adds a term of rank one to their Gram matrix, which acts as a costly bias.
     variance, strength = input_variance(data), alpha * (n or 1) * data.input_mean**2
     taken_up = 1 if fit_bias else strength / (strength + variance) if n else strength > 0
-    square = variance * (1 - alpha) / (alpha * (1 - taken_up * data.label_mean**2))
-    return xp.sqrt(only_where(alpha <= 1, square))
+    square = variance / (alpha * (1 - taken_up * data.label_mean**2))
+    room = xp.where(alpha < 1, 1 - alpha, alpha)
+    return only_where(alpha <= 1, only_where(alpha < 1, xp.sqrt(square * room), 0))
 
 
 class LeastSquares(NamedTuple):
@@ -113,18 +116,18 @@ def least_squares(model: TaskModel, alpha: Floats, ridge: float = 0.0) -> LeastS
     bias = drive**2 * xp.maximum(mean(signals * variances, shift, 2) - reach**2, 0)
     residual = 1 - 2 * signal * along + (1 + labels.separation**2) * along**2 + bias
     amplification = mean(variances**2, shift, 2) / alpha
-    with np.errstate(divide="ignore", invalid="ignore"):  # the weights are infinite at α = 1
-        residual = residual / xp.maximum(1 - amplification, 0)
-        across = xp.sqrt(bias + residual * amplification)
-        level = -moved / (1 - moved) / xp.hypot(along, across)
+    is_finite = ~(amplification >= 1)  # the weights are infinite at α = 1
+    residual = residual / xp.where(is_finite, 1 - amplification, 1)
+    across = xp.sqrt(bias + residual * amplification)
+    level = -moved / (1 - moved) / xp.hypot(along, across)
     length = xp.sqrt(
         drive**2 * mean(signals, shift, 2) + residual * mean(variances, shift, 2) / alpha
     )
-    angle = xp.arctan2(across, along)
+    angle = only_where(is_finite, xp.arctan2(across, along), np.pi / 2)
     return LeastSquares(
         xp.where(is_exact_fit, 0, share_below(labels, angle, level)),
         fresh_error(labels, angle),
-        only_where(is_exact_fit, 1 / length),
+        only_where(is_exact_fit, only_where(is_finite, 1 / length, 0)),
     )
 
 
@@ -140,7 +143,7 @@ def feature_matrix_errors(task: TaskLike, alpha: Floats) -> Errors:
     below = least_squares(model, xp.where(is_exact_fit, alpha, 0.5))
     is_spiked = data.name in ("teacher", "random") and data.covariance is None
     is_spiked &= data.sharpness is None
-    has_learned = alpha * signal**2 > 1
+    has_learned = is_spiked & (alpha * signal**2 > 1)
     # Before the transition these stand-ins keep the formulas finite.
     load, size = xp.where(has_learned, alpha, 2), xp.where(has_learned, abs(signal), 0.9)
     lift = 1 / (load * size - 1)  # of a pattern's stability, by its own label
@@ -150,7 +153,7 @@ def feature_matrix_errors(task: TaskLike, alpha: Floats) -> Errors:
     training = xp.where(is_exact_fit, 0, share_below(model.labels, angle, -abs(cosine) * lift))
     fresh = xp.where(is_exact_fit, below.generalization_error, fresh_error(model.labels, angle))
     return Errors(
-        only_where(is_exact_fit | is_spiked & has_learned, training),
+        only_where(is_exact_fit | has_learned, training),
         only_where(is_exact_fit | is_spiked, fresh),
     )
 
@@ -170,12 +173,13 @@ def clipped_hebb_errors(task: TaskLike, alpha: Floats) -> Errors:
     labels = white_model(task, "the theory of clipped_hebb").labels
     drive = xp.sqrt(alpha) * label_signal(labels)
     if data_model(task).weights == "binary":
-        overlap, density_at_zero = special.erf(drive / np.sqrt(2)), density(drive)
+        right, wrong = (safe_root(special.ndtr(side * drive)) for side in (1, -1))
+        angle, density_at_zero = 2 * xp.arctan2(wrong, right), density(drive)
     else:
-        overlap = MEAN_SIZE * drive / xp.hypot(1, drive)
+        angle = xp.arccos(MEAN_SIZE * drive / xp.hypot(1, drive))
         density_at_zero = MEAN_SIZE / 2 / xp.hypot(1, drive)
     # A pattern raises its own field by turning the signs of the weights near zero.
-    angle, level = xp.arccos(overlap), -2 * density_at_zero / xp.sqrt(alpha)
+    level = -2 * density_at_zero / xp.sqrt(alpha)
     return Errors(share_below(labels, angle, level), fresh_error(labels, angle))
 
 
@@ -254,7 +258,11 @@ class Theory(NamedTuple):
         if (curve := self.curve(setting)) is None:
             raise NotCoveredError(f"no formula gives this rule's {setting.measure} on this task")
         holds = (setting.alphas >= self.loads[0]) & (setting.alphas <= self.loads[1])
-        return only_where(holds, curve)
+        # A traced number that a plain call refuses is NaN, which a comparison may have hidden.
+        numbers = [
+            each for each in jax.tree.leaves((setting.data, setting.options)) if is_traced(each)
+        ]
+        return only_where(holds & ~has_nan(numbers) if numbers else holds, curve)
 
 
 # By public function, as each rule declares it.

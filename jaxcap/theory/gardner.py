@@ -7,7 +7,7 @@ import numpy as np
 from jaxcap.core.checks import is_binary, weight_signs
 from jaxcap.core.precision import standard_arithmetic
 from jaxcap.core.task import DataModel
-from jaxcap.core.types import ArrayLike
+from jaxcap.core.types import ArrayLike, is_traced
 from jaxcap.theory._tools import (
     GAUSSIAN_REACH,
     Floats,
@@ -102,6 +102,7 @@ def gardner_capacity(
         refuse(data, formula, "covariance", "input_mean", "label_mean")
         if has_signs or fit_bias or is_binary(weights):
             raise NotCoveredError(f"{formula} does not cover signs, a bias or ±1 weights")
+        kappa = np.broadcast_arrays(kappa, data.input_mean, data.label_mean)[0]
         return elementwise(lambda k: capacity([(1, [(k, np.inf)])], k < 0), kappa)
     if is_binary(weights):
         formula = "the capacity of ±1 weights"
@@ -122,6 +123,7 @@ def gardner_capacity(
 
 def _share_of_fixed_signs(signs: ArrayLike | None) -> Floats:
     given = weight_signs("signs", 0 if signs is None else signs)
+    given = given if is_traced(given) else np.asarray(given)
     is_fixed = only_where(~xp.isnan(given), given != 0)
     if not is_fixed.size:
         raise ValueError("signs is empty")
@@ -218,11 +220,13 @@ class OptimalStabilities(NamedTuple):
     support_fraction: Values
     mean: Values
 
+    @never_traced
     def cdf(self, gamma: ArrayLike) -> Values:
         """The fraction of the stabilities that are at most `gamma`."""
         at = stability_levels(gamma)
         return result(np.where(at < self.kappa, 0, special.ndtr(at)))
 
+    @never_traced
     def density(self, gamma: ArrayLike) -> Values:
         """The density of the stabilities above κ."""
         at = stability_levels(gamma)

@@ -28,7 +28,7 @@ from jaxcap.theory._tools import (
     shortfall,
     square_shortfall,
 )
-from jaxcap.theory._tracing import only_where, special, xp
+from jaxcap.theory._tracing import is_jax, only_where, special, xp
 
 # A task, the name of one with its default options, or what the theory knows of one.
 TaskLike: TypeAlias = Task | str | DataModel
@@ -242,22 +242,25 @@ def fresh_error(labels: LabelModel, angle: Floats) -> Floats:
 
 
 def share_below(labels: LabelModel, angle: Numbers, level: Numbers) -> Numbers:
-    """P(t ≤ level), by Craig's integral, which is accurate in the tail."""
-    cosines, sines = _terms(labels, angle)
-    # The nodes crowd at the angle 0, where the integrand is steep for a small level.
-    along, weights = (each.astype(sines.dtype) for each in (NODES**3, 3 * NODES**2 * WEIGHTS))
-    angles, side = (
-        xp.arctan2(sines, xp.where(cosines < 0, -cosines, cosines)),
-        xp.where(cosines < 0, -1, 1),
-    )
-    ratios = level[..., None, None] / xp.sin(angles[..., None] * along)
-    tails = xp.exp(-(ratios**2) / 2) @ weights * angles / np.pi
-    # A student that opposes the teacher has the mirror image of the distribution.
-    below = special.ndtr(level[..., None])
-    rest = xp.where(cosines < 0, xp.minimum(2 * below, 1), xp.maximum(2 * below - 1, 0))
-    taught = (rest + side * tails) @ labels.shares
+    """P(t ≤ level)."""
+    taught = _skew_normal_cdf(level[..., None], *_terms(labels, angle)) @ labels.shares
     random = special.ndtr(level - labels.separation * xp.cos(angle))
     return xp.maximum((1 - 2 * labels.noise) * taught + 2 * labels.noise * random, 0)
+
+
+def _skew_normal_cdf(level: Numbers, cosines: Numbers, sines: Numbers) -> Numbers:
+    """By Owen's T, which JAX lacks. There it is Craig's integral, which suits float32's tails."""
+    below, sines = special.ndtr(level), xp.maximum(sines, np.finfo(sines.dtype).tiny ** 0.25)
+    if not is_jax(level, sines):
+        return below - 2 * special.owens_t(level, cosines / sines)
+    # The nodes crowd at the angle 0, where the integrand is steep for a small level.
+    along, weights = (each.astype(sines.dtype) for each in (NODES**3, 3 * NODES**2 * WEIGHTS))
+    angles = jnp.arctan2(sines, jnp.where(cosines < 0, -cosines, cosines))
+    reach = jnp.maximum(jnp.sin(angles[..., None] * along), abs(level[..., None]) / 40 + 1e-18)
+    tails = jnp.exp(-((level[..., None] / reach) ** 2) / 2) @ weights * angles / np.pi
+    # A student that opposes the teacher has the mirror image of the distribution.
+    mirrored = jnp.minimum(2 * below, 1) - tails
+    return jnp.where(cosines < 0, mirrored, jnp.maximum(2 * below - 1, 0) + tails)
 
 
 def margin_cost(labels: LabelModel, angle: Floats, kappa: Floats) -> Floats:

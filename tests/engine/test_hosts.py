@@ -180,6 +180,10 @@ def test_overlapping_limits_on_blas_restore_the_users():
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
         assert threads() == {1}
         second.__exit__(None, None, None)
+        with blas_threads(2):
+            with blas_threads(1):
+                assert threads() == {1}
+            assert threads() == {2}
         assert threads() == {3}
 
 

@@ -55,6 +55,10 @@ CASES = {
     ),
     "hebb": (errors("hebb", tasks.mixture), [(0.3, 1), (20, 0.5)]),
     "clipped_hebb": (errors("clipped_hebb"), [(0.3, 0.1), (20, 0.7)]),
+    "clipped_hebb, ±1": (
+        errors("clipped_hebb", lambda noise: tasks.teacher(noise=noise, weights="binary")),
+        [(1, 0.1), (60, 0.01), (4000, 0.01)],
+    ),
     "pseudo_inverse": (errors("pseudo_inverse"), [(0.5, 0.1), (1.2, 0.5), (30, 0.01)]),
     "on features": (errors("pseudo_inverse", tasks.random_features), [(0.5, 0.5), (3, 2)]),
     "feature_matrix": (errors("feature_matrix"), [(0.5, 0.1), (4, 0.1), (1.3, 0.1)]),
@@ -148,6 +152,11 @@ def test_a_plain_call_compiles_nothing():
         lambda kappa: theory.gardner_capacity(kappa, weights="binary"),
         lambda alpha: theory.training_error("pseudo_inverse", alpha),
         lambda alpha: theory.generalization_error("bayes", alpha),
+        lambda alpha: theory.generalization_error("pseudo_inverse", alpha),
+        lambda alpha: theory.generalization_error("feature_matrix", alpha),
+        lambda noise: theory.training_error("pseudo_inverse", 0.5, tasks.teacher(noise=noise)),
+        lambda noise: theory.training_error("feature_matrix", 0.5, tasks.teacher(noise=noise)),
+        lambda noise: theory.generalization_error("feature_matrix", 3, tasks.teacher(noise=noise)),
         lambda ridge: theory.ridge_curve(10, SPECTRUM, SPECTRUM, ridge=ridge).test_mse,
         lambda alpha: memory.retrieval(alpha).overlap,
         lambda m: memory.first_step(m, GAMMA),
@@ -157,6 +166,35 @@ def test_what_a_plain_call_refuses_is_nan(function):
     with pytest.raises(ValueError, match=r"\w"):
         function(-2.0)
     assert np.isnan(jax.jit(function)(-2.0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda z, alpha: errors("pseudo_inverse")(alpha, z)[1],
+        lambda z, alpha: errors("feature_matrix")(alpha, z)[1],
+        lambda z, alpha: errors("max_stability")(alpha, z)[1],
+        lambda z, alpha: memory.first_step(z, "feature_matrix", alpha),
+        lambda z, alpha: theory.feature_matrix_stability(alpha, task=tasks.random(input_mean=z)),
+    ],
+)
+@pytest.mark.slow
+def test_a_load_without_a_slope_spoils_only_its_own(function):
+    loads = np.array([0.5, 1, 9])
+    found = jax.jit(jax.jacrev(lambda z: function(z, loads)))(0.1)
+    assert found[0] == pytest.approx(
+        slopes(lambda z: function(z, 0.5), np.array([0.1])).item(), 1e-3
+    )
+    assert np.isnan(found[np.isnan(function(0.1, loads))]).all()
+
+
+def test_a_clean_cue_counts_the_signs():
+    assert memory.first_step([1, -1], [1e-20, 0, 3]).tolist() == [2 / 3, -2 / 3]
+    assert memory.first_step([], GAMMA).shape == (0,)
+
+
+def test_jax_arrays_that_are_not_traced_are_plain():
+    assert theory.gardner_capacity(0.3, signs=jax.numpy.zeros(3)) == theory.gardner_capacity(0.3)
 
 
 TRACEABLE = {

@@ -1,5 +1,6 @@
 """Capacities from signal and noise: of one step, and of dense and softmax memories."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -22,7 +23,7 @@ from jaxcap.theory._tools import (
     result,
     zero_or_above,
 )
-from jaxcap.theory._tracing import is_jax, never_traced, only_where, special, xp
+from jaxcap.theory._tracing import is_jax, never_traced, only_where, safe_root, special, xp
 from jaxcap.theory.gardner import gardner_stability
 
 
@@ -57,12 +58,15 @@ def first_step(
     if isinstance(stabilities, str) and alpha is not None:
         return result(choice("rule", stabilities, _RULES)(*xp.broadcast_arrays(m, loads(alpha))))
     gamma = checked("stabilities", stabilities)
-    library = jnp if is_jax(m, gamma) else np  # which takes one m at a time, to save memory
-    return result(library.vectorize(lambda each: _agreement(each, gamma).mean())(m))
+    # NumPy's takes one m at a time, which saves memory.
+    over = jnp.vectorize if is_jax(m, gamma) else functools.partial(np.vectorize, otypes=[float])
+    return result(over(lambda each: _agreement(each, gamma).mean())(m))
 
 
 def _agreement(m: Floats | float, gamma: Floats) -> Floats:
-    return special.erf(m * gamma / xp.sqrt(xp.maximum(2 * (1 - m**2), 1e-30)))
+    spread = safe_root(2 * (1 - m**2))
+    noisy = special.erf(m * gamma / xp.where(spread == 0, 1, spread))
+    return xp.where(spread == 0, xp.sign(m * gamma), noisy)
 
 
 def _hebb(m: Floats, alpha: Floats) -> Floats:
@@ -70,14 +74,15 @@ def _hebb(m: Floats, alpha: Floats) -> Floats:
 
 
 def _projector(m: Floats, alpha: Floats) -> Floats:
-    return _agreement(m, xp.sqrt(only_where(alpha <= 1, 1 / alpha - 1)))
+    kappa = only_where(alpha < 1, xp.sqrt(xp.where(alpha < 1, 1 / alpha - 1, alpha)), 0)
+    return only_where(alpha <= 1, _agreement(m, kappa))
 
 
 def _optimal(m: Floats, alpha: Floats) -> Floats:
     """The stabilities are standard normal, with those below κ raised to it."""
-    kappa = only_where(alpha <= 2, gardner_stability(alpha))
+    kappa = xp.asarray(gardner_stability(alpha))
     above = integrate(lambda z: density(z) * _agreement(m, z), kappa, kappa + GAUSSIAN_REACH)
-    return special.ndtr(kappa) * _agreement(m, kappa) + above
+    return only_where(alpha <= 2, special.ndtr(kappa) * _agreement(m, kappa) + above)
 
 
 _RULES = {"hebb": _hebb, "feature_matrix": _projector, "max_stability": _optimal}
