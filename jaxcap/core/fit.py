@@ -76,7 +76,7 @@ class Status(StatusCode):
             ),
             Status.IMPRECISE: "precision ran out; use float64, or standardise the columns of x",
             Status.UNBOUNDED: "the weights grow without bound; add a positive penalty",
-            Status.NOT_MIXED: "raise legs or the temperature; in a glassy phase no run may mix",
+            Status.NOT_MIXED: "raise legs or the temperature, or standardise x",
         }[self]
 
 

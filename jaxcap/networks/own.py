@@ -1,6 +1,7 @@
 """Memories whose couplings come from a function of the user's."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,10 @@ from jaxcap.compiling.snapshots import Snapshot, shapes_of, snapshot
 from jaxcap.core.checks import function_name
 from jaxcap.core.random import seed_key
 from jaxcap.core.types import pytree, static
+from jaxcap.rules._names import unwrapped
 
 
-def from_function(function: Callable[..., Array]) -> Callable[..., Any]:
+def from_function(function: Callable[..., Any]) -> Callable[..., Any]:
     """A memory with your own couplings, for `basins`, `phase_diagram` and `store`.
 
     Args:
@@ -33,15 +35,18 @@ def from_function(function: Callable[..., Array]) -> Callable[..., Any]:
     >>> found.mean().ravel()
     array([1., 0.])
     """
-    if not callable(function):
-        raise ValueError(f"from_function needs a function(patterns, key), not {function!r}")
-    return OwnMemory(function)
+    try:
+        inspect.signature(function).bind_partial(None, None)
+    except TypeError as error:
+        raise ValueError(f"from_function needs a function(patterns, key): {error}") from None
+    inner, options = unwrapped(function)
+    return functools.partial(OwnMemory(inner), **options)
 
 
 class OwnMemory:
     """It has the function's name and signature, so that labels and grids find them."""
 
-    def __init__(self, function: Callable[..., Array]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.__wrapped__, self.__name__ = function, function_name(function)
 
     def __call__(self, patterns: Array, key: Array, **options: Any) -> Array:

@@ -152,7 +152,8 @@ def phase_diagram(
     The "overlap" with that pattern is the mean over the second half of the run. "q" is the
     Edwards-Anderson parameter, the squared mean state of a node. It is measured as the product of
     the means over the first and the last third of that half, so that thermal noise adds no bias.
-    The "energy" is that of the last state s, which for couplings J is −sᵀJs/2N.
+    The "energy" is that of the last state s, which for couplings J is −sᵀJs/2N. For a covariance
+    memory both are of its states 0 and 1, so q never vanishes, and the threshold is left out.
 
     The memories are as `store`, `dense` and `softmax` make them, which sets the scale of the
     temperature.

@@ -126,7 +126,7 @@ def recall(
             "a temperature needs a key, such as key=jax.random.key(0); give each call a new one"
         )
     is_synchronous = choice("dynamics", dynamics, IS_SYNCHRONOUS)
-    record = None if record is False else record
+    record = (bool(record) or None) if isinstance(record, bool | np.bool_) else record
     check = step_count if record is None else functools.partial(whole_number, least=0)
     max_steps = check("max_steps", max_steps)
     run = _of_memory if isinstance(couplings, Memory) else _of_couplings

@@ -290,7 +290,7 @@ class Rule:
         except TypeError as error:
             raise TypeError(
                 f"{self.name} must have the form rule(x, y, mask=None, key=None, fit_bias=False): "
-                f"{error}"
+                f"{error}. A function that gives a memory's couplings needs networks.from_function"
             ) from None
         return functools.partial(self.own.func, **options)
 

@@ -60,8 +60,9 @@ def gibbs(
             but at least 800/N.
 
     Returns:
-        A `Fit`. It is `NOT_MIXED` unless each chain has made three independent draws. At T = 0 it
-        is `NOT_SEPARABLE` if no weights reach κ, and its weights are then no draw.
+        A `Fit`. It is `NOT_MIXED` unless each chain has made three independent draws; that
+        test cannot see a valley which both chains miss. At T = 0 it is `NOT_SEPARABLE` if no
+        weights reach κ, and its weights are then no draw.
 
     >>> x, y = [[1, 0, 0], [0, 1, 0]], [1, -1]
     >>> jaxcap.rules.gibbs(x, y, key=jax.random.key(1)).predict(x)
@@ -83,6 +84,8 @@ def _legs(given: Count | None, n: int, is_cold: Any) -> Array:
 
 
 def _random_starts(patterns: Patterns, key: Array) -> Array:
+    if patterns.n < 2:
+        raise ValueError("gibbs moves on a sphere, and so needs at least two inputs")
     return unit_length(random.normal(key, (2, patterns.n), patterns.x.dtype))
 
 
@@ -97,8 +100,8 @@ def _by_leapfrog(
 
     start_key, key = jax.random.split(key)
     starts = jax.vmap(leapfrog.start)(_random_starts(patterns, start_key))
-    legs = _legs(legs, patterns.n, False)
-    weights, has_mixed = sampling.sample(functools.partial(leapfrog.leg, energy), starts, key, legs)
+    legs, leg = _legs(legs, patterns.n, False), functools.partial(leapfrog.leg, energy)
+    weights, has_mixed = sampling.sample(leg, patterns.aligned_fields, starts, key, legs)
     status = first_status(
         (~jnp.isfinite(energy(weights)), Status.NON_FINITE), (~has_mixed, Status.NOT_MIXED)
     )
@@ -128,7 +131,11 @@ def _by_billiard(
     legs = can_start * _legs(legs, patterns.n, is_cold)
     starts = jax.vmap(functools.partial(billiard.start, walls, patterns.mask))(firsts)
     leg = functools.partial(billiard.leg, walls, 1 / jnp.asarray(temperature))
-    weights, has_mixed = sampling.sample(leg, starts, key, legs)
+    # The version space is convex, so at T = 0 there are no wells for the fields to show.
+    is_watched = patterns.mask & ~is_cold
+    weights, has_mixed = sampling.sample(
+        leg, lambda w: is_watched * (walls.rows @ w), starts, key, legs
+    )
     status = first_status(
         (~can_start & (gap.is_impossible | gap.is_optimal), Status.NOT_SEPARABLE),
         (is_cold & ~stores(weights), Status.IMPRECISE),
@@ -156,7 +163,7 @@ def _all_loads(
 def _check(options: Mapping[str, Any], fit_bias: bool) -> None:
     if fit_bias:
         raise ValueError(
-            "gibbs draws weights on the sphere and has no bias, so it cannot take fit_bias=True"
+            "gibbs has no bias; pass fit_bias=False, or to an estimator fit_intercept=False"
         )
     if not is_traced(options["temperature"], options["kappa"]):
         check_loss(options["temperature"], options["potential"], options["kappa"])

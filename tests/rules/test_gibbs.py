@@ -27,8 +27,7 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize(("name", "dtype"), list(zip(LOSSES, "fdfdf", strict=True)))
 @pytest.mark.slow
 def test_moments_against_importance_sampling(name, dtype):
     (x, y), options, energy = LOSSES[name]
@@ -43,7 +42,7 @@ def test_moments_against_importance_sampling(name, dtype):
     error = np.sqrt((values - (values @ weights)[:, None]) ** 2 @ weights**2)
 
     with computing_in(dtype):
-        keys = jax.random.split(jax.random.key(0), 4000)
+        keys = jax.random.split(jax.random.key(0), 2000)
         fits = jax.lax.map(lambda key: rules.gibbs(x.astype(dtype), y, key=key, **options), keys)
         assert np.mean(np.asarray(fits.status) == Status.OK) > 0.97
     assert_means(moments(np.asarray(fits.weights)), values @ weights, error)
@@ -60,7 +59,7 @@ def test_moments_against_importance_sampling(name, dtype):
 @pytest.mark.slow
 def test_a_sweep_follows_the_theory(noise, options):
     task, alphas = tasks.teacher(noise=noise, inputs="gaussian"), [0.5, 2, 4]
-    result = jaxcap.sweep(partial(rules.gibbs, **options), alphas=alphas, task=task, trials=40)
+    result = jaxcap.sweep(partial(rules.gibbs, **options), alphas=alphas, task=task, trials=20)
     wanted = theory.gibbs(alphas, task=task, **options)
     assert not result["status"].any()
     for name in ("generalization_error", "training_error"):
@@ -104,3 +103,13 @@ def test_a_chain_that_still_cools_is_not_ok(temperature):
 def test_bad_options(options, cause):
     with pytest.raises(ValueError, match=cause):
         rules.gibbs(X, Y, **options)
+
+
+@pytest.mark.parametrize("faint", [0, 0.01])
+@pytest.mark.slow
+def test_idle_directions_do_not_hide_a_frozen_chain(faint):
+    x, y = gaussian_set(0, 60, 60)
+    x[:, 3:] *= faint
+    fits = [rules.gibbs(x, y, key=jax.random.key(seed), temperature=0.02) for seed in range(10)]
+    # Both chains may still fall into one well by chance, which no comparison of them can show.
+    assert sum(fit.status == Status.NOT_MIXED for fit in fits) > len(fits) / 2

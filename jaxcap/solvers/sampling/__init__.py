@@ -4,6 +4,7 @@ A *leg* draws a standard normal velocity, and moves under it for a while. The fi
 tune their own length, and the others are samples. `billiard` and `leapfrog` are two kinds of leg.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcap.core import random
+from jaxcap.core.norms import unit_length
 from jaxcap.core.types import Count
 
 _LEAST_SAMPLES = 3  # independent ones, in each chain
@@ -37,42 +39,75 @@ class Leg(NamedTuple):
     tuned: Chain  # what takes its place during tuning
 
 
+class _Views(NamedTuple):
+    """Vectors in which two chains may differ."""
+
+    weights: Array
+    fields: Array  # at length 1, since their common scale may vary freely within a well
+    energy: Array
+
+
 class _Tally(NamedTuple):
     chain: Chain
-    first: Chain  # when tuning ended
-    shifts: Array  # the sum of the samples less the first, which keeps small variances exact
-    squares: Array
+    first: _Views  # when tuning ended
+    shifts: _Views  # the sum of the samples less the first, which keeps small variances exact
+    squares: _Views
 
 
 def sample(
-    leg: Callable[[Chain, Throw], Leg], starts: Chain, key: Array, legs: Count
+    leg: Callable[[Chain, Throw], Leg],
+    fields_of: Callable[[Array], Array],
+    starts: Chain,
+    key: Array,
+    legs: Count,
 ) -> tuple[Array, Array]:
     """The last point of the first of two chains, and whether the two have mixed."""
     tuning = legs // 2
 
+    def viewed(chain: Chain) -> _Views:
+        return _Views(chain.weights, unit_length(fields_of(chain.weights)), chain.energy[None])
+
     def run(start: Chain, key: Array) -> _Tally:
         def advance(count: Array, now: _Tally) -> _Tally:
             found = leg(now.chain, _throw(jax.random.fold_in(key, count), now.chain.weights))
-            chain, first = jax.tree.map(
-                lambda a, b: jnp.where(count < tuning, a, b),
-                (found.tuned, found.tuned),
-                (found.chain, now.first),
-            )
-            shift = chain.weights - first.weights
-            return _Tally(chain, first, now.shifts + shift, now.squares + shift @ shift)
+            while_tuning = functools.partial(jnp.where, count < tuning)
+            chain = jax.tree.map(while_tuning, found.tuned, found.chain)
+            first = jax.tree.map(while_tuning, views := viewed(chain), now.first)
+            shift = jax.tree.map(jnp.subtract, views, first)
+            squares = jax.tree.map(lambda total, new: total + new**2, now.squares, shift)
+            return _Tally(chain, first, jax.tree.map(jnp.add, now.shifts, shift), squares)
 
-        nothing = _Tally(start, start, jnp.zeros_like(start.weights), jnp.zeros_like(start.energy))
-        return lax.fori_loop(jnp.int32(0), jnp.int32(legs), advance, nothing)
+        zeros = jax.tree.map(jnp.zeros_like, viewed(start))
+        return lax.fori_loop(
+            jnp.int32(0), jnp.int32(legs), advance, _Tally(start, zeros, zeros, zeros)
+        )
 
     end = lax.map(lambda each: run(*each), (starts, jax.random.split(key)))
-    samples, n = jnp.asarray(legs - tuning, end.squares.dtype), starts.weights.shape[1]
-    shifts = end.shifts / samples
-    variance = jnp.mean(end.squares / samples - jnp.sum(shifts**2, axis=1))
-    # The means of k independent samples lie apart by the square root of 2 variance/(k − 1).
-    apart = jnp.sum(jnp.diff(end.first.weights + shifts, axis=0) ** 2)
-    # In equilibrium the energy varies by about √N. A chain that still cools loses far more.
-    is_cool = jnp.all(end.first.energy - end.chain.energy < n + 10 * n**0.5)
-    return end.chain.weights[0], (2 * variance > (_LEAST_SAMPLES - 1) * apart) & is_cool
+    return end.chain.weights[0], _have_mixed(end, legs - tuning)
+
+
+def _have_mixed(end: _Tally, samples: Count) -> Array:
+    def spreads(first: Array, shifts: Array, squares: Array) -> tuple[Array, Array]:
+        """The variance within a chain, and the squared distance between the two chains' means."""
+        count = jnp.asarray(samples, first.dtype)
+        means = shifts / count
+        return jnp.sum(squares / count - means**2) / 2, jnp.sum(
+            jnp.diff(first + means, axis=0) ** 2
+        )
+
+    within, apart = (
+        _Views(*each)
+        for each in zip(*map(spreads, end.first, end.shifts, end.squares), strict=True)
+    )
+    # The means of k independent samples have the squared distance 2 variance/(k − 1).
+    allowed, n = 2 / (_LEAST_SAMPLES - 1), end.chain.weights.shape[1]
+    # In equilibrium the energy's variance is the heat capacity, about N. A cooling chain's is more.
+    is_cool = within.energy < 4 * n + 20
+    # Directions that no pattern constrains mix at once, and would hide chains in different wells.
+    share_a_well = (apart.fields <= allowed * within.fields) & (
+        apart.energy < 16 * within.energy + 4
+    )
+    return (apart.weights < allowed * within.weights) & share_a_well & is_cool
 
 
 def _throw(key: Array, weights: Array) -> Throw:
