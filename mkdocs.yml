@@ -18,6 +18,7 @@ nav:
   - jaxcap itself: [performance.md, architecture.md]
 
 hooks: [docs/notebooks.py, docs/reference.py]
+extra_css: [tables.css]
 exclude_docs: "*.py"
 
 markdown_extensions: [attr_list, fenced_code, tables]
