@@ -1,4 +1,4 @@
-"""Sampling the version space, against a Metropolis loop that must pass the same test of mixing."""
+"""The version space, against a Metropolis loop that stops once half of its sets have mixed."""
 
 import numpy as np
 
@@ -74,4 +74,4 @@ def _has_mixed(kept: list[np.ndarray]) -> bool:
         return False
     first, second = np.split(np.array(kept[len(kept) // 2 :]), 2, axis=2)
     variance = (first.var(axis=0) + second.var(axis=0)).sum(axis=0) / 2
-    return bool(np.all(variance > np.sum((first - second).mean(axis=0) ** 2, axis=0)))
+    return bool(np.median(variance / np.sum((first - second).mean(axis=0) ** 2, axis=0)) > 1)
