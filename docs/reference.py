@@ -73,7 +73,8 @@ def of_function(name: str, function: Any) -> Iterator[str]:
         if each.kind == each.KEYWORD_ONLY and "*" not in parts:
             parts.append("*")
         default = "" if each.default is each.empty else f" = {shown(each.default)}"
-        parts += ["**" * (each.kind == each.VAR_KEYWORD) + each.name + types.get(each.name, "") + default]
+        stars = "**" * (each.kind == each.VAR_KEYWORD)
+        parts.append(stars + each.name + types.get(each.name, "") + default)
     parts = [each for each in parts if each != "self"]
     call = ", ".join(parts)
     if len(call) > 60:
@@ -128,7 +129,7 @@ def markdown(docstring: str | None, leave_out: str = "") -> str:
         if text.startswith(">>>"):
             return f"```python\n{text}\n```"
         if not (section := SECTION.match(text)):
-            return text if text.startswith("    ") else escaped(text.removesuffix(":") if text.endswith("::") else text)
+            return text if text.startswith("    ") else escaped(re.sub("::$", ":", text))
         title, body = section.groups()
         if title == leave_out:
             return ""

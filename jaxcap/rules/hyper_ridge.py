@@ -23,9 +23,9 @@ from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.least_squares import Whitening, whitening_factors
 from jaxcap.numerics.linalg import cholesky_solve
 from jaxcap.numerics.span import is_wide
+from jaxcap.rules._annealing import anneal
 from jaxcap.rules._contract import rule
 from jaxcap.rules._rule import declare
-from jaxcap.solvers.slab import anneal
 
 _HINGE_MARGIN = 0.02
 _FINAL_RATE = 0.05  # as a fraction of the first

@@ -267,10 +267,10 @@ def test_the_planned_memory_is_enough(shape):
 
 
 def test_ctrl_c_stops_the_work_inside_a_trial(monkeypatch):
-    def interrupt(running, **options):
+    def interrupt(running, timeout, *options):  # on Windows, only a wait with a timeout ends
         if started.is_set():
             raise KeyboardInterrupt
-        return wait(running, timeout=0.01, **options)
+        return wait(running, timeout, *options)
 
     def endless(basis, y, costs, is_hinge, pause, signs_suffice):
         started.set()

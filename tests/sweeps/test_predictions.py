@@ -91,7 +91,8 @@ def test_a_capacity_curves_limit():
         0.833, abs=1e-3
     )
     assert large_n_capacity(NOISY, 0, plain) == pytest.approx(2.992, abs=1e-3)
-    assert np.isnan(large_n_capacity(random, 0, plain | {"unit": "hyper_ridge"}))
+    assert round(large_n_capacity(random, 0, plain | {"unit": "hyper_ridge"}), 3) == 3.887
+    assert np.isnan(large_n_capacity(NOISY, 0, plain | {"unit": "hyper_ridge"}))
     assert np.isnan(large_n_capacity(random, -0.5, plain))
     assert np.isnan(large_n_capacity(tasks.xor(), 0, plain))
     assert np.isinf(large_n_capacity(tasks.teacher(), 0, plain))

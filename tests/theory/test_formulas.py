@@ -126,7 +126,7 @@ def test_fractions_equal_the_exact_counts_far_into_the_tail(d):
         (lambda: t.cover_count(2.5, 1), "p must be a whole number"),
         (lambda: t.gardner_stability([1, -1]), "alpha must be positive"),
         (lambda: t.gardner_min_error(3, rsb=2), "rsb must be 0 or 1"),
-        (lambda: t.training_error("gibbs", 1), "choose from adatron, bayes"),
+        (lambda: t.training_error("pocket", 1), "choose from adatron, bayes"),
         (lambda: t.optimal_stabilities(3), "alpha must be at most 2"),
     ],
 )
@@ -136,6 +136,7 @@ def test_bad_arguments(call, message):
 
 
 @pytest.mark.parametrize("row", reference("gibbs")["feature_matrix"])
+@pytest.mark.slow
 def test_the_feature_matrix_on_biased_patterns(row):
     inputs = (
         "binary" if row["input_variance"] == pytest.approx(1 - row["input_mean"] ** 2) else None
