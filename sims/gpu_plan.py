@@ -85,6 +85,7 @@ def figure(compute):
     return lambda: compute(Settings(n=100, trials=100, seed=0, dtype="float64"))
 
 
+SEQUENTIAL = "perceptron", "pocket", "minover", "adatron"  # no GPU suits these
 CASES = {
     "coombes-1": Case(figure(coombes.stabilities), 20_000),
     "coombes-2, -3, -4": Case(figure(coombes.learning_a_teacher), 20_000),
@@ -231,7 +232,9 @@ def table_row(name: str) -> tuple[str, bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("only", nargs="*", help=f"some of: {'; '.join(CASES)}")
-    chosen = parser.parse_args().only or CASES
+    parser.add_argument("--all", action="store_true", help=f"also {', '.join(SEQUENTIAL)}")
+    given = parser.parse_args()
+    chosen = given.only or [name for name in CASES if given.all or name not in SEQUENTIAL]
 
     failures = []
     print("| experiment | trials per chunk | GiB | dependent launches |\n|---|---|---|---|")

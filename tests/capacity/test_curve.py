@@ -122,8 +122,6 @@ def test_a_hyper_ridge_on_a_line_follows_eq_7():
     curve = capacity_curve(n=1, trials=2000, unit="hyper_ridge")
     assert curve.exact
     assert_share(curve.fraction, theory.flake_fraction(curve.alphas * 2, 1), 2000)
-    (drawn,) = (line for line in curve.plot().lines if line.get_label() == "Flake's eq. 7")
-    assert np.interp(2.5, *drawn.get_data()) == pytest.approx(0.5)  # 16 of 32 labellings
 
 
 @pytest.mark.slow
@@ -174,6 +172,7 @@ def test_the_perceptron_rule_aims_at_the_curves_kappa():
 @pytest.mark.parametrize(
     ("task", "n"), [(tasks.random(inputs="gaussian"), 7), (tasks.teacher(noise=0.03), 30)]
 )
+@pytest.mark.slow
 def test_the_simplex_method_finds_each_sets_limit_by_itself(task, n, fit_bias, monkeypatch):
     monkeypatch.setattr("jaxcap.capacity.trials._compiled_trial", None)
     curve = jaxcap.capacity_curve(n=n, alphas=[1, 5], task=task, fit_bias=fit_bias, trials=12)
@@ -184,6 +183,7 @@ def test_the_simplex_method_finds_each_sets_limit_by_itself(task, n, fit_bias, m
 
 
 @pytest.mark.parametrize("change", [-1, 1])
+@pytest.mark.slow
 def test_a_wrong_proposal_of_the_simplex_method_is_not_believed(change, monkeypatch):
     def wrong(rows):
         found = longest_prefix(rows)

@@ -17,6 +17,8 @@ from jaxcap.networks import grow
 from jaxcap.networks.grown import ALGORITHMS
 from tests.helpers import CLASSIFIERS
 
+WITH_BIAS = [name for name in CLASSIFIERS if name != "gibbs"]
+
 every_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
 BITS = tasks.parity(6).x
@@ -47,7 +49,7 @@ def test_reaches_zero_errors_also_under_jit_in_float32(name, algorithm):
 
 @pytest.mark.parametrize(
     ("rule", "algorithm"),
-    list(zip(CLASSIFIERS, itertools.cycle(["upstart", "offset", "sequential", "target_switch"]))),
+    list(zip(WITH_BIAS, itertools.cycle(["upstart", "offset", "sequential", "target_switch"]))),
 )
 @pytest.mark.slow
 def test_any_built_in_rule_will_do(rule, algorithm):

@@ -53,9 +53,8 @@ def assert_as_good(name, x, y, penalty, fit_bias, dtype, weights, bias):
 
 @both_precisions
 @bias_or_none
-@pytest.mark.parametrize(
-    "name", ["hinge", *(pytest.param(k, marks=pytest.mark.slow) for k in peers.SMOOTH)]
-)
+@pytest.mark.parametrize("name", ["hinge", *peers.SMOOTH])
+@pytest.mark.slow
 def test_a_single_fit(name, fit_bias, dtype):
     for seed in range(6):
         x, y = labelled_set(seed)

@@ -193,6 +193,7 @@ def test_functions_that_read_an_outer_value_see_it_change():
         assert theory.predict(potential, 0.5).mean_stability == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_small_teachers_error_is_that_over_all_inputs():
     result = jaxcap.sweep("max_stability", n=5, alphas=[1, 30], trials=3, task="teacher")
     corners = np.array(list(itertools.product([-1, 1], repeat=5)))

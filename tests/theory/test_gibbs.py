@@ -45,6 +45,7 @@ def test_a_jump_of_your_own_is_the_count():
     assert_allclose(own, theory.gibbs(2, 0.3, kappa=0.123), 0, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_cold_potential_nears_its_minimiser_and_then_gives_up():
     potential = objectives.exponential()
     cool, cold = theory.gibbs(2, [0.01, 1e-6], potential=potential).R

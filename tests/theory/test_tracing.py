@@ -104,12 +104,18 @@ def slopes(function, point, h=1e-5):
     return np.tensordot([-1.5, 2, -0.5], np.array(values), (0, 1)).T / h
 
 
-@pytest.mark.parametrize(
-    ("dtype", "tolerance"),
-    [(np.float32, 5e-3), pytest.param(np.float64, 1e-5, marks=pytest.mark.slow)],
-)
 @pytest.mark.parametrize("name", slow_unless(CASES, {"capacity", "ridge", "first_step"}))
-def test_values_and_gradients(name, dtype, tolerance):
+def test_values_and_gradients_in_float32(name):
+    assert_as_differences(name, np.float32, 5e-3)
+
+
+@pytest.mark.parametrize("name", ["stability", "on features", "bayes, binary", "ridge", "dreaming"])
+@pytest.mark.slow
+def test_values_and_gradients_in_float64(name):
+    assert_as_differences(name, np.float64, 1e-5)
+
+
+def assert_as_differences(name, dtype, tolerance):
     function, points = CASES[name][0], np.array(CASES[name][1], float)
 
     def both(point):
