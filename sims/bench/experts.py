@@ -51,7 +51,7 @@ def logistic(penalty: float, sets: np.ndarray, loads: np.ndarray) -> np.ndarray:
                 hessian = blas.dsyrk(1.0, signed[:p].T * np.sqrt(pulls * (1 - pulls)))
                 hessian[np.diag_indices(n)] += ridge
                 step = lapack.dposv(hessian, pulls @ signed[:p] - ridge * weights)[1]
-                weights = weights + step
+                weights = weights + step / max(1, np.linalg.norm(step))  # full steps can diverge
                 if np.abs(step).max() < 1e-3:  # what is left is about its square
                     break
             found[place, trial] = weights
@@ -89,8 +89,11 @@ def squared_hinge_fields(training: np.ndarray, test: np.ndarray, sides: np.ndarr
     is_wide = len(training) < 2 * training.shape[1]
     gram = training @ training.T + np.eye(len(training)) / 2 if is_wide else None
 
+    def loss(weights: np.ndarray, fields: np.ndarray) -> float:
+        return weights @ weights / 2 + np.sum(np.maximum(1 - fields, 0) ** 2)
+
     def fitted(y: np.ndarray) -> np.ndarray:
-        active = np.arange(len(y))
+        active, fields, last = np.arange(len(y)), 0 * y, 0 * training[0]
         for _ in range(50):
             rows = training[active]
             if is_wide:
@@ -98,8 +101,12 @@ def squared_hinge_fields(training: np.ndarray, test: np.ndarray, sides: np.ndarr
             else:
                 matrix = blas.dsyrk(1.0, rows.T) + np.eye(rows.shape[1]) / 2
                 weights = lapack.dposv(matrix, y[active] @ rows)[1]
-            if np.array_equal(active, active := np.flatnonzero(y * (training @ weights) < 1)):
+            new = y * (training @ weights)
+            if np.array_equal(active, np.flatnonzero(new < 1)):
                 break
+            while loss(weights, new) > loss(last, fields) + 1e-9:  # full steps can cycle
+                weights, new = (weights + last) / 2, (new + fields) / 2
+            active, fields, last = np.flatnonzero(new < 1), new, weights
         return weights
 
     return np.array(list(map(fitted, sides))) @ test.T

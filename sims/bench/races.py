@@ -114,7 +114,8 @@ def row(work: str, peer: str, theirs: Timing, ours: Timing, answers: str) -> dic
     """In processor seconds, so that no side gains by having more threads."""
     return {
         "work": work,
-        "peer": peer + f", time × {digits(theirs.scale).removesuffix('.0')}" * (theirs.scale != 1),
+        "peer": peer
+        + f", time × {digits(theirs.scale).removesuffix('.0')}" * bool(theirs.scale != 1),
         "peer, s": digits(theirs.warm_cpu),
         "jaxcap, s": digits(ours.warm_cpu),
         "ratio": digits(theirs.warm_cpu / ours.warm_cpu) + "×",
