@@ -182,6 +182,7 @@ def test_wide_data_fits_in_a_gigabyte(monkeypatch):
     assert RuleClassifier().fit(x, y).score(x, y) == 1
 
 
+@pytest.mark.slow
 def test_overlapping_classes_get_a_soft_margin():
 
     x, kind = load_iris(return_X_y=True)

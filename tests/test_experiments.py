@@ -176,6 +176,7 @@ def test_seeds_and_checkpoints(name, monkeypatch):
 
 
 @each(DRAWN)
+@pytest.mark.slow
 def test_each_point_of_a_grid_is_that_experiment(name):
     (option, given), sizes, values = CASES[name].option, [20, 11], [0.25, 0.5]
     whole = run(name, 8, n=None, grid={"n": sizes, option: values})
@@ -303,6 +304,7 @@ def test_the_theory_takes_every_rule_that_has_a_curve():
     assert theory.training_error(partial(rules.adatron, rate=0.5), 1, task="teacher") == 0
 
 
+@pytest.mark.slow
 def test_the_remedy_fits_the_rule():
     printed = partial(rules.stabilized_inverse_hebb, rate=2.0, sharpness=0.1)
     with pytest.warns(RuntimeWarning, match=r"DIVERGED \(lower the rate; [^;]*minimize\)$"):
@@ -354,6 +356,7 @@ def test_a_limit_of_steps_is_not_given_twice():
         jaxcap.capacity_curve(n=9, rule="perceptron", max_steps=2, grid={"max_passes": [1, 9]})
 
 
+@pytest.mark.slow
 def test_default_loads_suit_every_size_of_a_grid():
     task = jaxcap.tasks.from_data(ROWS[:14, :4], subsample_columns=True)
     found = jaxcap.capacity_curve(grid={"n": [4, 2]}, task=task, trials=2)

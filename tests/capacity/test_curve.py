@@ -62,6 +62,7 @@ def test_float32_may_decide_less_but_never_differently():
     assert_capacity(narrow, 2)
 
 
+@pytest.mark.slow
 def test_giving_up_is_not_failing():
     full, cut = (capacity_curve(n=20, alphas=[0.5, 2, 4], max_steps=k) for k in (10_000, 14))
     assert cut.undecided[1] > 0.2

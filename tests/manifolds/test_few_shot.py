@@ -105,6 +105,7 @@ def test_the_interval_covers_the_error_of_new_points():
 
 
 @pytest.mark.parametrize(("dtype", "close"), [(np.float64, 1e-6), (np.float32, 1e-3)])
+@pytest.mark.slow
 def test_the_formulas_gradients_match_differences(dtype, close):
     along = np.cos(np.arange(X.size)).reshape(X.shape)
     ends = [few_shot(X + step * along).mean_predicted for step in (1e-5, -1e-5)]

@@ -39,6 +39,7 @@ def test_the_variance_of_a_given_table():
         pytest.param((17, 16, 170), "groups", 0.0, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_each_deletion_is_a_fresh_projection(shape, over, kappa):
     x = clouds(np.random.default_rng(1), *shape)
     found, data = manifolds.capacity(x, draws=4, over=over, kappa=kappa), Manifolds.checked(x, None)

@@ -51,6 +51,7 @@ def test_the_energy_of_one_pattern_is_its_formula(rule, energy):
 
 
 @pytest.mark.parametrize("rule", ["hebb", "covariance"])
+@pytest.mark.slow
 def test_the_recorded_states_are_those_of_shorter_runs(rule):
     made = networks.store(STATES, rule)
     run = partial(

@@ -51,6 +51,7 @@ def test_targets_that_look_like_labels_stay_numbers():
 
 @pytest.mark.parametrize("dtype", slow_unless(["float64", "float32"], ["float64"]))
 @pytest.mark.parametrize("ridges", [[0, 1.0], [0, 0.01, 0.1, 1, 10, 100]], ids=["few", "many"])
+@pytest.mark.slow
 def test_a_sweep_measures_what_scikit_learn_would(ridges, dtype):
     rule, task = partial(rules.least_squares, fit_bias=True), tasks.from_data(X, Y, targets="real")
     loads, grid = [0.5, 9 / 8, 4], {"ridge": ridges}

@@ -43,6 +43,7 @@ def test_jit_of_vmap_equals_a_loop(name):
         assert fits.status[index] == fit.status
 
 
+@pytest.mark.slow
 def test_a_bad_set_does_not_spoil_its_batch(name):
     broken, contradictory = X.copy(), np.tile(X[0], (P, 1))
     broken[2, 1] = np.nan
@@ -75,6 +76,7 @@ def test_computes_in_the_width_of_x(name):
     assert_allclose(direction(narrow.weights), direction(wide.weights), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_fit_bias_separates_shifted_classes(name):
     if name == "gibbs":
         pytest.skip("it refuses a bias")

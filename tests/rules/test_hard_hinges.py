@@ -21,6 +21,7 @@ SETS = {
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", SETS)
+@pytest.mark.slow
 def test_no_weights_have_a_lower_loss(name, dtype):
     x, y = SETS[name]
     rows = y[:, None] * x.astype(dtype).astype(float)

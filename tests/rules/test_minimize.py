@@ -41,6 +41,7 @@ def test_the_exponentials_minimiser_is_the_fixed_point_of_eq_6(fit_bias):
     assert_allclose(found.bias, fixed_point.bias, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_sharp_one_tends_to_max_stability():
     best = jaxcap.stabilities(rules.max_stability(X, Y), X, Y).min()
     for sharpness in (10, 100, 1000):

@@ -85,6 +85,7 @@ def test_with_no_penalty_a_minimum_is_found_where_there_is_one():
     assert fit(HINGE, 0.0, y=CLEAN).status == Status.OK
 
 
+@pytest.mark.slow
 def test_no_minimum_is_said_so():
     separable = fit(LOGISTIC, 0.0, y=CLEAN)
     assert separable.status == Status.UNBOUNDED

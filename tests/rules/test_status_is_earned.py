@@ -99,6 +99,7 @@ def test_the_fast_paths_of_a_sweep(name, fit_bias, dtype):
 
 @both_precisions
 @bias_or_none
+@pytest.mark.slow
 def test_ridge_regression(fit_bias, dtype):
     for seed, p in enumerate([P, P, N - 2, N - 2]):
         x, y = labelled_set(seed, p)
@@ -133,6 +134,7 @@ def test_the_hard_margin_at_any_scale(rule, tolerance, fit_bias, dtype):
                 assert margin / scale * np.linalg.norm(weights) > 1 - 2 * tolerance
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_flat_in_the_bias_gives_the_middle():
     x, y = (each[50:] for each in load_iris(return_X_y=True))
     fit = rules.minimize(x, y, potential=HINGE, penalty=250, fit_bias=True)

@@ -92,6 +92,7 @@ def test_float32_never_takes_a_thin_margin_for_none():
     assert statuses == {Status.OK, Status.IMPRECISE}
 
 
+@pytest.mark.slow
 def test_float32_proves_that_a_set_is_impossible():
     sets = [gaussian_set(seed, P, N) for seed in range(20)]
     sets.append((np.repeat(sets[0][0][:30], 2, axis=0), np.resize([1, -1], P)))

@@ -29,6 +29,7 @@ def result():
     return gridded()
 
 
+@pytest.mark.slow
 def test_each_point_is_the_ridge_regression_of_its_own_patterns(result):
     assert result["w"].shape == (2, 3, 2, 2, 3, 8)
     key = jax.random.split(jax.random.fold_in(jax.random.key(0), 2))[0]

@@ -204,6 +204,7 @@ def test_a_small_teachers_error_is_that_over_all_inputs():
     assert expected == 0
 
 
+@pytest.mark.slow
 def test_the_rows_of_larger_loads_are_nan_and_inseparable_sets_are_counted():
     measures = {"g": jaxcap.stabilities}
     result = jaxcap.sweep("max_stability", n=5, alphas=[1, 8], trials=3, measures=measures)

@@ -136,6 +136,7 @@ def assert_as_differences(name, dtype, tolerance):
             )
 
 
+@pytest.mark.slow
 def test_a_second_derivative_of_a_root():
     wanted = np.diff(theory.gardner_stability([0.999, 1, 1.001]), 2).item() / 1e-6
     assert jax.grad(jax.grad(theory.gardner_stability))(1.0) == pytest.approx(wanted, 1e-4)
