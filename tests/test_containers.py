@@ -188,6 +188,7 @@ RECORDINGS = {
 
 
 @pytest.mark.parametrize("name", slow_unless([*ON_RECORDINGS, "null"], ("few_shot", "null")))
+@pytest.mark.slow
 def test_a_recording_may_come_in_any_form(name):
     call = CALLS.get(name, lambda x, y, g: decoding.decode(x, g, folds=2)["null_accuracy"])
     for form, (x, groups) in RECORDINGS.items():

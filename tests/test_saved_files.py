@@ -110,6 +110,7 @@ def test_format_1_kept_too_little_to_resume_all_but_sweeps(name):
         RESUMABLE[name](30, checkpoint="run.npz")
 
 
+@pytest.mark.slow
 def test_a_saved_sweep_reruns_and_resumes(tmp_path, as_if_right):
     old, copy = jaxcap.load(saved("sweep")), tmp_path / "checkpoint.npz"
     copy.write_bytes(saved("sweep").read_bytes())

@@ -33,6 +33,7 @@ def test_reference_counts(case, unit):
         lambda shape: arrays(int, shape, elements=st.integers(-2, 2), fill=st.nothing())
     )
 )
+@pytest.mark.slow
 def test_labellings_equal_an_lp_search(points):
     sides = np.array(lp_three_class_labellings(points))
     assert found(points, "hyper_ridge") == set(map(tuple, (sides == 0).tolist()))

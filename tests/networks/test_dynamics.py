@@ -191,6 +191,7 @@ def test_other_rules_are_scaled_to_a_unit_field():
     assert_means(found["overlap"][1], found.mean()[0], found.sem()[0])
 
 
+@pytest.mark.slow
 def test_a_phase_diagram_resumes_and_draws_its_theory(tmp_path):
     run = partial(
         networks.phase_diagram, "hebb", n=50, alphas=[0.04, 0.2], temperatures=[0, 1.2], sweeps=4

@@ -73,6 +73,7 @@ def test_own_couplings_see_no_padding_and_take_a_grid():
     assert own.mean()[0, 1, 0, 1] > own.mean()[0, 0, 0, 1]
 
 
+@pytest.mark.slow
 def test_own_couplings_are_stored_and_checked():
     assert_allclose(
         networks.store(STATES, networks.from_function(hebb)), networks.store(STATES, "hebb")

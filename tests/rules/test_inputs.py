@@ -14,6 +14,7 @@ from jaxcap.core.data import as_numbers
 X = np.random.default_rng(0).normal(size=(4, 6))
 
 
+@pytest.mark.slow
 def test_raw_data_in_float64_is_fitted_in_float64():
     x, y = load_breast_cancer(return_X_y=True)
     fit = rules.max_stability(x, y, fit_bias=True)

@@ -69,7 +69,7 @@ def compare(rule, n, alphas, task, trials=4):
 
 
 @pytest.mark.parametrize("fit_bias", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", slow_unless(FAST, ["inverse_hebb", "feature_matrix"]))
+@pytest.mark.parametrize("name", slow_unless(FAST, ["inverse_hebb"]))
 @pytest.mark.filterwarnings("ignore:.* ended as MAX_STEPS")
 def test_a_plain_sweep_equals_the_plain_rule_on_its_patterns(name, fit_bias):
     """With no measure or rule of one's own, so that its shapes are rounded as a user's are."""

@@ -40,6 +40,7 @@ def test_the_version_space_ends_at_the_capacity():
     assert_allclose(found.entropy, [*theory.entropy(alphas[:2]), np.nan, np.nan], 1e-6)
 
 
+@pytest.mark.slow
 def test_a_jump_of_your_own_is_the_count():
     own = theory.gibbs(2, 0.3, potential=lambda gamma: jnp.where(gamma < 0.123, 1.0, 0.0))
     assert_allclose(own, theory.gibbs(2, 0.3, kappa=0.123), 0, 1e-5)

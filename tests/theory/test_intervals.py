@@ -64,6 +64,7 @@ def test_bad_input(call, cause):
         call()
 
 
+@pytest.mark.slow
 def test_a_shallow_valley_beside_no_overlap_against_a_double_sum():
     z = np.linspace(-8, 8, 641)
     weights = stats.norm.pdf(z) * (z[1] - z[0])

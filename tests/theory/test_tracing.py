@@ -104,7 +104,7 @@ def slopes(function, point, h=1e-5):
     return np.tensordot([-1.5, 2, -0.5], np.array(values), (0, 1)).T / h
 
 
-@pytest.mark.parametrize("name", slow_unless(CASES, {"capacity", "ridge", "first_step"}))
+@pytest.mark.parametrize("name", slow_unless(CASES, {"capacity"}))
 def test_values_and_gradients_in_float32(name):
     assert_as_differences(name, np.float32, 5e-3)
 
@@ -169,6 +169,7 @@ def test_a_plain_call_compiles_nothing():
         lambda m: memory.first_step(m, GAMMA),
     ],
 )
+@pytest.mark.slow
 def test_what_a_plain_call_refuses_is_nan(function):
     with pytest.raises(ValueError, match=r"\w"):
         function(-2.0)
