@@ -16,6 +16,7 @@ from jaxcap.core.data import check_same_order
 from jaxcap.core.groups import Groups, Rows
 from jaxcap.core.random import as_seed
 from jaxcap.core.types import ArrayLike
+from jaxcap.decoding.abstraction_result import Abstraction
 from jaxcap.decoding.decoder import (
     Decoder,
     correctness,
@@ -25,7 +26,6 @@ from jaxcap.decoding.decoder import (
 )
 from jaxcap.decoding.design import DRIFT, Blocks
 from jaxcap.decoding.recording import Dichotomies, DichotomiesLike, Recording
-from jaxcap.decoding.results import Abstraction
 from jaxcap.engine.checkpoint import saved_or_begun
 from jaxcap.engine.program import Program
 from jaxcap.engine.progress import report

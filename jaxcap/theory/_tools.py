@@ -22,7 +22,7 @@ GAUSSIAN_REACH = 9.0  # the normal density is below 1e-18 beyond this
 NODES, WEIGHTS = gauss_legendre(96)
 
 
-def density(t: Floats) -> Floats:
+def density(t: Values) -> Values:
     return xp.exp(-t * t / 2) / math.sqrt(2 * math.pi)
 
 
@@ -47,6 +47,12 @@ def integrate(
     """Elementwise integrals. `function` gets the nodes along a new first axis."""
     width = xp.asarray(high - low)
     return width * xp.tensordot(WEIGHTS, function(low + _outer(NODES, width)), 1)
+
+
+def panels(edges: Floats, nodes: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The nodes and weights of a rule on [0, 1], laid between each pair of neighbouring edges."""
+    widths = np.diff(edges)[:, None]
+    return (edges[:-1, None] + widths * nodes).ravel(), (widths * weights).ravel()
 
 
 def _outer(vector: Floats, array: Floats) -> Floats:

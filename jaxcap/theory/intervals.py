@@ -26,6 +26,7 @@ from jaxcap.theory._tools import (
     checked,
     density,
     elementwise,
+    panels,
     peak,
     zero_or_above,
 )
@@ -174,9 +175,8 @@ def _one_step(demands: Demands, depth: np.ndarray, log_c: np.ndarray) -> np.ndar
         # The quadrature's panels end where ln G bends.
         bends = np.append(0, _cells(allowed))
         reach = GAUSSIAN_REACH + abs(bends[np.isfinite(bends)]).max()
-        edges = np.unique(np.clip([-reach, *bends / q[0] ** 0.5, reach], -reach, reach))[:, None]
-        widths = np.diff(edges, axis=0)
-        z, weights = (edges[:-1] + widths * _NODES).ravel(), (widths * _WEIGHTS).ravel()
+        edges = np.unique(np.clip([-reach, *bends / q[0] ** 0.5, reach], -reach, reach))
+        z, weights = panels(edges, _NODES, _WEIGHTS)
         with np.errstate(divide="ignore"):
             logs = log_weight(allowed, q[:, None] ** 0.5 * z, 1 - q[:, None], c[:, None])
         energy = energy - 2 * share * logs @ (weights * density(z))

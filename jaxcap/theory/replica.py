@@ -15,7 +15,6 @@ On the sphere λ is whatever makes q = 1, and for white inputs D = 1.
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -30,6 +29,7 @@ from jaxcap.core.precision import epsilon, tolerance
 from jaxcap.numerics.iterate import iterate
 from jaxcap.numerics.linalg import gauss_legendre
 from jaxcap.objectives import Potential
+from jaxcap.theory._tools import density
 from jaxcap.theory.model import LabelModel, TaskModel
 
 # How training moves one pattern's field, and a quadrature rule that follows that map's kinks.
@@ -322,14 +322,10 @@ def term_angles(labels: LabelModel, alignment: Array) -> tuple[Array, Array]:
     return labels.gains * jnp.tanh(alignment), sines
 
 
-def _gaussian(t: Array) -> Array:
-    return jnp.exp(-t * t / 2) / math.sqrt(2 * math.pi)
-
-
 def field_density(labels: LabelModel, alignment: Array, t: Array) -> Array:
     cosines, sines = term_angles(labels, alignment)
     agreement = ndtr(t[..., None] * cosines / sines) @ labels.shares
-    centred = _gaussian(t - labels.separation * jnp.tanh(alignment))
+    centred = density(t - labels.separation * jnp.tanh(alignment))
     return 2 * centred * (labels.noise + (1 - 2 * labels.noise) * agreement)
 
 
@@ -349,17 +345,17 @@ def balance(problem: Problem, unknowns: Unknowns, mesh: Mesh) -> Balance:
     """Evaluate the module's equations. Lengths are in units of √q."""
     (labels, spectrum), alignment = problem.model, unknowns.alignment
     t, spacings, shifts = (part / jnp.exp(unknowns.log_spread) for part in mesh)
-    density = field_density(labels, alignment, t)
+    t_density = field_density(labels, alignment, t)
     cosines, sines = term_angles(labels, alignment)
     # The density of t among patterns on the teacher's boundary, for each term of the labels.
-    boundary = (1 - 2 * labels.noise) * (2 / np.pi) ** 0.5 * _gaussian(t[:, None] / sines) / sines
+    boundary = (1 - 2 * labels.noise) * (2 / np.pi) ** 0.5 * density(t[:, None] / sines) / sines
     centre = labels.separation * jnp.tanh(alignment)
-    slope = (centre - t) * density + boundary @ (labels.shares * cosines)
+    slope = (centre - t) * t_density + boundary @ (labels.shares * cosines)
 
     weighted = problem.alpha * spacings * shifts
     index = weighted @ slope  # by parts, since δ′ jumps at a kink
-    cost = weighted @ (shifts * density) + jnp.finfo(t.dtype).tiny ** 0.25
-    pull = weighted @ (boundary @ (labels.shares * labels.gains) + labels.separation * density)
+    cost = weighted @ (shifts * t_density) + jnp.finfo(t.dtype).tiny ** 0.25
+    pull = weighted @ (boundary @ (labels.shares * labels.gains) + labels.separation * t_density)
 
     if problem.penalty is None:
         mismatch = -jnp.log(cost + pull**2) / 2, -unknowns.log_spread

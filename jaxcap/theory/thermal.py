@@ -20,7 +20,7 @@ from jaxcap.core.precision import on_the_host
 from jaxcap.core.types import ArrayLike
 from jaxcap.numerics.linalg import gauss_legendre
 from jaxcap.objectives import Potential, as_potential
-from jaxcap.theory._tools import Floats, Values, density, elementwise, loads, zero_or_above
+from jaxcap.theory._tools import Floats, Values, density, elementwise, loads, panels, zero_or_above
 from jaxcap.theory._tracing import never_traced
 from jaxcap.theory.model import MEAN_SIZE, LabelModel, TaskLike, data_model, refuse, white_model
 
@@ -104,7 +104,7 @@ def gibbs(
         *found, index = elementwise(
             lambda a, t: _solved(loss_at(t), labels, a), alpha, temperature, outputs=7
         )
-    return Gibbs(*[*found, index < 1])
+    return Gibbs._make([*found, index < 1])
 
 
 def check_loss(temperature: Any, potential: Potential | None, kappa: float) -> None:
@@ -154,8 +154,10 @@ class _Count(NamedTuple):
 class _Table:
     """A potential at the nodes of a quadrature that follows its kinks and walls."""
 
+    @on_the_host()
     def __init__(self, potential: Potential, beta: float) -> None:
-        self.beta, self._potential, self._by_width = beta, potential, dict[float, Any]()
+        self.beta, self._potential = beta, potential.traced(np.dtype(float))
+        self._by_width: dict[float, tuple[Floats, Floats, Floats]] = {}
 
     def bends(self, v: float) -> Floats:
         return np.arange(-4, 4, 4 * max(v, _LEAST_VARIANCE) ** 0.5)
@@ -178,31 +180,21 @@ class _Table:
 
     def _quadrature(self, width: float) -> tuple[Floats, Floats, Floats]:
         """Halve each panel in which V is no polynomial, or exp(−V/T) is steep and matters."""
-        lows, parts, least = (
-            width * np.arange(-round(_REACH / width), round(_REACH / width)),
-            [],
-            np.inf,
-        )
+        count = round(_REACH / width)
+        lows, least = width * np.arange(-count, count), np.inf
+        parts = []
         to_ends = np.linalg.solve(np.vander(_NODES - 0.5).T, np.vander([-0.5, 0.5], len(_NODES)).T)
         for splits in range(_MOST_SPLITS + 1):
             gamma = lows[:, None] + width * np.append(_NODES, [0, 1])
             losses = self._at(gamma)
             least, energies = min(least, losses.min()), self.beta * losses
             misfit = abs(energies[:, :-2] @ to_ends - energies[:, -2:]).max(axis=1)
-            is_steep = (np.ptp(energies, axis=1) > 8) & (
-                energies.min(axis=1) < self.beta * least + 200
-            )
-            is_split = (is_steep | (misfit > 1e-7 * (1 + abs(energies).min(axis=1)))) & (
-                splits < _MOST_SPLITS
-            )
-            parts.append(
-                np.reshape(
-                    np.broadcast_arrays(
-                        gamma[~is_split, :-2], width * _WEIGHTS, losses[~is_split, :-2]
-                    ),
-                    (3, -1),
-                )
-            )
+            is_rough = misfit > 1e-7 * (1 + abs(energies).min(axis=1))
+            is_steep = np.ptp(energies, axis=1) > 8
+            matters = energies.min(axis=1) < self.beta * least + 200
+            is_split = (is_rough | (is_steep & matters)) & (splits < _MOST_SPLITS)
+            kept = gamma[~is_split, :-2], width * _WEIGHTS, losses[~is_split, :-2]
+            parts.append(np.reshape(np.broadcast_arrays(*kept), (3, -1)))
             if not is_split.any():
                 break
             width /= 2
@@ -212,10 +204,9 @@ class _Table:
 
     @on_the_host()
     def _at(self, gamma: Floats) -> Floats:
-        traced = self._potential.traced(gamma.dtype)
         rows = np.resize(gamma, (-(-gamma.size // _AT_ONCE), _AT_ONCE))
-        values = np.ravel([call(Potential.__call__, traced, row, optimise=False) for row in rows])
-        return np.minimum(values[: gamma.size], 1e50).reshape(gamma.shape)
+        values = [call(Potential.__call__, self._potential, row, optimise=False) for row in rows]
+        return np.minimum(np.ravel(values)[: gamma.size], 1e50).reshape(gamma.shape)
 
 
 def _solved(loss: _Count | _Table, labels: LabelModel, alpha: float) -> tuple[float, ...]:
@@ -229,9 +220,9 @@ def _solved(loss: _Count | _Table, labels: LabelModel, alpha: float) -> tuple[fl
         # Each term of the labels acts as a plain teacher, on whose boundary h has this spread.
         spreads = np.sqrt(across + (overlap * labels.blurs) ** 2)
         edges = np.concatenate([q**0.5 * _SPREADS, spreads.min() * _SPREADS, loss.bends(v)])
-        edges = np.unique(np.clip(edges, *q**0.5 * _SPREADS[[0, -1]]))[:, None]
-        h = (edges[:-1] + np.diff(edges, axis=0) * _NODES).ravel()
-        spacings, scaled = (np.diff(edges, axis=0) * _WEIGHTS).ravel(), h[:, None] / spreads
+        edges = np.unique(np.clip(edges, *q**0.5 * _SPREADS[[0, -1]]))
+        h, spacings = panels(edges, _NODES, _WEIGHTS)
+        scaled = h[:, None] / spreads
         agreement = scipy.special.ndtr(scaled * labels.gains * overlap / q**0.5) @ labels.shares
         fidelity = 1 - 2 * labels.noise
         weights = (
@@ -248,21 +239,13 @@ def _solved(loss: _Count | _Table, labels: LabelModel, alpha: float) -> tuple[fl
         entropy = (np.log(v) + across / v) / 2 + alpha * (weights @ log_weight + heat)
         angle = np.arctan2(np.sqrt(v + across), overlap)
         index = alpha * v**2 * weights @ stiffness**2
-        return new - point, (
-            q,
-            overlap,
-            angle / np.pi,
-            weights @ error,
-            weights @ energy,
-            entropy,
-            index,
-        )
+        numbers = q, overlap, angle / np.pi, weights @ error, weights @ energy, entropy, index
+        return new - point, numbers
 
     point = np.zeros(2)
     for _ in range(_FIRST_STEPS):
         point = np.clip(point + 0.7 * np.nan_to_num(evaluate(point)[0]), -_LARGEST, _LARGEST)
-    mismatch, numbers = evaluate(
-        scipy.optimize.root(lambda at: evaluate(at)[0], point, tol=1e-10).x
-    )
+    root = scipy.optimize.root(lambda at: evaluate(at)[0], point, tol=1e-10).x
+    mismatch, numbers = evaluate(root)
     is_solved = abs(mismatch).max() < 1e-7 and np.isfinite(numbers).all()
     return numbers if is_solved else (np.nan,) * len(numbers)
